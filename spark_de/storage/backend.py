@@ -1,0 +1,84 @@
+"""What `Store` needs from each kind of storage."""
+
+from __future__ import annotations
+
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Range = tuple[int, int]
+"""An offset and a length."""
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """A file's path, its size in bytes and its last change in epoch seconds."""
+
+    path: str
+    size: int
+    modified: float
+
+
+def temp_name() -> str:
+    """A fresh name that listings by Paimon, Hadoop and Spark pass over."""
+    return f".{uuid.uuid4().hex}.tmp"
+
+
+class Backend(ABC):
+    """Paths are those of `Location.path`. Errors are the driver's own; `Store` translates them."""
+
+    max_gap = 4096
+    """Ranges this close are cheaper to read as one."""
+
+    @abstractmethod
+    def read(self, path: str) -> bytes: ...
+
+    @abstractmethod
+    def read_ranges(self, path: str, ranges: Sequence[Range]) -> list[bytes]: ...
+
+    @abstractmethod
+    def open_input(self, path: str) -> pa.NativeFile | tuple[int, bytes]:
+        """A native file; failing that, the size and any last bytes learnt on the way."""
+
+    @abstractmethod
+    def open_output(self, path: str) -> Any:
+        """A file with `write` and a durable `close`."""
+
+    def discard(self, path: str, file: Any) -> None:
+        """Abandon a file from `open_output`."""
+        try:
+            file.close()
+        finally:
+            self.delete(path)
+
+    @abstractmethod
+    def replace(self, path: str, data: bytes, durable: bool = False) -> None: ...
+
+    @abstractmethod
+    def create(self, path: str, data: bytes) -> None:
+        """Create the file in one step. Raises FileExistsError, or NotImplementedError if it cannot."""
+
+    @abstractmethod
+    def probe_site(self, root: str) -> tuple[Hashable, str]:
+        """What identifies the underlying service, and a directory in which to try it out."""
+
+    @abstractmethod
+    def size(self, path: str) -> int: ...
+
+    @abstractmethod
+    def children(self, directory: str) -> list[str]: ...
+
+    @abstractmethod
+    def walk(self, directory: str) -> Iterator[FileInfo]:
+        """Every file below the directory, with paths relative to it."""
+
+    @abstractmethod
+    def delete(self, path: str) -> None: ...
+
+    @abstractmethod
+    def delete_tree(self, directory: str) -> None: ...

@@ -1,0 +1,211 @@
+"""Object stores and other remote file systems, through fsspec."""
+
+from __future__ import annotations
+
+import posixpath
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import datetime
+from typing import Any, TypeVar
+
+import fsspec
+
+from spark_de.errors import Unsupported
+from spark_de.storage.backend import Backend, FileInfo, Range, temp_name
+from spark_de.storage.location import OBJECT_STORES, Location
+from spark_de.storage.options import s3_arguments
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_EXTRAS = {"s3": "s3", "gs": "gcs", "abfs": "azure"}
+_PARALLEL_REQUESTS = 32
+_PART_SIZE = 16 << 20
+_TAIL_SIZE = 64 << 10  # what a Parquet reader asks for first
+_MEMORY_LOCK = threading.Lock()
+
+
+def _in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    if len(items) < 2:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(min(len(items), _PARALLEL_REQUESTS)) as pool:
+        return list(pool.map(function, items))
+
+
+def _driver(protocol: str) -> Any:
+    try:
+        return fsspec.get_filesystem_class(protocol)
+    except ImportError as error:
+        fix = f"pip install 'spark-de[{_EXTRAS[protocol]}]'" if protocol in _EXTRAS else str(error)
+        raise Unsupported(f"The driver for {protocol}:// is not installed here: {fix}") from None
+    except ValueError:
+        raise Unsupported(
+            f"{protocol}:// is not a known kind of storage. Use a local path, s3://, gs://, abfss://, "
+            "hdfs:// or a protocol registered with fsspec."
+        ) from None
+
+
+def _modified(info: Mapping[str, Any]) -> float | None:
+    for name in ("LastModified", "last_modified", "mtime", "updated", "created"):
+        value = info.get(name)
+        if isinstance(value, str):
+            value = datetime.fromisoformat(value.replace("Z", "+00:00"))
+        if value is not None:
+            return value.timestamp() if isinstance(value, datetime) else float(value)
+    return None
+
+
+class RemoteBackend(Backend):
+    """Uses only fsspec's single-file calls, since the others expand `*?[]` in names."""
+
+    max_gap = 256 << 10
+
+    def __init__(self, place: Location, options: Mapping[str, Any]) -> None:
+        self._protocol = place.protocol
+        self._flat = place.protocol in (*OBJECT_STORES, "memory")
+        self._base = f"{place.protocol}://{place.authority}"
+        driver = _driver(place.protocol)
+        if place.protocol == "s3":
+            options = s3_arguments(options, _PARALLEL_REQUESTS)
+        self._fs = driver(
+            **{**driver._get_kwargs_from_urls(self._base), **options, "use_listings_cache": False}
+        )
+        endpoint = options.get("endpoint_url") or options.get("client_kwargs", {}).get("endpoint_url")
+        self._service = (self._base, endpoint)
+
+    def _key(self, path: str) -> str:
+        key: str = self._fs._strip_protocol(self._base + path)
+        if not key.endswith(path.strip("/")) or "?versionid=" in path.lower():
+            raise Unsupported(f"The {self._protocol} driver cannot address the name {path!r}. Rename it.")
+        return key
+
+    def read(self, path: str) -> bytes:
+        if self._protocol == "s3":  # without a range, s3fs first asks for the size
+            return self._read(path, 0, None)
+        return self._fs.cat_file(self._key(path))
+
+    def _read(self, path: str, start: int, end: int | None) -> bytes:
+        try:
+            return self._fs.cat_file(self._key(path), start=start, end=end)
+        except (FileNotFoundError, PermissionError):
+            raise
+        except Exception as error:
+            # Each driver has its own error for a range that starts past the end.
+            if "range" in str(error).lower() and max(start, 0) >= self.size(path):
+                return b""
+            raise
+
+    def read_ranges(self, path: str, ranges: Sequence[Range]) -> list[bytes]:
+        def read(span: Range) -> bytes:
+            offset, length = span
+            return self._read(path, offset, offset + length) if length else b""
+
+        if not any(length for _, length in ranges):
+            self.size(path)  # a missing file is still an error
+        if self._fs.async_impl:
+            return _in_parallel(read, ranges)
+        return [read(span) for span in ranges]  # a blocking driver need not be thread-safe
+
+    def open_input(self, path: str) -> tuple[int, bytes]:
+        if self._protocol != "s3":
+            return self.size(path), b""
+        tail = self._read(path, -_TAIL_SIZE, None)
+        return len(tail) if len(tail) < _TAIL_SIZE else self.size(path), tail
+
+    def open_output(self, path: str) -> Any:
+        key = self._key(path)
+        if not self._flat:
+            self._fs.makedirs(posixpath.dirname(key), exist_ok=True)
+        return self._fs.open(key, "wb", block_size=_PART_SIZE)
+
+    def discard(self, path: str, file: Any) -> None:
+        if self._protocol not in OBJECT_STORES:
+            super().discard(path, file)
+            return
+        try:
+            file.discard()
+        finally:
+            file.closed = True  # or collecting it would upload the part written so far
+
+    def replace(self, path: str, data: bytes, durable: bool = False) -> None:
+        if self._flat:
+            self._fs.pipe_file(self._key(path), data)
+            return
+        temp = posixpath.join(posixpath.dirname(path), temp_name())
+        with self.open_output(temp) as file:
+            file.write(data)
+        if type(self._fs).mv is fsspec.AbstractFileSystem.mv:  # no rename; this `mv` expands patterns
+            self._fs.cp_file(self._key(temp), self._key(path))
+            self.delete(temp)
+        else:
+            self._fs.mv(self._key(temp), self._key(path))
+
+    def create(self, path: str, data: bytes) -> None:
+        if self._protocol in OBJECT_STORES:
+            try:
+                self._fs.pipe_file(self._key(path), data, mode="create")
+            except OSError as error:
+                status = getattr(error.__cause__, "response", None)
+                code = status.get("Error", {}).get("Code") if isinstance(status, dict) else None
+                if code == "PreconditionFailed":
+                    raise FileExistsError(path) from None
+                if code == "NotImplemented":
+                    raise NotImplementedError("the server rejects conditional puts") from None
+                raise
+        elif self._protocol == "memory":
+            with _MEMORY_LOCK:
+                self._fs.pipe_file(self._key(path), data, mode="create")
+        else:
+            raise NotImplementedError(f"the {self._protocol} driver has no such operation")
+
+    def probe_site(self, root: str) -> tuple[Hashable, str]:
+        return self._service, root
+
+    def size(self, path: str) -> int:
+        return int(self._fs.info(self._key(path))["size"] or 0)
+
+    def _below(self, key: str, name: str) -> str:
+        """The part of a listed name below the directory `key`; empty for the directory itself."""
+        prefix, name = key.strip("/"), name.strip("/")
+        if not prefix:
+            return name
+        return name[len(prefix) + 1 :] if name.startswith(prefix + "/") else ""
+
+    def children(self, directory: str) -> list[str]:
+        key = self._key(directory)
+        self._fs.invalidate_cache(key)
+        return list({self._below(key, name) for name in self._fs.ls(key, detail=False)} - {""})
+
+    def walk(self, directory: str) -> Iterator[FileInfo]:
+        key = self._key(directory)
+        self._fs.invalidate_cache()
+        for name, info in self._fs.find(key, detail=True).items():
+            if (path := self._below(key, name)) and info["type"] == "file" and not name.endswith("/"):
+                modified = _modified(info)
+                if modified is None:
+                    modified = self._fs.modified(name).timestamp()
+                yield FileInfo(path, int(info["size"]), modified)
+
+    def delete(self, path: str) -> None:
+        self._fs.rm_file(self._key(path))
+
+    def delete_tree(self, directory: str) -> None:
+        def delete(path: str) -> None:
+            with suppress(FileNotFoundError):
+                self.delete(f"{directory}/{path}")
+
+        paths = [file.path for file in self.walk(directory)]
+        if self._fs.async_impl:
+            _in_parallel(delete, paths)
+        else:
+            for path in paths:
+                delete(path)
+        # What is left is empty folders, or the marker objects that stand for them.
+        for folder in sorted(self._fs.find(self._key(directory), withdirs=True), reverse=True):
+            if self._protocol not in OBJECT_STORES:
+                self._fs.rmdir(folder)
+            elif "/" in folder.strip("/"):
+                with suppress(FileNotFoundError):
+                    self._fs.rm_file(folder if self._protocol == "abfs" else folder.rstrip("/") + "/")

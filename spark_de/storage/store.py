@@ -1,0 +1,241 @@
+"""`Store`: one table directory, wherever it lives."""
+
+from __future__ import annotations
+
+import builtins
+import errno
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from spark_de.errors import Error, InvalidInput, StorageError
+from spark_de.storage import publish
+from spark_de.storage.backend import Backend, FileInfo, Range
+from spark_de.storage.files import Output, RangeReader
+from spark_de.storage.local import LocalBackend
+from spark_de.storage.location import OBJECT_STORES, Location, is_absolute, parse, parse_root
+from spark_de.storage.options import typed_options
+from spark_de.storage.secrets import scrub, secret_values
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+T = TypeVar("T")
+
+_LOCAL = LocalBackend()
+_MAX_MERGED_READ = 8 << 20
+
+
+class Store:
+    """The files under a table's directory. Picklable, equal by root, and silent about credentials.
+
+    Every `path` is literal, and either relative to the root, absolute, or a full URI. A missing
+    file raises FileNotFoundError and any other failure StorageError.
+    """
+
+    def __init__(
+        self, location: str | os.PathLike[str], storage_options: Mapping[str, Any] | None = None
+    ) -> None:
+        if storage_options is not None and not isinstance(storage_options, Mapping):
+            raise InvalidInput("storage_options must be a dict of option names and values.")
+        self._place, login = parse_root(location)
+        self._options = {**login, **typed_options(storage_options or {})}
+        self._single_writer = self._options.pop("single_writer", False)
+        self._backends: dict[object, Backend] = {}
+        self.root = self._place.url
+        self.is_local = self._place.scheme == "file"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_backends": {}}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Store) and other.root == self.root
+
+    def __hash__(self) -> int:
+        return hash(self.root)
+
+    def __repr__(self) -> str:
+        return f"Store({self.root!r})"
+
+    def url(self, path: str) -> str:
+        """The absolute local path or the full URI, without credentials."""
+        return self._resolve(path)[0].url
+
+    def read(self, path: str) -> bytes:
+        return self._run("read", path, lambda backend, at: backend.read(at))
+
+    def read_range(self, path: str, offset: int, length: int) -> bytes:
+        """The bytes at `offset`; fewer than `length` at the end of the file."""
+        return self._fetch(path, self._checked(path, [(offset, length)]))[0]
+
+    def read_ranges(self, path: str, ranges: Sequence[Range]) -> builtins.list[bytes | memoryview]:
+        """The bytes of each (offset, length), in the order asked. Neighbours are read together."""
+        wanted = self._checked(path, ranges)
+        if not wanted:
+            return []
+        max_gap = self._run("read", path, lambda backend, _: backend.max_gap)
+        spans, homes = _coalesce(wanted, max_gap)
+        parts = self._fetch(path, spans)
+        results: builtins.list[bytes | memoryview] = []
+        for span, home in zip(wanted, homes, strict=True):
+            start = span[0] - spans[home][0]
+            whole = span == spans[home]
+            results.append(parts[home] if whole else memoryview(parts[home])[start : start + span[1]])
+        return results
+
+    def open_input(self, path: str) -> pa.NativeFile:
+        """The file, for random access."""
+        import pyarrow as pa
+
+        opened = self._run("read", path, lambda backend, at: backend.open_input(at))
+        if not isinstance(opened, tuple):
+            return opened
+        size, tail = opened
+        if len(tail) == size:
+            return pa.BufferReader(tail)
+        return pa.PythonFile(RangeReader(self.url(path), size, tail, partial(self._fetch, path)), mode="r")
+
+    def open_output(self, path: str) -> Output:
+        """A new file to stream into. It is durable once closed."""
+        backend, at, file = self._run("write", path, lambda b, at: (b, at, b.open_output(at)))
+        return Output(file, partial(self._guard, "write", path), partial(backend.discard, at, file))
+
+    def write(self, path: str, data: bytes) -> None:
+        """Durably write a file under a name that nobody else uses."""
+        with self.open_output(path) as file:
+            file.write(data)
+
+    def replace(self, path: str, data: bytes) -> None:
+        """Overwrite a file so that no reader sees part of it. A crash may lose the change."""
+        self._run("write", path, lambda backend, at: backend.replace(at, bytes(data)))
+
+    def publish(self, path: str, data: bytes) -> bool:
+        """Create the file in one step unless it exists. False if it exists with other content.
+
+        A file with the very same content counts as the caller's own, from a request that was
+        repeated. Raises StorageError when the outcome cannot be learnt.
+        """
+        place = self._resolve(path)[0]
+        if self._single_writer:
+            return self._run("write", path, lambda b, _: publish.publish_alone(b, place, bytes(data)))
+        if place.scheme != "file":  # a server may ignore the condition silently; a disk cannot
+            self._check_writable(path.rpartition("/")[0] if is_absolute(path) else "")
+        return self._run("write", path, lambda backend, _: publish.publish(backend, place, bytes(data)))
+
+    def check_writable(self) -> None:
+        """Raise Unsupported if `publish` would not be safe here."""
+        if not self._single_writer:
+            self._check_writable("")
+
+    def exists(self, path: str) -> bool:
+        try:
+            self.size(path)
+        except FileNotFoundError:
+            return False
+        return True
+
+    def size(self, path: str) -> int:
+        return self._run("read", path, lambda backend, at: backend.size(at))
+
+    def list(self, directory: str) -> builtins.list[str]:
+        """The sorted names of the files and folders in a directory; none if it is absent."""
+        try:
+            return sorted(self._run("list", directory, lambda backend, at: backend.children(at)))
+        except FileNotFoundError:
+            return []
+
+    def walk(self, directory: str = "") -> Iterator[FileInfo]:
+        """Every file below a directory, in no order. Paths are relative if they lie under the root."""
+        prefix = (self.url(directory).rstrip("/") + "/").removeprefix(self.root.rstrip("/") + "/")
+        files = self._run("list", directory, lambda backend, at: backend.walk(at))
+        while some := self._guard("list", directory, builtins.list, islice(files, 1024)):
+            yield from (FileInfo(prefix + file.path, file.size, file.modified) for file in some)
+
+    def delete(self, path: str) -> None:
+        """Remove a file if it is there."""
+        with suppress(FileNotFoundError):
+            self._run("delete", path, lambda backend, at: backend.delete(at))
+
+    def delete_tree(self, directory: str) -> None:
+        """Remove a directory and everything in it, if it is there."""
+        with suppress(FileNotFoundError):
+            self._run("delete", directory, lambda backend, at: backend.delete_tree(at))
+
+    def _check_writable(self, directory: str) -> None:
+        place = self._resolve(directory)[0]
+        self._run("write", directory, lambda backend, _: publish.check_create_if_absent(backend, place))
+
+    def _checked(self, path: str, ranges: Sequence[Range]) -> builtins.list[Range]:
+        checked = [(int(offset), int(length)) for offset, length in ranges]
+        if any(offset < 0 or length < 0 for offset, length in checked):
+            raise InvalidInput(f"Cannot read a negative offset or length of {scrub(self.url(path))}.")
+        return checked
+
+    def _fetch(self, path: str, spans: Sequence[Range]) -> builtins.list[bytes]:
+        return self._run("read", path, lambda backend, at: backend.read_ranges(at, spans))
+
+    def _resolve(self, path: str) -> tuple[Location, dict[str, str]]:
+        return parse(path) if is_absolute(path) else (self._place.child(path), {})
+
+    def _backend(self, place: Location, login: dict[str, str]) -> Backend:
+        if place.scheme == "file":
+            return _LOCAL
+        key = (os.getpid(), place.scheme, place.authority, *login.values())  # connections die in a fork
+        if key not in self._backends:
+            # A URI read from a table must not be able to send our password to a host of its choice.
+            trusted = place.protocol == self._place.protocol and (
+                place.protocol in (*OBJECT_STORES, "hdfs") or place.authority == self._place.authority
+            )
+            options = {**(self._options if trusted else {}), **login}
+            if place.protocol == "hdfs":
+                from spark_de.storage.hdfs import HdfsBackend
+
+                self._backends[key] = HdfsBackend(place, options)
+            else:
+                from spark_de.storage.remote import RemoteBackend
+
+                self._backends[key] = RemoteBackend(place, options)
+        return self._backends[key]
+
+    def _run(self, verb: str, path: str, action: Callable[[Backend, str], T]) -> T:
+        place, login = self._resolve(path)
+        return self._guard(verb, path, lambda: action(self._backend(place, login), place.path))
+
+    def _guard(self, verb: str, path: str, function: Callable[..., T], *arguments: Any) -> T:
+        try:
+            return function(*arguments)
+        except Exception as error:
+            translated = self._translate(verb, path, error)
+        raise translated  # outside the handler, so that the driver's error is not chained to it
+
+    def _translate(self, verb: str, path: str, error: Exception) -> Exception:
+        place, login = self._resolve(path)
+        secrets = [*secret_values(self._options), *secret_values(login)]
+        url = scrub(place.url)
+        if isinstance(error, Error):
+            return type(error)(scrub(str(error), secrets))
+        absent = isinstance(error, (FileNotFoundError, NotADirectoryError))
+        if verb != "write" and (absent or getattr(error, "errno", None) == errno.ENOTDIR):
+            return FileNotFoundError(errno.ENOENT, "No such file", url)
+        return StorageError(f"Cannot {verb} {url}: {type(error).__name__}: {scrub(str(error), secrets)}")
+
+
+def _coalesce(ranges: Sequence[Range], max_gap: int) -> tuple[list[Range], list[int]]:
+    """The spans to read, and for each range the index of the span that holds it."""
+    spans: list[Range] = []
+    homes = [0] * len(ranges)
+    start = end = 0
+    for index in sorted(range(len(ranges)), key=ranges.__getitem__):
+        offset, length = ranges[index]
+        stop = offset + length
+        if spans and (stop <= end or (offset - end <= max_gap and stop - start <= _MAX_MERGED_READ)):
+            end = max(end, stop)
+            spans[-1] = (start, end - start)
+        else:
+            start, end = offset, stop
+            spans.append((offset, length))
+        homes[index] = len(spans) - 1
+    return spans, homes
