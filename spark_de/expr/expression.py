@@ -1,0 +1,65 @@
+"""A bound expression, as the rest of spark-de uses it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+
+from spark_de.expr import prune, tree
+from spark_de.expr.evaluate import evaluate
+from spark_de.expr.intervals import EVERYTHING, Interval
+
+
+@dataclass(frozen=True)
+class Expression:
+    root: tree.Node
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expression, (self.root,)  # without the cached properties
+
+    @property
+    def type(self) -> pa.DataType:
+        return self.root.type
+
+    @cached_property
+    def columns(self) -> frozenset[str]:
+        """The top-level columns used, spelt as in the schema."""
+        return frozenset(node.name for node in tree.walk(self.root) if isinstance(node, tree.Column))
+
+    @cached_property
+    def value_columns(self) -> frozenset[str]:
+        """The columns used by more than IS [NOT] NULL. The others may arrive with any Arrow type."""
+        calls = [node for node in tree.walk(self.root) if isinstance(node, tree.Call) and node.op != "isnull"]
+        used = [self.root, *(arg for call in calls for arg in call.args)]
+        return frozenset(node.name for node in used if isinstance(node, tree.Column))
+
+    def evaluate(self, batch: pa.RecordBatch) -> pa.Array:
+        """One value for each row. Columns are found by name."""
+        return evaluate(self.root, batch)
+
+    def conjuncts(self) -> tuple[Expression, ...]:
+        """The filters whose AND this is. An earlier one may guard a later one against errors."""
+        return tuple(map(Expression, tree.operands("and", self.root)))
+
+    def may_match(self, stats: prune.StatsLookup) -> bool:
+        """False only if no row with these statistics can be TRUE."""
+        return self._demand.may_match(stats)
+
+    def intervals(self, column: str) -> tuple[Interval, ...] | None:
+        """Sorted, disjoint intervals that hold the column's non-NULL value in every TRUE row.
+
+        None if any value may match.
+        """
+        values, _ = self._demand.allowed(column)
+        return None if values == EVERYTHING else values
+
+    def may_match_null(self, column: str) -> bool:
+        """False only if no row in which the column is NULL can be TRUE."""
+        return self._demand.allowed(column)[1]
+
+    @cached_property
+    def _demand(self) -> prune.Demand:
+        return prune.demand(self.root)
