@@ -19,7 +19,6 @@ _S3_NAMES = {
     "session_token": "token",
     "endpoint": "endpoint_url",
     "region_name": "region",
-    "path_style_access": "path_style_access",
 }
 
 
@@ -60,3 +59,24 @@ def s3_arguments(options: Mapping[str, Any], connections: int) -> dict[str, Any]
         config["s3"] = {"addressing_style": "path"}
     arguments["config_kwargs"] = {**config, **arguments.get("config_kwargs", {})}
     return arguments
+
+
+def native_s3_options(options: Mapping[str, Any]) -> dict[str, str] | None:
+    """The same login for Rust's `object_store`, or None if it has settings that only s3fs knows."""
+    arguments = s3_arguments(options, 1)
+    config = arguments.pop("config_kwargs")
+    arguments.update(arguments.pop("client_kwargs", {}))
+    names = {
+        "key": "aws_access_key_id",
+        "secret": "aws_secret_access_key",
+        "token": "aws_session_token",
+        "endpoint_url": "aws_endpoint",
+        "region_name": "aws_region",
+    }
+    if not set(arguments) <= set(names) or "proxies" in config:
+        return None
+    native = {names[name]: str(value) for name, value in arguments.items() if value is not None}
+    if endpoint := native.get("aws_endpoint"):
+        native.setdefault("aws_region", "us-east-1")
+        native["allow_http"] = str(endpoint.startswith("http://")).lower()
+    return native

@@ -60,13 +60,10 @@ def publish(backend: Backend, place: Location, data: bytes) -> bool:
         except (Error, PermissionError):
             if failure is None:
                 raise
-        except FileExistsError as error:
-            failure = error
         except Exception as error:
-            if place.scheme == "file":  # even if the file is there, it may not be on disk
-                failure = error
-                break
             failure = error
+            if place.scheme == "file" and not isinstance(error, FileExistsError):
+                break  # even if the file is there, it may not be on disk
         # The request may have landed though its answer was lost, and the file may be our own.
         with suppress(Exception):
             return backend.read(place.path) == data

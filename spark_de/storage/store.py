@@ -17,7 +17,7 @@ from spark_de.storage.backend import Backend, FileInfo, Range
 from spark_de.storage.files import Output, RangeReader
 from spark_de.storage.local import LocalBackend
 from spark_de.storage.location import OBJECT_STORES, Location, is_absolute, parse, parse_root
-from spark_de.storage.options import typed_options
+from spark_de.storage.options import native_s3_options, typed_options
 from spark_de.storage.secrets import scrub, secret_values
 
 if TYPE_CHECKING:
@@ -163,6 +163,17 @@ class Store:
         """Remove a directory and everything in it, if it is there."""
         with suppress(FileNotFoundError):
             self._run("delete", directory, lambda backend, at: backend.delete_tree(at))
+
+    def native_s3_options(self, path: str) -> dict[str, str] | None:
+        """Credentials for a library with its own S3 client; None if it could not reach `path`."""
+        place, login = self._resolve(path)
+        if place.protocol != "s3" or self._place.protocol != "s3":
+            return None
+        return native_s3_options({**self._options, **login})
+
+    def scrub(self, text: str) -> str:
+        """Another library's message, without this store's credentials."""
+        return scrub(text, secret_values(self._options))
 
     def _check_writable(self, directory: str) -> None:
         place = self._resolve(directory)[0]
