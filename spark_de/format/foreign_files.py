@@ -41,6 +41,8 @@ class ForeignFileWriter:
 
     def __init__(self, store: Store, path: str, format: str, schema: pa.Schema) -> None:
         self._library = _library(format)
+        if format == "lance" and (dotted := [name for name in schema.names if "." in name]):
+            raise Unsupported(f"Lance cannot store `{dotted[0]}`: its name has a dot. Rename the column.")
         self._store, self._path, self._format = store, path, format
         self._folder = tempfile.TemporaryDirectory(prefix="spark-de-")
         self._spool = os.path.join(self._folder.name, "spool")

@@ -51,7 +51,7 @@ def encode_varints(values: np.ndarray) -> bytes:
 
 def encode_deltas(values: np.ndarray) -> bytes:
     """The first value and then the differences, each as a zigzag varint."""
-    deltas = np.diff(values.astype(np.int64, copy=False), prepend=0)
+    deltas: np.ndarray = np.diff(values.astype(np.int64, copy=False), prepend=0)
     return encode_varints(((deltas << 1) ^ (deltas >> 63)).view(np.uint64))
 
 

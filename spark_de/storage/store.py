@@ -151,7 +151,7 @@ class Store:
         """Every file below a directory, in no order. Paths are relative if they lie under the root."""
         prefix = (self.url(directory).rstrip("/") + "/").removeprefix(self.root.rstrip("/") + "/")
         files = self._run("list", directory, lambda backend, at: backend.walk(at))
-        while some := self._guard("list", directory, builtins.list, islice(files, 1024)):
+        while some := self._guard("list", directory, lambda: [*islice(files, 1024)]):
             yield from (FileInfo(prefix + file.path, file.size, file.modified) for file in some)
 
     def delete(self, path: str) -> None:

@@ -12,7 +12,7 @@ ROWS = 20_000
 TABLE = pa.table(
     {
         "a": pa.array([None if i % 7 == 0 else [i, -i] for i in range(ROWS)], pa.list_(pa.float32(), 2)),
-        "b.c": pa.array([[i % 100] * 3 for i in range(ROWS)], pa.list_(pa.int8(), 3)),
+        "b c": pa.array([[i % 100] * 3 for i in range(ROWS)], pa.list_(pa.int8(), 3)),
         "d": pa.array([None if i > 5 else [True, i > 2] for i in range(ROWS)], pa.list_(pa.bool_(), 2)),
     }
 )
@@ -33,7 +33,7 @@ def test_any_rows_and_columns_come_back(tmp_path, s3, format, remote, path):  # 
     store = Store(s3.new_location(), s3.storage_options) if remote else Store(tmp_path)
     write(store, path, format)
     assert count_rows(store, path, format) == ROWS
-    for columns, start, stop in [(["d", "b.c", "a"], 0, ROWS), (["a"], 8001, 8200), (["b.c"], 9, 10)]:
+    for columns, start, stop in [(["d", "b c", "a"], 0, ROWS), (["a"], 8001, 8200), (["b c"], 9, 10)]:
         found = pa.Table.from_batches(read_file(store, path, format, columns, start, stop))
         assert found.to_pydict() == TABLE.select(columns).slice(start, stop - start).to_pydict()
     assert list(read_file(store, path, format, ["a"], 5, 5)) == []
