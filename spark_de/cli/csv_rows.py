@@ -1,0 +1,123 @@
+"""Splits a CSV file's data lines into batches of text cells that know their line numbers."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from functools import reduce
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+
+from spark_de.cli.csv_sniff import Layout
+from spark_de.cli.import_text import quoted
+from spark_de.errors import InvalidInput
+
+_CHUNK_SIZE = 8 << 20
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|totale|итого|合计|总计|合計)\s*:?", re.I)
+
+
+def read_cells(
+    text: io.TextIOWrapper, url: str, layout: Layout, skip_footer: int | None
+) -> Iterator[pa.Table]:
+    """Tables of one string column for each name in the layout, then `line`. Blank rows are left out."""
+    held = None
+    for table in _split(text, url, layout):
+        table = table if held is None else pa.concat_tables([held, table])
+        ready = max(0, len(table) - (skip_footer or 1))
+        yield _checked(table.slice(0, ready), url, layout)
+        held = table.slice(ready)
+    if held and not skip_footer:
+        *cells, line, _ = (column[0].as_py() for column in held.columns)
+        label = next((cell.strip() for cell in cells if cell.strip()), "")
+        if skip_footer is None and _TOTAL.fullmatch(label):
+            raise InvalidInput(
+                f"{url}, line {line}: {quoted(label)} looks like a row of totals. "
+                "Pass --skip-footer 1 to leave it out, or --skip-footer 0 to keep it."
+            )
+        yield _checked(held, url, layout)
+
+
+def _checked(table: pa.Table, url: str, layout: Layout) -> pa.Table:
+    width = len(layout.names)
+    named = max((index + 1 for index, name in enumerate(layout.names) if name), default=width)
+    widths = table["width"].to_numpy()
+    for index in np.flatnonzero((widths < named) | (widths > width))[:1]:
+        *cells, line, found = (column[index].as_py() for column in table.columns)
+        raise InvalidInput(
+            f"{url}, line {line}: {quoted(layout.separator.join(cells[:found]))} has {found} fields, not "
+            f"{width}. Put quotes around a value that holds {layout.separator!r}, or pass --separator, "
+            "--skip-rows (lines above the header) or --skip-footer (rows below the data)."
+        )
+    return table.drop_columns("width")
+
+
+def _split(text: io.TextIOWrapper, url: str, layout: Layout) -> Iterator[pa.Table]:
+    names = [str(index) for index in range(len(layout.names))]
+    done = layout.data_line
+    for _ in range(done):
+        text.readline()
+    while lines := text.readlines(_CHUNK_SIZE):
+        table = _split_regular(lines, names, layout.separator, done)
+        if table is None:
+            table, done = _split_any(lines, text, names, layout.separator, done, url)
+        else:
+            done += len(lines)
+        filled = (pc.not_equal(pc.utf8_trim_whitespace(table[name]), "") for name in names)
+        yield table.filter(reduce(pc.or_, filled, pc.greater(table["width"], len(names))))
+
+
+def _split_regular(lines: list[str], names: list[str], separator: str, done: int) -> pa.Table | None:
+    """Arrow's fast parser, for a chunk in which each line is one well-formed row."""
+    chunk = "".join(lines).encode()
+    if not separator.isascii():
+        return None
+    if b'"' in chunk:
+        mark = f"\\x{ord(separator):02x}"
+        field = f'(?:"(?:[^"]|"")*"|[^"{mark}]*)'
+        if not pc.all(pc.match_substring_regex(lines, f"^{field}(?:{mark}{field})*\r?\n?$")).as_py():
+            return None
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(chunk),
+            arrow_csv.ReadOptions(column_names=names, block_size=len(chunk) + 1),
+            arrow_csv.ParseOptions(delimiter=separator, ignore_empty_lines=False),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if len(table) != len(lines):
+        return None
+    table = table.append_column("line", pa.array(np.arange(len(lines)) + done + 1))
+    return table.append_column("width", pa.array(np.full(len(lines), len(names))))
+
+
+def _split_any(
+    lines: list[str], rest: Iterator[str], names: list[str], separator: str, done: int, url: str
+) -> tuple[pa.Table, int]:
+    """The chunk's rows, reading on to finish the last, and the number of lines read in all."""
+    reader = csv.reader(
+        chain(lines, rest), delimiter=separator, skipinitialspace=separator != " ", strict=True
+    )
+    width = len(names)
+    rows, starts, widths = [], [], []
+    while (start := reader.line_num) < len(lines):
+        try:
+            cells = next(reader)
+        except csv.Error as error:
+            raise InvalidInput(
+                f"{url}, line {done + start + 1}: {quoted(lines[start].strip())} has a quote that is not "
+                f'closed properly ({error}). Inside quotes write "" for a quote, or check --separator.'
+            ) from None
+        while len(cells) > width and not cells[-1].strip():
+            cells.pop()
+        rows.append(cells if len(cells) == width else (cells + [""] * width)[:width])
+        starts.append(done + start + 1)
+        widths.append(len(cells))
+    columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
+    return pa.table([*columns, starts, widths], [*names, "line", "width"]), done + reader.line_num

@@ -1,0 +1,154 @@
+"""Opens what `spark-de import` is given: Parquet, CSV, JSON lines or a folder of media files."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from spark_de.cli.import_csv import CsvOptions, read_csv
+from spark_de.cli.import_json import read_json_lines
+from spark_de.cli.import_media import BLOB_COLUMN, read_media
+from spark_de.cli.import_parquet import partition_values, read_parquet
+from spark_de.cli.import_text import COMPRESSED_SUFFIXES, open_text
+from spark_de.errors import InvalidInput, unknown_name
+from spark_de.storage import FileInfo, Store
+
+FORMATS = ("parquet", "csv", "jsonl", "media")
+_ALIASES = {"pq": "parquet", "parq": "parquet", "tsv": "csv", "json": "jsonl", "ndjson": "jsonl"}
+_CLUTTER = re.compile(r"(^|/)(\.|__MACOSX/|(Thumbs\.db|desktop\.ini)$)")
+_JOB_FILE = re.compile(r"(^|/)_[^/=]*(/|$)")  # _SUCCESS, _temporary/
+_TABLE_MARKERS = {
+    "Delta": re.compile(r"(^|/)_delta_log/"),
+    "Hudi": re.compile(r"(^|/)\.hoodie/"),
+    "Iceberg": re.compile(r"(^|/)metadata/[^/]*\.metadata\.json$"),
+    "Paimon": re.compile(r"(^|/)schema/schema-\d+$"),
+}
+
+
+@dataclass(frozen=True)
+class Source:
+    """Rows to import, readable once.
+
+    Each of `blob_columns` holds struct<uri, offset, length>, which locates a BLOB's bytes.
+    `notes` are decisions that the user should be shown.
+    """
+
+    reader: pa.RecordBatchReader
+    blob_columns: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def open_source(
+    path: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    separator: str | None = None,
+    encoding: str | None = None,
+    date_format: str | None = None,
+    decimal: str | None = None,
+    skip_rows: int | None = None,
+    skip_footer: int | None = None,
+    header: bool = True,
+    text: Sequence[str] = (),
+    null: Sequence[str] = (),
+    storage_options: Mapping[str, Any] | None = None,
+) -> Source:
+    """Open a file or folder. Each keyword is the flag of that name; `header=False` is --no-header.
+
+    Raises InvalidInput, here or while the rows are read, rather than guess or lose a value.
+    """
+    store = Store(path, storage_options)
+    if format is not None:
+        format = format.lower()
+        separator = separator or ("\t" if format == "tsv" else None)
+        format = _ALIASES.get(format, format)
+        if format not in FORMATS:
+            raise unknown_name("--format", format, FORMATS)
+    if files := sorted(store.walk(), key=lambda file: file.path):
+        format, files = _choose_files(store, files, format)
+        paths = [file.path for file in files]
+    else:
+        format, paths = _single_file_format(store, format, encoding), [""]
+
+    options = CsvOptions(
+        separator, encoding, date_format, decimal, skip_rows, skip_footer, header, text, null
+    )
+    if format == "csv":
+        reader, notes = read_csv(store, paths, options)
+        return Source(reader, notes=tuple(notes))
+    for name, value in {**vars(options), "header": None, "no_header": not header}.items():
+        if value and (name, format) != ("encoding", "jsonl"):
+            raise InvalidInput(
+                f"--{name.replace('_', '-')} is for CSV, but {store.root} is read as {format}."
+            )
+    if format == "jsonl":
+        reader, notes = read_json_lines(store, paths, encoding)
+        return Source(reader, notes=tuple(notes))
+    if format == "parquet":
+        return Source(read_parquet(store, paths))
+    return Source(read_media(store, files), (BLOB_COLUMN,))
+
+
+def _format_by_name(path: str) -> str | None:
+    stem, suffix = posixpath.splitext(path.lower())
+    if suffix in COMPRESSED_SUFFIXES:
+        suffix = posixpath.splitext(stem)[1]
+    format = _ALIASES.get(suffix[1:], suffix[1:])
+    return format if format in FORMATS and format != "media" else None
+
+
+def _single_file_format(store: Store, format: str | None, encoding: str | None) -> str:
+    if not store.exists(""):
+        raise InvalidInput(f"There is no file or folder {store.root}.")
+    if store.is_local and not os.path.isfile(store.root):
+        raise InvalidInput(f"{store.root} is an empty folder or a pipe. Name a file, or a folder of files.")
+    if format == "media":
+        raise InvalidInput(f"--format media takes a folder, but {store.root} is a file.")
+    if format := format or _format_by_name(store.root):
+        return format
+    if store.read_range("", 0, 4) == b"PAR1":
+        return "parquet"
+    with open_text(store, "", encoding) as text:
+        return "jsonl" if re.match(r'\s*(\[\s*)?\{\s*"', text.read(4096)) else "csv"
+
+
+def _choose_files(store: Store, files: list[FileInfo], format: str | None) -> tuple[str, list[FileInfo]]:
+    for kind, marker in _TABLE_MARKERS.items():
+        if format != "media" and any(marker.search(file.path) for file in files):
+            raise InvalidInput(
+                f"{store.root} holds a table ({kind}), whose files include old and deleted rows. "
+                "Read it with its own reader and append the result."
+            )
+    files = [file for file in files if not _CLUTTER.search(file.path)]
+    by_format: dict[str | None, list[FileInfo]] = {}
+    for file in files:
+        if not _JOB_FILE.search(file.path):
+            by_format.setdefault(_format_by_name(file.path), []).append(file)
+    if format is None:
+        documents = all(re.search(r"\.(md|txt)$|^[^.]*$", file.path) for file in by_format.get(None, []))
+        tabular = sorted(name for name in by_format if name)
+        if len(by_format) > 1 and (documents or "parquet" in by_format):
+            raise InvalidInput(
+                f"{store.root} mixes {' and '.join(tabular)} files with others. Pass --format {tabular[0]} "
+                "to import the rows of those, or --format media to store every file as a BLOB."
+            )
+        format = next(iter(by_format), None) if len(by_format) == 1 else None
+    format = format or "media"
+    if format != "media":
+        files = by_format.get(format) or by_format.get(None, [])
+    if format in ("csv", "jsonl"):
+        files = [file for file in files if file.size]  # Spark writes one for an empty partition
+        if partitioned := next((file.path for file in files if partition_values(file.path)), None):
+            raise InvalidInput(
+                f"{store.url(partitioned)} has column values in its folder names, which only Parquet "
+                "imports keep. Read the folder with Spark and append the result."
+            )
+    if not files:
+        raise InvalidInput(f"{store.root} holds no {format} files to import.")
+    return format, files
