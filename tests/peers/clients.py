@@ -1,0 +1,125 @@
+"""Java Paimon and pypaimon behind the same few calls. A table's name is `database.table`."""
+
+import pyarrow as pa
+
+from tests.peers.process import PeerProcess
+from tests.support import environments
+
+DATA_EVOLUTION = {
+    "row-tracking.enabled": "true",
+    "data-evolution.enabled": "true",
+    "deletion-vectors.enabled": "true",
+}
+
+
+def _options(options):
+    """The options of a Data Evolution table, overridden by `options`. None removes one."""
+    return {key: value for key, value in (DATA_EVOLUTION | (options or {})).items() if value is not None}
+
+
+def _name(column):
+    return "`" + column.replace("`", "``") + "`"
+
+
+def _string(text):
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+class Java(PeerProcess):
+    """Snippets see `spark`, whose default catalog is Paimon's, and `pa`."""
+
+    def __init__(self, warehouse, directory):
+        arguments = [warehouse.as_uri(), environments.paimon_jar()]
+        super().__init__(environments.java_paimon_python(), "java_worker.py", arguments, directory)
+
+    def sql(self, text, /, **views):
+        """Run one statement. Each keyword is an Arrow table that it can use as a view."""
+        return self.run("result = sql(text, views)", text=text, views=views)
+
+    def create(self, name, schema, *, partition_by=(), options=None):
+        """`schema` is an Arrow schema or DDL."""
+        if isinstance(schema, pa.Schema):
+            code = """
+                from pyspark.sql.pandas.types import from_arrow_schema
+                result = from_arrow_schema(empty.schema, prefer_timestamp_ntz=True).toDDL()
+            """
+            schema = self.run(code, empty=schema.empty_table())
+        partitions = f"PARTITIONED BY ({', '.join(map(_name, partition_by))})" if partition_by else ""
+        properties = ", ".join(
+            f"{_string(key)} = {_string(value)}" for key, value in _options(options).items()
+        )
+        self.sql(
+            f"CREATE TABLE {name} ({schema}) {partitions} {properties and f'TBLPROPERTIES ({properties})'}"
+        )
+
+    def append(self, name, data):
+        self.sql(f"INSERT INTO {name} BY NAME SELECT * FROM appended", appended=data)
+
+    def update_by_row_id(self, name, data):
+        """`data` holds `_ROW_ID` and the new columns."""
+        columns = [_name(column) for column in data.column_names if column != "_ROW_ID"]
+        self.sql(
+            f"MERGE INTO {name} t USING changes s ON t._ROW_ID = s._ROW_ID "
+            f"WHEN MATCHED THEN UPDATE SET {', '.join(f't.{column} = s.{column}' for column in columns)}",
+            changes=data,
+        )
+
+    def delete(self, name, row_ids):
+        self.sql(f"DELETE FROM {name} WHERE _ROW_ID IN ({', '.join(f'{each:d}' for each in row_ids)})")
+
+    def read(self, name):
+        """Every column and then `_ROW_ID`, in row id order."""
+        return self.sql(f"SELECT *, _ROW_ID FROM {name}").sort_by("_ROW_ID")
+
+
+class PyPaimon(PeerProcess):
+    """Snippets see `catalog`, `Schema`, `commit(write_builder, messages)` and `pa`."""
+
+    def __init__(self, warehouse, directory):
+        super().__init__(environments.pypaimon_python(), "pypaimon_worker.py", [warehouse], directory)
+
+    def create(self, name, schema, *, partition_by=(), options=None):
+        code = """
+            schema = Schema.from_pyarrow_schema(empty.schema, partition_keys=partition_by, options=options)
+            catalog.create_table(name, schema, False)
+        """
+        self.run(
+            code, name=name, empty=schema.empty_table(), partition_by=partition_by, options=_options(options)
+        )
+
+    def append(self, name, data):
+        code = """
+            builder = catalog.get_table(name).new_batch_write_builder()
+            writer = builder.new_write()
+            try:
+                writer.write_arrow(data)
+                commit(builder, writer.prepare_commit())
+            finally:
+                writer.close()
+        """
+        self.run(code, name=name, data=data)
+
+    def update_by_row_id(self, name, data):
+        """`data` holds `_ROW_ID` and the new columns."""
+        code = """
+            builder = catalog.get_table(name).new_batch_write_builder()
+            update = builder.new_update().with_update_type([c for c in data.column_names if c != "_ROW_ID"])
+            commit(builder, update.update_by_arrow_with_row_id(data))
+        """
+        self.run(code, name=name, data=data)
+
+    def delete(self, name, row_ids):
+        code = """
+            builder = catalog.get_table(name).new_batch_write_builder()
+            commit(builder, builder.new_update().delete_by_row_id(row_ids))
+        """
+        self.run(code, name=name, row_ids=list(row_ids))
+
+    def read(self, name):
+        """Every column and then `_ROW_ID`, in row id order."""
+        code = """
+            table = catalog.get_table(name)
+            builder = table.new_read_builder().with_projection([*table.field_names, "_ROW_ID"])
+            result = builder.new_read().to_arrow(builder.new_scan().plan().splits())
+        """
+        return self.run(code, name=name).sort_by("_ROW_ID")
