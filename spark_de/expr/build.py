@@ -15,8 +15,10 @@ from spark_de.expr.expression import Expression
 from spark_de.expr.parse import parse
 from spark_de.expr.signatures import Coercion, in_set
 from spark_de.expr.tokens import Token, split_conjuncts, tokenize
-from spark_de.expr.tree import Call, Column, Literal, Node, connect, operands
+from spark_de.expr.tree import Call, Column, Literal, Node, connect, depth, operands
 from spark_de.expr.values import to_values
+
+_MAX_DEPTH = 150  # evaluating and pickling a tree both recurse
 
 
 def parse_value(text: str, schema: pa.Schema, time_zone: str) -> Expression:
@@ -75,10 +77,11 @@ def _tokens(text: str) -> list[Token]:
 
 def _bind(tokens: list[Token], text: str, binder: Binder) -> Node:
     zones.zone(binder.time_zone)
-    try:
-        return fold(binder.bind(parse(tokens, text)))
-    except RecursionError:
-        raise types.unsupported("an expression nested this deeply") from None
+    with suppress(RecursionError):
+        node = binder.bind(parse(tokens, text))
+        if depth(node) <= _MAX_DEPTH:
+            return fold(node)
+    raise types.unsupported("an expression nested this deeply")
 
 
 def _bind_filter(tokens: list[Token], text: str, binder: Binder) -> Node:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from decimal import Decimal
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -85,17 +84,11 @@ def _convert(array: pa.Array, to: pa.DataType, time_zone: str) -> pa.Array:
         fits = pc.and_(pc.greater_equal(whole, -limit), pc.less_equal(whole, limit - 1))
         if fits.false_count:
             raise pa.ArrowInvalid(str(array.filter(pc.invert(fits))[0]))
-        return saturate(whole).cast(to)
+        top = pc.equal(whole, 2.0**63)  # Spark takes this for the largest BIGINT, which no double equals
+        return pc.if_else(top, 2**63 - 1, pc.if_else(top, 0.0, whole).cast(LONG)).cast(to)
     if source == "decimal":
         array = decimals.rescale(array, pa.decimal128(types.MAX_PRECISION, 0), "towards_zero")
     return array.cast(to)
-
-
-def saturate(whole: pa.Array) -> pa.Array:
-    """Java's conversion of a double to a long: NaN is 0, and the ends of the range absorb the rest."""
-    values = np.nan_to_num(to_numpy(whole))
-    longs = np.clip(values, -(2.0**63), np.nextafter(2.0**63, 0)).astype(np.int64)
-    return from_numpy(np.where(values >= 2.0**63, np.iinfo(np.int64).max, longs), whole)
 
 
 def _in_unit(array: pa.Array, to: pa.DataType) -> pa.Array:

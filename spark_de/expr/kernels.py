@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import reduce
 
@@ -13,10 +13,12 @@ import pyarrow.compute as pc
 
 from spark_de.errors import InvalidInput
 from spark_de.expr import decimals
-from spark_de.expr.casts import cast, saturate
+from spark_de.expr.casts import cast
 from spark_de.expr.tree import COMPARISONS, Call, Literal
-from spark_de.expr.types import BOOLEAN, DOUBLE, INT, STRING, kind
+from spark_de.expr.types import BOOLEAN, DOUBLE, INT, STRING, kind, unsupported
 from spark_de.expr.values import from_numpy, patch, to_numpy
+
+Kernel = Callable[..., pa.Array]
 
 _COMPARE = {
     "=": pc.equal,
@@ -74,13 +76,26 @@ def _arithmetic(call: Call, left: pa.Array, right: pa.Array) -> pa.Array:
     ):
         raise InvalidInput("Division by zero. Guard the divisor, for example with nullif(divisor, 0).")
     if kind(left.type) == "decimal":
-        exact = pa.decimal128(38, 0) if call.op == "div" else call.type
-        return decimals.calculate(call.op, left, right, exact).cast(call.type)
+        if call.op != "div":
+            return decimals.calculate(call.op, left, right, call.type)
+        try:
+            return decimals.calculate(call.op, left, right, pa.decimal128(38, 0)).cast(call.type)
+        except pa.ArrowInvalid:
+            raise unsupported("a decimal `div` beyond BIGINT, which Spark wraps around,") from None
     if call.op == "%":
         with np.errstate(all="ignore"):
             remainders = np.fmod(to_numpy(left), to_numpy(right, 1))
         return from_numpy(remainders, pc.equal(left, right))
     return _CALCULATE[call.op](left, right)
+
+
+def _change_sign(call: Call, value: pa.Array) -> pa.Array:
+    if kind(value.type) == "decimal" and value.type.precision > 34:
+        negated = value if call.op == "negative" else value.filter(pc.less(value, pa.scalar(0, value.type)))
+        digits = pc.ascii_trim(pc.replace_substring_regex(negated.cast(STRING), r"[-.]|E.*", ""), "0")
+        if pc.greater(pc.binary_length(digits), 34).true_count:
+            raise unsupported("the negation of a decimal of more than 34 digits, which Spark rounds,")
+    return pc.negate_checked(value) if call.op == "negative" else pc.abs_checked(value)
 
 
 def _round(call: Call, value: pa.Array) -> pa.Array:
@@ -89,7 +104,8 @@ def _round(call: Call, value: pa.Array) -> pa.Array:
     if kind(value.type) == "decimal":
         return decimals.rescale(value, call.type, _ROUNDING[call.op])
     if call.op != "round":
-        return saturate(pc.floor(value) if call.op == "floor" else pc.ceil(value))
+        whole = pc.floor(value) if call.op == "floor" else pc.ceil(value)
+        return pc.if_else(pc.is_nan(whole), 0.0, whole).cast(call.type)
     # Spark rounds a float's decimal text. Only near a tie can that differ from binary arithmetic.
     value, factor, exact = value.cast(DOUBLE), 10.0**call.option, pa.decimal256(76, call.option)
     scaled = pc.multiply(value, factor)
@@ -151,14 +167,18 @@ def _search(call: Call, text: pa.Array, part: pa.Array) -> pa.Array:
     return pa.array([None if a is None or b is None else for_pair(a, b) for a, b in pairs], BOOLEAN)
 
 
-KERNELS: dict[str, Callable[..., pa.Array]] = {
-    **dict.fromkeys(COMPARISONS, lambda call, left, right: compare(call.op, left, right)),
-    **dict.fromkeys(("+", "-", "*", *DIVISIONS), _arithmetic),
-    **dict.fromkeys(_ROUNDING, _round),
-    **dict.fromkeys(_SEARCH, _search),
-    **dict.fromkeys(("greatest", "least"), _extreme),
-    **dict.fromkeys(("year", "month", "day"), _date_part),
-    **dict.fromkeys(("lower", "upper"), _change_case),
+def _for_each(ops: Iterable[str], kernel: Kernel) -> dict[str, Kernel]:
+    return dict.fromkeys(ops, kernel)
+
+
+KERNELS: dict[str, Kernel] = {
+    **_for_each(COMPARISONS, lambda call, left, right: compare(call.op, left, right)),
+    **_for_each(("+", "-", "*", *DIVISIONS), _arithmetic),
+    **_for_each(_ROUNDING, _round),
+    **_for_each(_SEARCH, _search),
+    **_for_each(("greatest", "least"), _extreme),
+    **_for_each(("year", "month", "day"), _date_part),
+    **_for_each(("lower", "upper"), _change_case),
     "in": _in,
     "size": _size,
     "substring": _substring,
@@ -167,8 +187,8 @@ KERNELS: dict[str, Callable[..., pa.Array]] = {
     "isnan": lambda call, x: pc.is_nan(x).fill_null(False),
     "cast": lambda call, x: cast(x, call.type, call.option),
     "member": lambda call, x: pc.struct_field(x, [x.type.get_field_index(call.option)]),
-    "negative": lambda call, x: pc.negate_checked(x),
-    "abs": lambda call, x: pc.abs_checked(x),
+    "negative": _change_sign,
+    "abs": _change_sign,
     "sqrt": lambda call, x: pc.sqrt(x),
     "length": lambda call, x: (pc.utf8_length if x.type == STRING else pc.binary_length)(x).cast(INT),
     "trim": lambda call, x: pc.ascii_trim(x, " "),

@@ -63,6 +63,8 @@ def parse(tokens: list[Token], text: str) -> Syntax | Literal:
         masked, hidden = _mask(tokens)
         return _convert(sqlglot.parse_one(masked, read="spark", into=sqlglot.exp.Condition), hidden)
     except (_Outside, sqlglot.errors.SqlglotError) as error:
+        if isinstance(error.__context__, RecursionError):
+            raise error.__context__ from None
         near = f" near `{error}`" if isinstance(error, _Outside) and error.args else ""
         raise _refusal(text[tokens[0].start : tokens[-1].end], near) from None
 
@@ -147,7 +149,7 @@ def _mask(tokens: list[Token]) -> tuple[str, list[Any]]:
             end += 1
         elif token.kind == "name" and word == "cast" and kinds[end] == "(":
             words.append("CAST")
-        elif (token.kind == "name" and word == "interval" and kinds[end] in ("number", "string", "-", "+")) or (token.kind == "name" and word in ("try_cast", "select")):
+        elif token.kind == "name" and word in ("try_cast", "select") and kinds[end] == "(":
             raise _Outside(token.text)
         elif token.kind == "name":
             hide("n{}", read_name(token.text))

@@ -16,7 +16,7 @@ import pyarrow as pa
 from spark_de.expr import intervals as sets
 from spark_de.expr.intervals import EVERYTHING, Interval, Intervals
 from spark_de.expr.tree import COMPARISONS, Call, Column, Literal, Node
-from spark_de.expr.types import DATETIMES, DOUBLE, NANOS_PER, as_decimal, kind
+from spark_de.expr.types import DATETIMES, DOUBLE, NANOS_PER, kind
 from spark_de.expr.values import to_values
 
 _DAY = 86_400 * 10**9
@@ -157,7 +157,7 @@ def _before_cast(source: pa.DataType, to: pa.DataType, values: Intervals) -> Int
     if kinds == ("float", "float"):
         return values if to == DOUBLE else None
     if kinds == ("decimal", "decimal"):
-        return values if to.scale >= as_decimal(source).scale else None
+        return values if to.scale >= source.scale else None
     if kinds[0] == "integer" and (kinds[1] == "decimal" or to == DOUBLE):
         bounds = [bound for each in values for bound in each[:2] if bound is not None]
         if to == DOUBLE and any(abs(bound) >= 2**53 for bound in bounds):

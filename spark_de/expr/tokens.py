@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from decimal import Decimal
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -106,7 +107,7 @@ def read_name(text: str) -> str:
 
 def read_string(parts: list[Token]) -> str:
     """Adjacent string literals are one string."""
-    for left, right in zip(parts, parts[1:], strict=False):
+    for left, right in pairwise(parts):
         if left.end == right.start and left.text[-1] == right.text[0]:
             quote = right.text[0]
             raise types.unsupported(
@@ -138,7 +139,7 @@ def read_number(text: str) -> Literal:
         type_ = _SUFFIXES[suffix or "D"]
         value = pa.array([digits]).cast(type_)[0].as_py()
         if abs(value) != float("inf"):
-            return Literal(value if Decimal(digits) else 0.0 * (-1 if digits[0] == "-" else 1), type_)
+            return Literal(value, type_)
     elif whole and suffix != "BD" and len(digits) < 100:
         value = int(digits)
         for type_ in (_SUFFIXES[suffix],) if suffix else (types.INT, types.LONG):

@@ -43,6 +43,10 @@ def walk(node: Node) -> Iterator[Node]:
             yield from walk(arg)
 
 
+def depth(node: Node) -> int:
+    return 1 + max(map(depth, node.args)) if isinstance(node, Call) else 1
+
+
 def connect(op: str, parts: list[Node]) -> Node:
     """One flat AND or OR of the parts."""
     flat = [each for part in parts for each in operands(op, part)]
