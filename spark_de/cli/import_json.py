@@ -99,7 +99,7 @@ def read_json_lines(
                 while lines := text.readlines(_CHUNK_SIZE):
                     try:
                         yield from _parse(lines, options)
-                    except pa.ArrowInvalid:
+                    except ValueError:
                         raise _first_error(lines, options, store.url(path), done) from None
                     done += len(lines)
 
@@ -124,13 +124,26 @@ def _parse(lines: list[str], options: arrow_json.ParseOptions) -> list[pa.Record
     if not chunk:
         return []
     whole = arrow_json.ReadOptions(block_size=len(chunk) + 1)
-    return arrow_json.read_json(pa.BufferReader(chunk), whole, options).to_batches()
+    try:
+        return arrow_json.read_json(pa.BufferReader(chunk), whole, options).to_batches()
+    except pa.ArrowInvalid:
+        if b"NaN" not in chunk and b"Infinity" not in chunk:  # Python writes these; Arrow may refuse them
+            raise
+    records = [json.loads(line, object_pairs_hook=_unique_keys) for line in lines if line.strip()]
+    return [pa.RecordBatch.from_pylist(records, options.explicit_schema)]
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) != len(pairs):
+        raise ValueError("A key appears twice.")
+    return record
 
 
 def _first_error(lines: list[str], options: arrow_json.ParseOptions, url: str, done: int) -> InvalidInput:
     for number, line in enumerate(lines, done + 1):
         try:
             _parse([line], options)
-        except pa.ArrowInvalid as error:
+        except ValueError as error:
             return InvalidInput(f"{url}, line {number}: correct {quoted(line.strip())}. {error}")
     return InvalidInput(f"{url}: the lines after line {done} are not valid JSON lines.")

@@ -192,6 +192,11 @@ def test_bad_json_line_is_named(load, line):
         load('{"a": 1}\n' + line, "in.jsonl")
 
 
+def test_json_may_hold_pythons_nan_and_infinity(load):
+    values = load('{"a": NaN}\n{"a": -Infinity}\n{"a": 1}', "in.jsonl")["a"].to_pylist()
+    assert list(map(str, values)) == ["nan", "-inf", "1.0"]
+
+
 def test_parquet_folder_unites_schemas_and_keeps_partition_values(tmp_path):
     for folder, table in {"n=1/k=01": {"a": [1]}, "n=2/k=a%2Fb": {"a": [2], "b": ["x"]}}.items():
         (tmp_path / folder).mkdir(parents=True)
