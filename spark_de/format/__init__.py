@@ -1,1 +1,1 @@
-
+"""Paimon's files as frozen dataclasses, and their codecs."""

@@ -1,0 +1,136 @@
+"""The one gate: Paimon's rules for a table, and the features that spark-de refuses by name."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from spark_de.errors import InvalidInput, Unsupported
+from spark_de.format import options
+from spark_de.format.manifest import DataFile
+from spark_de.format.schema import Schema
+from spark_de.format.types import BINARIES, ORDERED, SYSTEM_FIELDS, Field
+
+CODECS = ("zstd", "snappy", "gzip", "none", "uncompressed")
+_FORMATS = {"normal": ("parquet", "orc", "avro"), "blob": ("blob",), "vector": ("parquet", "vortex", "lance")}
+_RESERVED = {f.name.lower() for f in SYSTEM_FIELDS} | {"_value_kind", "_level", "rowkind"}
+
+# Options whose meaning we would get wrong, unless they are absent or have the value given here.
+_FOR_READING = {"type": "table", "scan.fallback-branch": "", "chain-table.enabled": "false"}
+_FOR_WRITING = {
+    "query-auth.enabled": "false",
+    "lock.enabled": "false",
+    "metastore.partitioned-table": "false",
+    "metastore.tag-to-partition": "",
+    "metadata.iceberg.storage": "disabled",
+    "data-file.external-paths.strategy": "none",
+    "commit.callbacks": "",
+    "clustering.incremental": "false",
+    "data-evolution.compaction.rewrite-row-ids": "false",
+}
+
+
+def _refuse(feature: str, verb: str) -> Unsupported:
+    return Unsupported(f"spark-de cannot {verb} {feature}. Use Apache Paimon's own connector for that.")
+
+
+def _check_options(schema: Schema, allowed: dict[str, str], verb: str) -> None:
+    for key, value in allowed.items():
+        if schema.options.get(key, value).lower() != value:
+            raise _refuse(f"a table with `{key}` = {schema.options[key]!r}", verb)
+
+
+def check_readable(schema: Schema) -> None:
+    if schema.primary_keys:
+        raise _refuse(f"a table with a primary key ({', '.join(schema.primary_keys)})", "open")
+    if schema.other.get("version", 3) > 3:
+        raise _refuse(f"version {schema.other['version']} of Paimon's schema files", "read")
+    _check_options(schema, _FOR_READING, "read")
+
+
+def check_columns(schema: Schema, fields: Iterable[Field], verb: str) -> None:
+    """Refuse single columns, so that the rest of their table stays usable."""
+    views = options.names(schema.options.get("blob-view-field", ""))
+    for field in fields:
+        if field.type.kind != "BLOB" and field.id in schema.blob_ids:
+            raise _refuse(f"the column `{field.name}` of type {field.type}, which nests BLOBs", verb)
+        if field.name in views:
+            raise _refuse(f"the BLOB view column `{field.name}`", verb)
+        if schema.options.get(f"fields.{field.name}.map.storage-layout", "default").lower() != "default":
+            raise _refuse(f"the shredded map column `{field.name}`", verb)
+
+
+def check_file(file: DataFile) -> None:
+    if file.format not in _FORMATS[file.kind]:
+        raise _refuse(f"files of the kind .{file.format}, such as {file.name}", "read")
+
+
+def check_writable(schema: Schema) -> None:
+    check_readable(schema)
+    _check_options(schema, _FOR_WRITING, "write")
+    if options.BUCKET(schema.options) != -1:
+        raise _refuse(f"a bucketed table (`bucket` = {schema.options['bucket']})", "write")
+    if options.ROW_TRACKING(schema.options) != options.DATA_EVOLUTION(schema.options):
+        raise _refuse(
+            "a table that has only one of `row-tracking.enabled` and `data-evolution.enabled`", "write"
+        )
+    if options.COMPRESSION(schema.options) not in CODECS:
+        raise _refuse(f"files with `file.compression` = {schema.options['file.compression']!r}", "write")
+    if options.VECTOR_FORMAT(schema.options) not in (None, *_FORMATS["vector"]):
+        raise _refuse(f"vector files of the kind {schema.options['vector.file.format']!r}", "write")
+    for field in schema.partition_fields:
+        if field.type.kind in BINARIES:
+            raise _refuse(f"a table partitioned by the binary column `{field.name}`", "write")
+
+
+def check_evolvable(schema: Schema) -> None:
+    """Changing existing rows needs row ids and column files."""
+    check_writable(schema)
+    if not options.DATA_EVOLUTION(schema.options):
+        raise Unsupported(
+            "This is a plain append table: changing its rows needs `row-tracking.enabled` and "
+            "`data-evolution.enabled`, which are fixed when a table is created. Copy it into a new table."
+        )
+
+
+def check_deletable(schema: Schema) -> None:
+    if not options.DELETION_VECTORS(schema.options):
+        raise InvalidInput(
+            "Deleting single rows needs deletion vectors. "
+            'Turn them on with set_options({"deletion-vectors.enabled": "true"}).'
+        )
+
+
+def check_definition(schema: Schema) -> None:
+    """The rules that every schema we write must keep."""
+    for option in options.ALL:
+        option(schema.options)
+    if "primary-key" in schema.options:
+        raise _refuse("a table with a primary key", "create")
+    check_writable(schema)
+    _check_names(schema.fields)
+    for field in schema.fields:
+        if field.name.lower() in _RESERVED or field.name.startswith("_KEY_"):
+            raise InvalidInput(f"Paimon reserves the column name `{field.name}`. Rename or drop that column.")
+        for part in field.type.walk():
+            _check_names(part.fields)
+    for field in schema.partition_fields:
+        if field.type.kind not in ORDERED:
+            raise InvalidInput(f"`{field.name}` has the type {field.type} and cannot be a partition column.")
+    if len(set(schema.partition_keys)) < len(schema.partition_keys):
+        raise InvalidInput(f"A partition column is listed twice in {', '.join(schema.partition_keys)}.")
+    if not schema.normal_fields:
+        raise InvalidInput(
+            "A table needs a column that is not stored in BLOB or vector files. Add an id column."
+        )
+    if schema.blob_ids or schema.vector_ids:
+        check_evolvable(schema)
+
+
+def _check_names(fields: Iterable[Field]) -> None:
+    seen = set()
+    for field in fields:
+        if not field.name.strip():
+            raise InvalidInput("A column needs a name that is not blank.")
+        if field.name.lower() in seen:
+            raise InvalidInput(f"There is already a column `{field.name}` (letter case does not count).")
+        seen.add(field.name.lower())

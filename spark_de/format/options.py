@@ -1,0 +1,188 @@
+"""The table options that spark-de acts on, under Paimon's names and with Paimon's defaults."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from spark_de.errors import InvalidInput
+
+T = TypeVar("T")
+
+ALL: list[Option[Any]] = []
+
+
+@dataclass(frozen=True)
+class Option(Generic[T]):
+    """Call it with a table's options to get its parsed value."""
+
+    key: str
+    default: str
+    parse: Callable[[str], T]
+    about: str
+
+    def __post_init__(self) -> None:
+        ALL.append(self)
+
+    def __call__(self, options: Mapping[str, str]) -> T:
+        text = options.get(self.key, self.default)
+        try:
+            return self.parse(text)
+        except ValueError as error:
+            raise InvalidInput(f"The option `{self.key}` is {text!r}, but it must be {error}.") from None
+
+
+def flag(text: str) -> bool:
+    if text.strip().lower() not in ("true", "false"):
+        raise ValueError("true or false")
+    return text.strip().lower() == "true"
+
+
+def integer(text: str) -> int:
+    if not re.fullmatch(r"\s*-?[0-9]+\s*", text):
+        raise ValueError("a whole number")
+    return int(text)
+
+
+def count(text: str) -> int:
+    if integer(text) < 1:
+        raise ValueError("1 or more")
+    return int(text)
+
+
+def ratio(text: str) -> float:
+    if not re.fullmatch(r"\s*[0-9]*\.?[0-9]+\s*", text):
+        raise ValueError("a number such as 0.5")
+    return float(text)
+
+
+def _scaled(text: str, units: Mapping[str, float], example: str) -> float:
+    match = re.fullmatch(r"\s*([0-9]+)\s*([a-zµ]*)\s*", text.lower())
+    for names, factor in units.items():
+        if match and match[2] in names.split("|"):
+            return int(match[1]) * factor
+    raise ValueError(example)
+
+
+def size(text: str) -> int:
+    units = {"|b|bytes": 1, "k|kb|kibibytes": 2**10, "m|mb|mebibytes": 2**20, "g|gb|gibibytes": 2**30}
+    return int(_scaled(text, units | {"t|tb|tebibytes": 2**40}, "a size such as 128 mb"))
+
+
+def seconds(text: str) -> float:
+    units = {
+        "|ms|milli|millis|millisecond|milliseconds": 0.001,
+        "s|sec|secs|second|seconds": 1,
+        "m|min|mins|minute|minutes": 60,
+        "h|hour|hours": 3600,
+        "d|day|days": 86400,
+    }
+    return _scaled(text, units, "a duration such as 30 min")
+
+
+def names(text: str) -> tuple[str, ...]:
+    return tuple(name.strip() for name in text.split(",") if name.strip())
+
+
+def one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        for choice in choices:
+            if choice.lower() == text.strip().lower():
+                return choice
+        raise ValueError("one of " + ", ".join(choices))
+
+    return parse
+
+
+def optional(parse: Callable[[str], T]) -> Callable[[str], T | None]:
+    return lambda text: parse(text) if text else None
+
+
+def stats_mode(text: str) -> str | int:
+    """`none`, `counts`, `full`, or the length to truncate to."""
+    if match := re.fullmatch(r"truncate\(([1-9][0-9]*)\)", text.strip().lower()):
+        return int(match[1])
+    if text.strip().lower() not in ("none", "counts", "full"):
+        raise ValueError("none, counts, full or truncate(n)")
+    return text.strip().lower()
+
+
+_DE = "data-evolution."
+# fmt: off
+ROW_TRACKING = Option("row-tracking.enabled", "false", flag, "Gives each row a `_ROW_ID`.")
+DATA_EVOLUTION = Option(_DE + "enabled", "false", flag, "Allows files that hold only some columns.")
+DELETION_VECTORS = Option("deletion-vectors.enabled", "false", flag, "Allows deleting single rows.")
+BITMAP64 = Option("deletion-vectors.bitmap64", "false", flag,
+    "Writes 64-bit deletion vectors, which pypaimon cannot read.")
+BUCKET = Option("bucket", "-1", integer, "Must be -1 for writing.")
+GROUP_BY_PARTITION = Option("row-tracking.partition-group-on-commit", "true", flag,
+    "Gives the new rows of one partition consecutive row ids.")
+NESTED_FIELDS = Option(_DE + "nested-field.enabled", "false", flag,
+    "Writes an updated struct member without its siblings. Cannot be turned off again.")
+OMIT_WRITE_COLS = Option(_DE + "write-cols-optimization.enabled", "false", flag,
+    "Leaves the column list out of manifests for full files beside BLOB or vector files.")
+TARGET_FILE_SIZE = Option("target-file-size", "256 mb", size, "Size at which new rows start a new range group.")
+TARGET_FILE_ROWS = Option("target-file-row-num", "", optional(count),
+    "Row count at which new rows start a new range group.")
+COMPRESSION = Option("file.compression", "zstd", str.lower, "Parquet codec: zstd, snappy, gzip or none.")
+ZSTD_LEVEL = Option("file.compression.zstd-level", "1", integer, "Zstandard level of data files.")
+ROW_GROUP_SIZE = Option("parquet.block.size", "", optional(size),
+    "Uncompressed bytes per Parquet row group. Unset: 32 mb or 131,072 rows, whichever comes first.")
+STATS_MODE = Option("metadata.stats-mode", "truncate(16)", stats_mode,
+    "Statistics kept in manifests; `fields.<name>.stats-mode` sets it for one column.")
+SPLIT_SIZE = Option("source.split.target-size", "128 mb", size, "Bytes of the wanted columns per task.")
+DEFAULT_PARTITION = Option("partition.default-name", "__DEFAULT_PARTITION__", str,
+    "Folder name for NULL and blank partition values.")
+LEGACY_PARTITION_NAMES = Option("partition.legacy-name", "true", flag,
+    "Names date partitions by their day number.")
+DATA_DIRECTORY = Option("data-file.path-directory", "", str, "A folder above the partitions.")
+INDEX_BESIDE_DATA = Option("index-file-in-data-file-dir", "false", flag,
+    "Keeps deletion vectors beside the data files.")
+BLOB_FIELDS = Option("blob-field", "", names, "BINARY columns to create as BLOB.")
+DESCRIPTOR_FIELDS = Option("blob-descriptor-field", "", names,
+    "BLOB columns that point at outside files instead of copying them.")
+BLOB_AS_DESCRIPTOR = Option("blob-as-descriptor", "false", flag, "Reads BLOBs as descriptors by default.")
+BLOB_FILE_SIZE = Option("blob.target-file-size", "", optional(size),
+    "Size at which a BLOB file rolls. Unset: `target-file-size`.")
+VECTOR_FORMAT = Option("vector.file.format", "", optional(str.lower),
+    "Puts VECTOR columns in files of their own: parquet, vortex or lance.")
+VECTOR_FILE_SIZE = Option("vector.target-file-size", "", optional(size),
+    "Vector file size at which new rows start a new range group. Unset: `target-file-size`.")
+ROW_SIDECAR = Option(_DE + "row-sidecar.enabled", "false", flag,
+    "Writes a row-wise copy of each file for sparse reads.")
+SIDECAR_MAX_ROWS = Option(_DE + "row-sidecar.max-selected-rows", "4096", count,
+    "Most rows of a file that are read from its sidecar.")
+SIDECAR_MAX_RATIO = Option(_DE + "row-sidecar.max-selection-ratio", "0.05", ratio,
+    "Largest share of a file that is read from its sidecar.")
+MERGE_FILE_PRUNING = Option(_DE + "merge-into.file-pruning", "true", flag,
+    "Lets MERGE skip groups that cannot hold the source's keys, where those are known.")
+MERGE_SOURCE_PERSIST = Option(_DE + "merge-into.source-persist", "false", flag,
+    "Stores a MERGE's source DataFrame first, which makes its keys known.")
+INDEX_UPDATE_ACTION = Option("global-index.column-update-action", "THROW_ERROR",
+    one_of("THROW_ERROR", "DROP_PARTITION_INDEX", "IGNORE"), "What an update of an indexed column does.")
+MANIFEST_SIZE = Option("manifest.target-file-size", "8 mb", size, "Manifests above this size are not merged.")
+MANIFEST_MERGE_COUNT = Option("manifest.merge-min-count", "30", count,
+    "Number of small manifests at which a commit merges some.")
+COMMIT_TIMEOUT = Option("commit.timeout", "", optional(seconds),
+    "How long a commit keeps trying while other writers get in first. Unset: 10 min.")
+# fmt: on
+
+IMMUTABLE = frozenset(
+    (
+        *(o.key for o in (ROW_TRACKING, DATA_EVOLUTION, BUCKET, DATA_DIRECTORY, INDEX_BESIDE_DATA)),
+        *(o.key for o in (BLOB_FIELDS, DESCRIPTOR_FIELDS)),
+        *("type", "bucket-key", "bucket-function.type", "primary-key", "partition", "blob-view-field"),
+    )
+)
+#: Options that decide where existing files are found or which file wins.
+FIXED_ONCE_WRITTEN = frozenset(o.key for o in (DEFAULT_PARTITION, LEGACY_PARTITION_NAMES))
+NEW_TABLE_DEFAULTS = {o.key: "true" for o in (ROW_TRACKING, DATA_EVOLUTION, DELETION_VECTORS)}
+
+
+def as_text(options: Mapping[str, object]) -> dict[str, str]:
+    """Options as Paimon stores them: text only."""
+    return {
+        key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in options.items()
+    }

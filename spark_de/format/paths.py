@@ -1,0 +1,104 @@
+"""Where a table's files lie. Metadata holds bare file names, so folders must be spelt as Java does."""
+
+from __future__ import annotations
+
+import re
+from datetime import date, datetime, timedelta
+from typing import Any
+
+import numpy as np
+
+from spark_de.errors import InvalidInput
+from spark_de.format import options
+from spark_de.format.index_manifest import IndexFile
+from spark_de.format.manifest import DataFile, Partition
+from spark_de.format.schema import Schema
+from spark_de.format.types import FLOATS, TIMESTAMPS, DataType
+
+MAIN = "main"
+
+_ESCAPED = re.compile(r"""[\x00-\x1f\x7f"#%'*/:=?\\{}\[\]^]""")
+# What Java's Character.isWhitespace accepts: no-break spaces are not blank there.
+_BLANK = re.compile("[\t-\r\x1c-\x20\u1680\u2000-\u2006\u2008-\u200a\u2028\u2029\u205f\u3000]*")
+
+
+def check_name(what: str, name: str) -> str:
+    """A tag or branch name, which becomes part of a path."""
+    if not isinstance(name, str) or not name.strip() or re.search(r"[/\\\x00-\x1f]", name):
+        raise InvalidInput(f"{name!r} cannot name a {what}. Use text without slashes or control characters.")
+    return name
+
+
+def branch_prefix(branch: str | None) -> str:
+    return "" if branch in (None, MAIN) else f"branch/branch-{check_name('branch', str(branch))}/"
+
+
+def bucket_directory(schema: Schema, partition: Partition, bucket: int = 0) -> str:
+    top = options.DATA_DIRECTORY(schema.options).strip("/")
+    return "/".join(filter(None, (top, partition_directory(schema, partition), f"bucket-{bucket}")))
+
+
+def partition_directory(schema: Schema, partition: Partition) -> str:
+    legacy = options.LEGACY_PARTITION_NAMES(schema.options)
+    parts = []
+    for field, value in zip(schema.partition_fields, partition.values, strict=True):
+        text = "" if value is None else value_text(value, field.type, legacy=legacy)
+        if _BLANK.fullmatch(text):
+            text = options.DEFAULT_PARTITION(schema.options)
+        parts.append(f"{_escape(field.name)}={_escape(text)}")
+    return "/".join(parts)
+
+
+def data_path(schema: Schema, file: DataFile, name: str | None = None) -> str:
+    """The path of a data file, or of the extra file `name` beside it."""
+    if file.external_path:
+        return f"{file.external_path.rpartition('/')[0]}/{name}" if name else file.external_path
+    return f"{bucket_directory(schema, file.partition, file.bucket)}/{name or file.name}"
+
+
+def index_path(schema: Schema, file: IndexFile) -> str:
+    if file.external_path:
+        return file.external_path
+    if file.covers is None and options.INDEX_BESIDE_DATA(schema.options):
+        return f"{bucket_directory(schema, file.partition, file.bucket)}/{file.name}"
+    return f"index/{file.name}"
+
+
+def value_text(value: Any, of: DataType, *, legacy: bool = False) -> str:
+    """An internal value as Java prints it. Legacy names show dates and times as numbers."""
+    if of.kind == "BOOLEAN":
+        return str(value).lower()
+    if of.kind in FLOATS:
+        return _float_text(np.float32(value) if of.kind == "FLOAT" else np.float64(value))
+    if of.kind == "DECIMAL":
+        return f"{value:.{of.scale}f}"
+    if of.kind in TIMESTAMPS:
+        return _timestamp_text(value, of.size, legacy)
+    if of.kind == "DATE" and not legacy:
+        return (date(1970, 1, 1) + timedelta(days=value)).isoformat()
+    if of.kind == "TIME" and not legacy:
+        return _timestamp_text(value * 10**6, of.size, legacy=False)[11:]
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _escape(text: str) -> str:
+    return _ESCAPED.sub(lambda match: f"%{ord(match[0]):02X}", text)
+
+
+def _float_text(value: np.floating[Any]) -> str:
+    if not np.isfinite(value):
+        return "NaN" if np.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    if value == 0 or 1e-3 <= abs(value) < 1e7:
+        return np.format_float_positional(value, trim="0")
+    digits, exponent = np.format_float_scientific(value, trim="0").split("e")
+    return f"{digits}E{int(exponent)}"
+
+
+def _timestamp_text(value: int, precision: int, legacy: bool) -> str:
+    seconds, nanos = divmod(value, 10**9)
+    moment, fraction = datetime(1970, 1, 1) + timedelta(seconds=seconds), f"{nanos:09d}"
+    if not legacy:
+        return moment.isoformat(" ") + (f".{fraction[:precision]}" if precision else "")
+    if nanos:
+        return f"{moment.isoformat()}.{fraction.removesuffix('000').removesuffix('000')}"
+    return moment.isoformat(timespec="seconds" if moment.second else "minutes")
