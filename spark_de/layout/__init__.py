@@ -1,0 +1,1 @@
+"""Which files hold which rows and columns. Pure: nothing here does I/O."""

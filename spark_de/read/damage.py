@@ -1,0 +1,33 @@
+"""Turn whatever a decoder raises into an error that names the file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from spark_de.errors import CorruptTable, Error
+from spark_de.storage import Store
+
+
+@contextmanager
+def reading(store: Store, path: str) -> Iterator[None]:
+    try:
+        yield
+    except (Error, MemoryError):
+        raise
+    except FileNotFoundError:
+        raise CorruptTable(
+            f"{store.url(path)} is missing. If snapshots were expired meanwhile, run the statement again; "
+            "otherwise put the file back or restore an earlier snapshot."
+        ) from None
+    except Exception as error:
+        raise CorruptTable(
+            f"{store.url(path)} is damaged or belongs elsewhere ({error or type(error).__name__}). "
+            "Put back a good copy, or restore an earlier snapshot."
+        ) from error
+
+
+def expect(what: str, found: int, recorded: int | None) -> None:
+    """For use inside `reading`."""
+    if recorded is not None and found != recorded:
+        raise ValueError(f"its {what} is {found}, but the table records {recorded}")

@@ -1,0 +1,65 @@
+"""Bring a column from the type it was written with to the type it is read as, by field id."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import pyarrow as pa
+
+from spark_de.errors import Unsupported
+from spark_de.format.arrow_types import BLOB_DESCRIPTOR, to_arrow
+from spark_de.format.blob import decode_descriptor
+from spark_de.format.nested import join_list, join_struct, null_mask, split_list
+from spark_de.format.types import DataType
+from spark_de.format.widening import widens
+
+
+def evolve(array: pa.Array, written: DataType, wanted: DataType, name: str) -> pa.Array:
+    """`array` has whatever physical type the file chose for `written`. BLOBs come as descriptors."""
+    if wanted.kind == "BLOB":
+        values = [value and decode_descriptor(value) for value in array.to_pylist()]
+        return pa.array(values, BLOB_DESCRIPTOR)
+    target = to_arrow(wanted)
+    if written == wanted and array.type == target:
+        return array
+    if array.null_count == len(array):
+        return pa.nulls(len(array), target)
+    if written.kind == wanted.kind == "ROW":
+        by_id = {member.id: member for member in written.fields}
+        physical = dict(zip((member.name for member in array.type), array.flatten(), strict=True))
+        members = [
+            evolve(physical[by_id[each.id].name], by_id[each.id].type, each.type, name)
+            if each.id in by_id
+            else pa.nulls(len(array), to_arrow(each.type))
+            for each in wanted.fields
+        ]
+        return join_struct(target, members, null_mask(array))
+    if written.kind == wanted.kind and wanted.element is not None:
+        return _evolve_items(array, written, wanted, name)
+    if written.kind == wanted.kind == "VARIANT":
+        if array.type.num_fields != 2:
+            raise Unsupported(
+                f"The column `{name}` holds shredded VARIANT values, which spark-de cannot read."
+            )
+        return join_struct(target, [array.field("value"), array.field("metadata")], null_mask(array))
+    if not widens(written, wanted):
+        old, new = replace(written, nullable=True), replace(wanted, nullable=True)
+        raise Unsupported(
+            f"The column `{name}` was changed from {old} to {new}, and spark-de reads only changes that lose "
+            "nothing. Compact the table with Apache Paimon, which rewrites the old files."
+        )
+    if pa.types.is_integer(array.type) and wanted.kind == "DECIMAL":
+        array = array.cast(pa.decimal128(19, 0))
+    return array.cast(target)
+
+
+def _evolve_items(array: pa.Array, written: DataType, wanted: DataType, name: str) -> pa.Array:
+    lengths, flat = split_list(array)
+    if wanted.kind == "VECTOR" and (lengths == wanted.size).sum() != len(array) - array.null_count:
+        raise ValueError(f"a vector in `{name}` does not have {wanted.size} elements")
+    if wanted.kind in ("MAP", "MULTISET"):
+        pairs = zip(flat.flatten(), written.entry, wanted.entry, strict=True)
+        items = [evolve(part, old, new, name) for part, old, new in pairs]
+    else:
+        items = [evolve(flat, written.item, wanted.item, name)]
+    return join_list(to_arrow(wanted), lengths, items, null_mask(array))

@@ -1,0 +1,126 @@
+"""One open data file, read as the current schema's fields and checked against its manifest entry."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from spark_de.format import options, row_sidecar
+from spark_de.format.arrow_types import arrow_schema
+from spark_de.format.features import check_file
+from spark_de.format.nested import as_array
+from spark_de.format.paths import data_path
+from spark_de.format.schema import Schema
+from spark_de.format.types import Field
+from spark_de.layout import ranges
+from spark_de.layout.contents import GroupFile
+from spark_de.read.damage import expect, reading
+from spark_de.read.evolve import evolve
+from spark_de.read.other_formats import AvroSource, ForeignSource, OrcSource
+from spark_de.read.parquet import ParquetSource
+from spark_de.storage import Store
+
+if TYPE_CHECKING:
+    from spark_de.format.deletion_vector import Positions
+
+Source = ParquetSource | OrcSource | AvroSource | ForeignSource
+
+
+class OpenFile:
+    """Rows are addressed by row id. The file itself is opened on first use."""
+
+    def __init__(self, store: Store, schema: Schema, held: GroupFile, threads: bool) -> None:
+        check_file(held.file)
+        self.store, self.schema, self.threads = store, schema, threads
+        self.file, self.fields = held.file, held.contents.fields
+        self.path = data_path(schema, held.file)
+
+    @cached_property
+    def source(self) -> Source:
+        with reading(self.store, self.path):
+            source = self._open()
+            expect("row count", source.row_count, self.file.row_count)
+            return source
+
+    def _open(self) -> Source:
+        fields = list(self.fields.values())
+        if self.file.format in ("vortex", "lance"):
+            expect("size", self.store.size(self.path), self.file.size)
+            return ForeignSource(self.store, self.path, self.file.format, fields)
+        stream = self.store.open_input(self.path)
+        expect("size", stream.size(), self.file.size)
+        if self.file.format == "parquet":
+            return ParquetSource(stream, not self.store.is_local, self.threads)
+        return OrcSource(stream) if self.file.format == "orc" else AvroSource(stream, fields)
+
+    def read(
+        self, fields: Sequence[Field], spans: Sequence[range], batch_rows: int
+    ) -> Iterator[list[pa.Array]]:
+        """The columns for exactly the row ids in `spans`, which are sorted and disjoint."""
+        wanted = [ranges.shift(span, -self.file.rows.start) for span in spans]
+        count = 0
+        with reading(self.store, self.path):
+            for start, batch in self.source.read(self._names(fields), wanted, batch_rows):
+                for span in wanted:
+                    if part := ranges.common(span, range(start, start + batch.num_rows)):
+                        whole = len(part) == batch.num_rows
+                        yield self._evolve(
+                            batch if whole else batch.slice(part.start - start, len(part)), fields
+                        )
+                        count += len(part)
+            expect("number of readable rows", count, sum(map(len, wanted)))
+
+    def take(self, fields: Sequence[Field], row_ids: Positions) -> list[pa.Array]:
+        """The columns for some row ids, from the sidecar or from the row groups that hold them."""
+        positions = row_ids - self.file.rows.start
+        if sidecar := self._sidecar(len(positions)):
+            with reading(self.store, sidecar):
+                layout = arrow_schema(self.fields.values())
+                columns = [list(self.fields).index(field.id) for field in fields]
+                rows = row_sidecar.read_rows(
+                    self.store, sidecar, layout, self.file.row_count, positions, columns
+                )
+                return self._evolve(rows, fields)
+        with reading(self.store, self.path):
+            blocks = (
+                self.source.blocks if isinstance(self.source, ParquetSource) else [range(self.file.row_count)]
+            )
+            runs = (positions[ranges.inside(positions, block)] for block in blocks)
+            spans = [range(run[0], run[-1] + 1) for run in runs if len(run)]
+            taken = []
+            for start, batch in self.source.read(self._names(fields), spans, 2**17):
+                hits = positions[ranges.inside(positions, range(start, start + batch.num_rows))]
+                if len(hits):
+                    taken.append(batch.take(np.subtract(hits, start)))
+            expect("number of readable rows", sum(map(len, taken)), len(positions))
+            return self._evolve(pa.Table.from_batches(taken), fields)
+
+    def _sidecar(self, count: int) -> str | None:
+        names = [name for name in self.file.extra_files if name.endswith(".row")]
+        if (
+            len(names) != 1
+            or self.file.kind != "normal"
+            or count > options.SIDECAR_MAX_ROWS(self.schema.options)
+        ):
+            return None
+        if count >= self.file.row_count or count > self.file.row_count * options.SIDECAR_MAX_RATIO(
+            self.schema.options
+        ):
+            return None
+        readable = row_sidecar.supports(arrow_schema(self.fields.values()))
+        return data_path(self.schema, self.file, names[0]) if readable else None
+
+    def _names(self, fields: Sequence[Field]) -> list[str]:
+        names = [self.fields[field.id].name for field in fields]
+        if missing := set(names) - set(self.source.names):
+            raise ValueError(f"it lacks the column `{min(missing)}`")
+        return names
+
+    def _evolve(self, data: pa.RecordBatch | pa.Table, fields: Sequence[Field]) -> list[pa.Array]:
+        columns = dict(zip(data.schema.names, data.columns, strict=True))
+        pairs = ((self.fields[field.id], field) for field in fields)
+        return [evolve(as_array(columns[old.name]), old.type, new.type, new.name) for old, new in pairs]

@@ -1,0 +1,87 @@
+"""Read ORC, Avro, Vortex and Lance data files through the same calls as Parquet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from spark_de.format import foreign_files
+from spark_de.format.arrow_types import to_arrow
+from spark_de.format.types import DataType, Field
+from spark_de.storage import Store
+
+Batches = Iterator[tuple[int, pa.RecordBatch]]
+
+
+class OrcSource:
+    def __init__(self, source: pa.NativeFile) -> None:
+        from pyarrow import orc
+
+        self._file = orc.ORCFile(source)
+        self.names, self.row_count = self._file.schema.names, self._file.nrows
+
+    def read(self, names: Sequence[str], spans: Sequence[range], batch_rows: int) -> Batches:
+        position = 0
+        for index in range(self._file.nstripes):
+            stripe = self._file.read_stripe(index, list(names))
+            for offset in range(0, stripe.num_rows, batch_rows):
+                yield position + offset, stripe.slice(offset, batch_rows)
+            position += stripe.num_rows
+
+
+class AvroSource:
+    def __init__(self, source: pa.NativeFile, fields: Sequence[Field]) -> None:
+        import fastavro
+
+        self._source = source
+        self._types = {
+            f.name: replace(f.type, kind="BYTES") if f.type.kind == "BLOB" else f.type for f in fields
+        }
+        blocks = fastavro.block_reader(source)
+        definition: Any = blocks.writer_schema
+        self.names = [field["name"] for field in definition["fields"]]
+        self.row_count = sum(block.num_records for block in blocks)
+
+    def read(self, names: Sequence[str], spans: Sequence[range], batch_rows: int) -> Batches:
+        import fastavro
+
+        # Each reader has its own position, as two may be under way at once.
+        records: Iterator[Any] = fastavro.reader(self._source.get_stream(0, self._source.size()))
+        position = 0
+        while rows := list(islice(records, min(batch_rows, 4096))):
+            columns = {
+                name: pa.array([_plain(row[name], of) for row in rows], to_arrow(of))
+                for name, of in self._types.items()
+                if name in names
+            }
+            yield position, pa.record_batch(columns)
+            position += len(rows)
+
+
+def _plain(value: Any, of: DataType) -> Any:
+    """Avro stores a map with keys other than text as a list of records."""
+    if value is None:
+        return None
+    if of.kind in ("MAP", "MULTISET"):
+        pairs = value.items() if isinstance(value, dict) else (entry.values() for entry in value)
+        return [(_plain(key, of.entry[0]), _plain(item, of.entry[1])) for key, item in pairs]
+    if of.element is not None:
+        return [_plain(item, of.element) for item in value]
+    return {f.name: _plain(value[f.name], f.type) for f in of.fields} if of.fields else value
+
+
+class ForeignSource:
+    def __init__(self, store: Store, path: str, format: str, fields: Sequence[Field]) -> None:
+        self._file = (store, path, format)
+        self.names, self.row_count = [field.name for field in fields], foreign_files.count_rows(*self._file)
+
+    def read(self, names: Sequence[str], spans: Sequence[range], batch_rows: int) -> Batches:
+        for span in spans:
+            position = span.start
+            for batch in foreign_files.read_file(*self._file, names, span.start, span.stop):
+                yield position, batch
+                position += batch.num_rows

@@ -1,0 +1,99 @@
+"""Read the live rows of groups that pass a filter."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from spark_de.expr import Expression
+from spark_de.format.arrow_types import arrow_schema
+from spark_de.format.schema import Schema
+from spark_de.format.types import Field
+from spark_de.layout import ranges
+from spark_de.layout.splits import Piece
+from spark_de.read.blobs import with_bytes
+from spark_de.read.deletes import hidden_rows
+from spark_de.read.skipping import matching_spans
+from spark_de.read.stitch import BATCH_ROWS, GroupReader
+from spark_de.storage import Store
+
+_SPARSE = 4096
+
+
+@dataclass(frozen=True)
+class Scan:
+    """What to read, picklable. Hidden rows are dropped before `where` or anything else sees them.
+
+    With `exact` off, `where` only skips row groups and someone else filters the rows.
+    """
+
+    store: Store
+    schema: Schema
+    fields: tuple[Field, ...]
+    where: Expression | None = None
+    exact: bool = True
+    descriptors: bool = False
+    batch_rows: int = BATCH_ROWS
+    threads: bool = False
+
+    @cached_property
+    def arrow_schema(self) -> pa.Schema:
+        return arrow_schema(self.fields, descriptors=self.descriptors)
+
+    @cached_property
+    def needed(self) -> tuple[Field, ...]:
+        """`fields`, then the columns that only the filter needs."""
+        names = (
+            self.where.columns - {field.name for field in self.fields} if self.where and self.exact else ()
+        )
+        return (*self.fields, *(self.schema.column(name, system=True) for name in sorted(names)))
+
+    def batches(self, pieces: Iterable[Piece]) -> Iterator[pa.RecordBatch]:
+        """Non-empty batches in row-id order."""
+        where = self.where if self.exact else None
+        blobs = [field.name for field in self.needed if field.type.kind == "BLOB"]
+        tested = [name for name in blobs if where and name in where.value_columns]
+        wanted = [] if self.descriptors else [f.name for f in self.fields if f.type.kind == "BLOB"]
+        for piece in pieces:
+            for batch in self._live(piece):
+                if where is not None:
+                    parts = with_bytes(self.store, self.schema, batch, tested)
+                    batch = _keep(
+                        batch, pa.concat_arrays([where.evaluate(part) for part in parts]), len(self.fields)
+                    )
+                if batch.num_rows:
+                    yield from with_bytes(self.store, self.schema, batch, wanted)
+
+    def _live(self, piece: Piece) -> Iterator[pa.RecordBatch]:
+        group, only = piece
+        hidden = hidden_rows(self.store, self.schema, group.deletion, group.rows)
+        if only is not None:
+            only = np.setdiff1d(only, hidden, assume_unique=True)
+        if len(hidden) == len(group.rows) or (only is not None and not len(only)):
+            return
+        reader = GroupReader(self.store, self.schema, group, self.needed, threads=self.threads)
+        if only is not None and len(only) <= min(_SPARSE, self.batch_rows):
+            yield reader.take(only)
+            return
+        spans = [group.rows] if self.where is None else matching_spans(reader, self.where)
+        if only is not None:
+            spans = [part for span in spans if (part := ranges.common(span, range(only[0], only[-1] + 1)))]
+        listed = hidden if only is None else only
+        for start, batch in reader.read(spans, self.batch_rows):
+            positions = listed[ranges.inside(listed, range(start, start + batch.num_rows))] - start
+            if only is not None or len(positions):
+                mask = np.full(batch.num_rows, only is None)
+                mask[positions] = only is not None
+                batch = _keep(batch, pa.array(mask), batch.num_columns)
+            if batch.num_rows:
+                yield batch
+
+
+def _keep(batch: pa.RecordBatch, mask: pa.Array, columns: int) -> pa.RecordBatch:
+    """The first `columns` columns of the rows where `mask` is true."""
+    batch, count = batch.select(range(columns)), mask.true_count
+    return batch.filter(mask) if columns and 0 < count < batch.num_rows else batch.slice(0, count)

@@ -1,0 +1,184 @@
+"""One snapshot with its schema, live files and deletes. Every plan starts from one."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Iterable
+from functools import cached_property, partial
+from numbers import Integral
+from typing import Any
+
+from spark_de.errors import CorruptTable, InvalidInput, NotFound
+from spark_de.expr import Expression
+from spark_de.format import options
+from spark_de.format.index_manifest import DELETION_VECTORS, IndexFile
+from spark_de.format.manifest import DataFile, Manifest, Partition
+from spark_de.format.schema import Schema
+from spark_de.format.snapshot import Snapshot
+from spark_de.layout import prune
+from spark_de.layout.contents import Contents, GroupFile, contents_of
+from spark_de.layout.groups import Deletion, RangeGroup, build_groups, single_file_groups
+from spark_de.read.log import Log
+from spark_de.tasks import LocalRunner
+
+Version = int | str | None
+
+
+class TableState:
+    """Immutable. Manifests are read when first needed, and only those of the partitions asked for."""
+
+    def __init__(self, log: Log, snapshot: Snapshot | None, schema: Schema) -> None:
+        self.log, self.store, self.snapshot, self.schema = log, log.store, snapshot, schema
+        self._schemas = {schema.id: schema}
+        self._contents: dict[tuple[Any, ...], Contents] = {}
+        self._all_groups: list[RangeGroup] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TableState, (self.log, self.snapshot, self.schema)
+
+    @property
+    def snapshot_id(self) -> int:
+        """0 before the first commit."""
+        return self.snapshot.id if self.snapshot else 0
+
+    @property
+    def next_row_id(self) -> int:
+        return (self.snapshot and self.snapshot.next_row_id) or 0
+
+    @cached_property
+    def manifests(self) -> list[Manifest]:
+        return self.log.manifests(self.snapshot) if self.snapshot else []
+
+    @cached_property
+    def index_files(self) -> list[IndexFile]:
+        """Deletion files and global index files."""
+        return self.log.index_files(self.snapshot, self.schema) if self.snapshot else []
+
+    @cached_property
+    def deletions(self) -> dict[str, Deletion]:
+        """Deletion vectors by the name of their data file."""
+        found: dict[str, Deletion] = {}
+        for file in self.index_files:
+            bare = file._replace(slots=None)
+            for slot in (file.slots or ()) if file.kind == DELETION_VECTORS else ():
+                if slot.data_file in found:
+                    raise CorruptTable(f"{file.name} holds a second deletion vector for {slot.data_file}.")
+                found[slot.data_file] = Deletion(bare, slot)
+        return found
+
+    def schema_of(self, schema_id: int) -> Schema:
+        if schema_id not in self._schemas:
+            self._schemas[schema_id] = self.log.schema(schema_id)
+        return self._schemas[schema_id]
+
+    def resolve(self, file: DataFile) -> GroupFile:
+        key = (file.schema_id, file.write_cols)
+        if key not in self._contents:
+            self._contents[key] = contents_of(file, self.schema_of(file.schema_id))
+        return GroupFile(file, self._contents[key])
+
+    def files(self) -> list[DataFile]:
+        """All live data files."""
+        return self._live(self.manifests)
+
+    def groups(self, where: Expression | None = None) -> list[RangeGroup]:
+        """The groups, in row-id order, of the partitions in which `where` may hold."""
+        if where is None or not where.columns.intersection(self.schema.partition_keys):
+            if self._all_groups is None:
+                self._all_groups = self.group(self.files(), self.deletions)
+            return self._all_groups
+        return self._select(
+            lambda manifest: where.may_match(prune.manifest_stats(manifest, self.schema)),
+            lambda partition: where.may_match(prune.partition_stats(partition, self.schema)),
+        )
+
+    def groups_in(self, partitions: Collection[Partition]) -> list[RangeGroup]:
+        if not partitions or not self.schema.partition_keys:
+            return self.groups() if partitions else []
+        return self._select(
+            lambda manifest: any(map(prune.manifest_may_hold(manifest, self.schema), partitions)),
+            set(partitions).__contains__,
+        )
+
+    def group(self, files: Iterable[DataFile], deletions: dict[str, Deletion]) -> list[RangeGroup]:
+        build = build_groups if options.DATA_EVOLUTION(self.schema.options) else single_file_groups
+        return build(map(self.resolve, files), deletions)
+
+    def _select(
+        self, manifest: Callable[[Manifest], bool], wanted: Callable[[Partition], bool]
+    ) -> list[RangeGroup]:
+        if self._all_groups is not None:
+            kept = set(filter(wanted, {group.partition for group in self._all_groups}))
+            return [group for group in self._all_groups if group.partition in kept]
+        files = self._live(list(filter(manifest, self.manifests)))
+        kept = set(filter(wanted, {file.partition for file in files}))
+        return self.group((file for file in files if file.partition in kept), self.deletions)
+
+    def _live(self, manifests: list[Manifest]) -> list[DataFile]:
+        runner = LocalRunner(1 if self.store.is_local else 16)
+        lists = runner.run([partial(self.log.entries, each, self.schema) for each in manifests])
+        # As in Java, a removal cancels its file wherever in the list it stands.
+        removed = {file.identity for entries in lists for added, file in entries if not added}
+        names = {identity[0] for identity in removed}
+        files = [
+            file
+            for entries in lists
+            for added, file in entries
+            if added and (file.name not in names or file.identity not in removed)
+        ]
+        if len({file.name for file in files}) < len(files):
+            seen = set()
+            for file in files:
+                if file.identity in seen:
+                    raise CorruptTable(f"The manifests of snapshot {self.snapshot_id} add {file.name} twice.")
+                seen.add(file.identity)
+        return files
+
+
+def load_state(log: Log, version: Version = None) -> TableState:
+    """The latest state, or the one at a snapshot id or tag under the schema it had then."""
+    if version is not None:
+        return state_at(log, find_version(log, version))
+    snapshot, schema = log.latest_snapshot(), log.latest_schema()
+    if snapshot and snapshot.schema_id > schema.id:
+        schema = log.schema(snapshot.schema_id)  # names the missing file
+    state: TableState | None = log.last_state
+    if state is None or state.snapshot != snapshot or state.schema != schema:
+        state = log.last_state = TableState(log, snapshot, schema)
+    return state
+
+
+def state_at(log: Log, snapshot: Snapshot) -> TableState:
+    return TableState(log, snapshot, log.schema(snapshot.schema_id))
+
+
+def find_version(log: Log, version: int | str) -> Snapshot:
+    if isinstance(version, bool) or not isinstance(version, Integral | str):
+        raise InvalidInput(f"A version is a snapshot id (int) or a tag (str), not {version!r}.")
+    if snapshot := log.find_tag(version) if isinstance(version, str) else log.find_snapshot(version):
+        return snapshot
+    log.latest_schema()  # a missing table is the better message
+    if isinstance(version, str):
+        raise NotFound(f"The table has no tag {version!r}. Its tags: {', '.join(log.tag_names()) or 'none'}.")
+    ids = log.snapshot_ids()
+    if ids and ids[0] < version < ids[-1]:
+        raise CorruptTable(f"{log.store.url(log.snapshot_path(version))} is missing. Put it back.")
+    kept = f"It keeps snapshots {ids[0]} to {ids[-1]}." if ids else "It has no snapshots yet."
+    raise NotFound(f"The table has no snapshot {version}; it may have expired. {kept}")
+
+
+def version_in_text(log: Log, text: str) -> int | str:
+    """A version given as text is a tag if there is one of that name, else a snapshot id."""
+    return int(text) if text.isascii() and text.isdigit() and log.find_tag(text) is None else text
+
+
+def version_at_time(log: Log, millis: int) -> int:
+    """The snapshot that was the latest at a moment."""
+    ids = log.snapshot_ids()
+    index = bisect_right(ids, millis, key=lambda each: find_version(log, each).time_millis)
+    if not index:
+        log.latest_schema()
+        raise NotFound(
+            "The table keeps no snapshot from that time or earlier. See history() for their times."
+        )
+    return ids[index - 1]
