@@ -1,0 +1,97 @@
+"""Place staged column files on the latest groups."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from spark_de.commit.change import Change
+from spark_de.commit.rebase import Recut
+from spark_de.errors import CommitConflict
+from spark_de.format.manifest import DataFile
+from spark_de.format.types import Field
+from spark_de.layout import ranges
+from spark_de.layout.groups import RangeGroup
+from spark_de.read.state import TableState
+from spark_de.tasks import Runner
+from spark_de.write.editor import Edit
+from spark_de.write.target import Target
+
+
+class Placer:
+    """Keeps its re-cut files between the attempts of one commit."""
+
+    def __init__(self, change: Change, runner: Runner) -> None:
+        self._change, self._runner = change, runner
+        self._recut: dict[tuple[object, ...], tuple[DataFile, ...]] = {}
+
+    @property
+    def written(self) -> list[DataFile]:
+        return [file for files in self._recut.values() for file in files]
+
+    def place(
+        self, latest: TableState, groups: Sequence[RangeGroup]
+    ) -> tuple[list[DataFile], list[DataFile]]:
+        """The files to add, with their sequence numbers, and the files that they make obsolete."""
+        touched: dict[range, tuple[RangeGroup, list[Edit]]] = {}
+        for edit in sorted((e for e in self._change.edits if e.files), key=lambda each: each.rows.start):
+            for group in ranges.overlapping(groups, edit.rows):
+                touched.setdefault(group.rows, (group, []))[1].append(edit)
+        moved = {
+            rows: self._task(group, edits)
+            for rows, (group, edits) in touched.items()
+            if edits[0].rows != rows
+        }
+        due = [task for task in moved.values() if _key(task) not in self._recut]
+        self._recut.update(zip(map(_key, due), self._runner.run(due) if due else (), strict=True))
+        added, removed = [], []
+        for rows, (group, edits) in touched.items():
+            files = (
+                self._recut[_key(moved[rows])] if rows in moved else [f for edit in edits for f in edit.files]
+            )
+            added += [_outranking(file, group, latest.snapshot_id + 1) for file in files]
+            removed += _replaced_vectors(latest, group, files)
+        return added, removed
+
+    def _task(self, group: RangeGroup, edits: Sequence[Edit]) -> Recut:
+        base = self._change.base
+        staged = []
+        for rows in dict.fromkeys(edit.rows for edit in edits):
+            files = [base.resolve(file) for edit in edits if edit.rows == rows for file in edit.files]
+            normal = tuple(each for each in files if each.file.kind == "normal")
+            dedicated = tuple(each for each in files if each.file.kind != "normal")
+            fields: tuple[Field, ...] = tuple(f for edit in edits if edit.rows == rows for f in edit.fields)
+            if len({field.id for field in fields}) < len(fields):
+                raise CommitConflict(
+                    f"A compaction moved row ids {ranges.describe([rows])}, where this transaction writes one "
+                    "struct in several steps. Nothing was committed; run it again.",
+                    ranges=[(rows.start, rows.stop)],
+                )
+            staged.append((RangeGroup(group.partition, rows, normal, dedicated), fields))
+        return Recut(Target(base.store, base.schema), group, tuple(staged))
+
+
+def _key(task: Recut) -> tuple[object, ...]:
+    fields = [field for _, held in task.staged for field in held]
+    return task.group.rows, *(each.file.name for field in fields for each in task.group.providers(field))
+
+
+def _outranking(file: DataFile, group: RangeGroup, snapshot_id: int) -> DataFile:
+    """The snapshot id, unless a file of the group already has a number that high, as pypaimon's BLOB files can."""
+    rivals = (
+        group.dedicated if file.kind == "blob" else group.normal + group.dedicated * (file.kind == "vector")
+    )
+    same_kind = (each.file for each in rivals if (each.file.kind == "blob") == (file.kind == "blob"))
+    sequence = max([snapshot_id, *(other.max_sequence + 1 for other in same_kind)])
+    return file._replace(min_sequence=sequence, max_sequence=sequence)
+
+
+def _replaced_vectors(latest: TableState, group: RangeGroup, files: Sequence[DataFile]) -> list[DataFile]:
+    """Java would go on reading these, since it prefers a column's oldest vector file."""
+    written = {key for file in files if file.kind == "vector" for key in latest.resolve(file).contents.fields}
+    return [
+        each.file
+        for each in group.dedicated
+        if each.file.kind == "vector"
+        and written & each.contents.fields.keys()
+        and written >= each.contents.fields.keys() & latest.schema.by_id.keys()
+    ]

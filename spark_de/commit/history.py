@@ -1,0 +1,67 @@
+"""What our snapshots note about the ones before them, so that it outlives their expiry.
+
+`lineage` identifies the last snapshots. `writers` holds each stream's and idempotency key's last commit.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from itertools import islice
+from typing import Any
+
+from spark_de.commit.change import Writer
+from spark_de.errors import InvalidInput
+from spark_de.format.snapshot import Snapshot
+from spark_de.read.log import Log
+
+_LINEAGE = 100
+_KEYS = 1000
+_KEY_USER = "spark-de-key-"
+
+
+def keyed_writer(key: str | None) -> Writer | None:
+    if key is None:
+        return None
+    if not isinstance(key, str) or not key:
+        raise InvalidInput(f"An idempotency key is a non-empty string, not {key!r}.")
+    return Writer(_KEY_USER + hashlib.sha256(key.encode()).hexdigest()[:24], 0)
+
+
+def _recall(log: Log, latest: Snapshot | None) -> tuple[list[str], dict[str, Any]]:
+    """The tokens of `latest` and its ancestors, and the writers, from our newest note."""
+    tokens = []
+    for snapshot in log.ancestry(latest):
+        tokens.append(snapshot.token)
+        if snapshot.note:
+            return tokens + snapshot.note.get("lineage", "").split(), dict(snapshot.note.get("writers", {}))
+    return tokens, {}
+
+
+def committed_as(log: Log, latest: Snapshot | None, writer: Writer | None) -> int | None:
+    """The snapshot in which this writer already committed this work."""
+    if writer is None:
+        return None
+    identifier, snapshot_id = _recall(log, latest)[1].get(writer.user, (-1, None))
+    return snapshot_id if identifier >= writer.identifier else None
+
+
+def memory(log: Log, latest: Snapshot | None, writer: Writer | None) -> dict[str, Any]:
+    """The part of the note that the snapshot after `latest` carries on."""
+    tokens, writers = _recall(log, latest)
+    if writer:
+        writers[writer.user] = (writer.identifier, latest.id + 1 if latest else 1)
+    keys = [user for user in writers if user.startswith(_KEY_USER)]
+    for user in keys[:-_KEYS]:
+        del writers[user]
+    return {"lineage": " ".join(tokens[:_LINEAGE])} | ({"writers": writers} if writers else {})
+
+
+def descends_from(log: Log, latest: Snapshot | None, earlier: Snapshot) -> bool | None:
+    """Whether `earlier` is `latest` or one of its ancestors; None if that is no longer recorded."""
+    if latest is None or latest.id < earlier.id:
+        return False
+    for snapshot in islice(log.ancestry(latest), latest.id - earlier.id + 1):
+        lineage = [snapshot.token, *snapshot.note.get("lineage", "").split()]
+        if snapshot.id - earlier.id < len(lineage):
+            return bool(lineage[snapshot.id - earlier.id] == earlier.token)
+    return None

@@ -1,0 +1,64 @@
+"""What a commit does to global indexes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from spark_de.commit.change import Change
+from spark_de.errors import CommitConflict, Unsupported
+from spark_de.format import options
+from spark_de.format.index_manifest import DELETION_VECTORS, IndexFile
+from spark_de.format.manifest import Partition
+from spark_de.format.types import Field
+from spark_de.layout import ranges
+from spark_de.read.state import TableState
+
+
+def outdated_indexes(
+    state: TableState, partitions: Collection[Partition], fields: Iterable[Field]
+) -> list[IndexFile]:
+    """The index files that an update must drop. Raises if the table forbids that update."""
+    names = {field.id: field.name for field in fields}
+    hit = [
+        (file, names[key])
+        for file in state.index_files
+        if file.covers and file.partition in partitions
+        for key in file.covers.field_ids
+        if key in names
+    ]
+    action = options.INDEX_UPDATE_ACTION(state.schema.options)
+    if hit and action == "THROW_ERROR":
+        file, name = hit[0]
+        raise Unsupported(
+            f"`{name}` has a {file.kind} index, so the table refuses to update it. Drop the index, or set "
+            f"`{options.INDEX_UPDATE_ACTION.key}` to DROP_PARTITION_INDEX or IGNORE."
+        )
+    return [file for file, _ in hit] if action == "DROP_PARTITION_INDEX" else []
+
+
+def next_global_indexes(change: Change, latest: TableState) -> list[IndexFile]:
+    gone = {file.name for file in change.dropped_indexes}
+    written = [edit for edit in change.edits if edit.files]
+    for fields in {edit.fields for edit in written}:
+        partitions = {edit.partition for edit in written if edit.fields == fields}
+        gone.update(file.name for file in outdated_indexes(latest, partitions, fields))
+    retired = ranges.union(group.rows for group in change.retired)
+    kept = [
+        file
+        for file in latest.index_files
+        if file.kind != DELETION_VECTORS
+        and file.name not in gone
+        and not (change.dropped and change.dropped(file.partition))
+        and not (file.covers and any(ranges.common(file.covers.rows, rows) for rows in retired))
+    ]
+    for new in change.added_indexes:
+        for old in kept:
+            a, b = new.covers, old.covers
+            if a and b and (new.kind, a.field_id) == (old.kind, b.field_id) and ranges.common(a.rows, b.rows):
+                raise CommitConflict(
+                    f"By snapshot {latest.snapshot_id} another writer indexed row ids {ranges.describe([b.rows])} "
+                    "too. Nothing was committed; run the statement again.",
+                    latest.snapshot_id,
+                    ranges=[(b.rows.start, b.rows.stop)],
+                )
+    return [*kept, *change.added_indexes]

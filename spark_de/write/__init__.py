@@ -1,0 +1,1 @@
+"""From Arrow batches to data files. Nothing here commits."""

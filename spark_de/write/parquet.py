@@ -1,0 +1,156 @@
+"""Write one Parquet file that Java Paimon reads, and collect its statistics."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from spark_de.expr import ColumnStats
+from spark_de.format import options
+from spark_de.format.arrow_types import to_arrow
+from spark_de.format.nested import relabel
+from spark_de.format.statistics import chunk_stats
+from spark_de.format.types import FLOATS, ORDERED, DataType, Field
+from spark_de.read.parquet import leaf_indexes
+from spark_de.write.target import Target
+
+ROW_GROUP_BYTES = 32 * 2**20
+ROW_GROUP_ROWS = 2**17
+_SAMPLE = 4096
+_NESTED_IDS = 536870911  # Java numbers list elements and map entries from here
+
+
+def _physical(name: str, of: DataType, own_id: int, owner: int, depth: int = 0) -> pa.Field:
+    """An Arrow field that becomes the Parquet column, with the field ids, that Java would write."""
+    step = 1024 * owner + depth + 1
+    if of.kind == "ROW":
+        stored = pa.struct([_physical(each.name, each.type, each.id, each.id) for each in of.fields])
+    elif of.kind in ("MAP", "MULTISET"):
+        key = _physical("key", of.entry[0], _NESTED_IDS - step, owner, depth + 1).with_nullable(False)
+        stored = pa.map_(key, _physical("value", of.entry[1], _NESTED_IDS + step, owner, depth + 1))
+    elif of.element is not None:
+        stored = pa.list_(_physical("element", of.element, _NESTED_IDS + step, owner, depth + 1))
+    else:
+        stored = to_arrow(of)
+    return pa.field(name, stored, metadata={"PARQUET:field_id": str(own_id)})
+
+
+def _repetitive(array: pa.Array, path: str) -> Iterator[str]:
+    """The leaves that repeat enough to gain from a dictionary. For the rest it only costs time."""
+    if pa.types.is_struct(array.type):
+        for member, values in zip(array.type, array.flatten(), strict=True):
+            yield from _repetitive(values, f"{path}.{member.name}")
+    elif pa.types.is_map(array.type):
+        yield from (f"{path}.key_value.key", f"{path}.key_value.value")
+    elif pa.types.is_list(array.type):
+        yield from _repetitive(array.slice(0, _SAMPLE).flatten(), f"{path}.list.element")
+    elif len(pc.unique(sample := array.slice(0, _SAMPLE))) <= 0.7 * len(sample):
+        yield path
+
+
+class ParquetFileWriter:
+    """Holds one row group in memory, and opens its file when the first is full."""
+
+    def __init__(
+        self, target: Target, path: str, fields: Sequence[Field], file_size: int | None = None
+    ) -> None:
+        self._target, self._path, self._fields = target, path, fields
+        self._schema = pa.schema([_physical(field.name, field.type, field.id, field.id) for field in fields])
+        chosen = target.option(options.ROW_GROUP_SIZE)
+        self._most_rows = 2**24 if chosen else ROW_GROUP_ROWS
+        self._most_bytes = max(min(chosen or ROW_GROUP_BYTES, (file_size or 2**62) // 2), 1)
+        self._pending: list[pa.RecordBatch] = []
+        self._pending_rows = self.buffered = 0
+        self._nulls, self._has_nan = [0] * len(fields), [False] * len(fields)
+        self._sink: Any = None
+        self._writer: Any = None
+
+    @property
+    def size(self) -> int:
+        """Bytes in the file so far."""
+        return int(self._sink.tell()) if self._sink else 0
+
+    def write(self, columns: Sequence[pa.Array]) -> None:
+        for index, (field, column) in enumerate(zip(self._fields, columns, strict=True)):
+            self._nulls[index] += column.null_count
+            if field.type.kind in FLOATS and not self._has_nan[index]:
+                self._has_nan[index] = pc.is_nan(column).true_count > 0
+        stored = [relabel(column, of) for column, of in zip(columns, self._schema.types, strict=True)]
+        batch = pa.RecordBatch.from_arrays(stored, schema=self._schema)
+        row_bytes = batch.nbytes / max(batch.num_rows, 1)
+        while batch.num_rows:
+            room = min(
+                self._most_rows - self._pending_rows, int((self._most_bytes - self.buffered) / row_bytes) + 1
+            )
+            part, batch = batch.slice(0, room), batch.slice(min(room, batch.num_rows))
+            self._pending.append(part)
+            self._pending_rows += part.num_rows
+            self.buffered += int(part.num_rows * row_bytes) + 1
+            if self._pending_rows >= self._most_rows or self.buffered >= self._most_bytes:
+                self.flush()
+
+    def flush(self) -> None:
+        if not self._pending:
+            return
+        table = pa.Table.from_batches(self._pending)
+        self._pending, self._pending_rows, self.buffered = [], 0, 0
+        if self._writer is None:
+            self._open(table)
+        self._writer.write_table(table, row_group_size=table.num_rows)
+
+    def _open(self, first: pa.Table) -> None:
+        sample = first.slice(0, _SAMPLE)
+        columns = zip(sample.schema.names, sample.columns, strict=True)
+        codec = self._target.option(options.COMPRESSION).replace("uncompressed", "none")
+        self._sink = self._target.store.open_output(self._path)
+        self._writer = pq.ParquetWriter(
+            self._sink,
+            self._schema,
+            compression=codec,
+            compression_level=self._target.option(options.ZSTD_LEVEL) if codec == "zstd" else None,
+            use_dictionary=[
+                leaf for name, column in columns for leaf in _repetitive(column.combine_chunks(), name)
+            ],
+            write_statistics=[field.name for field in self._fields if field.type.kind in ORDERED],
+            store_schema=False,
+            store_decimal_as_integer=True,
+            write_page_checksum=True,
+            write_batch_size=max(1, min(8192, first.num_rows * 2**20 // max(first.nbytes, 1))),
+        )
+
+    def close(self) -> tuple[int, list[ColumnStats]]:
+        """The file's size and each column's statistics."""
+        self.flush()
+        self._writer.close()
+        size = self.size
+        self._sink.close()
+        metadata, leaves = self._writer.writer.metadata, leaf_indexes(self._schema)
+        blocks = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
+        stats = []
+        for field, nulls, has_nan in zip(self._fields, self._nulls, self._has_nan, strict=True):
+            leaf, of = leaves[field.name][0], self._schema.field(field.name).type
+            parts = [chunk_stats(block.column(leaf), field.type, of, block.num_rows) for block in blocks]
+            # Parquet leaves NaN out of its bounds, while to Spark and Paimon it is the largest value.
+            low, high = (None, None) if has_nan else _bounds(parts)
+            stats.append(ColumnStats(low, high, nulls, metadata.num_rows))
+        return size, stats
+
+    def abandon(self) -> None:
+        try:
+            if self._writer is not None:
+                self._writer.close()
+        finally:
+            if self._sink is not None:
+                self._sink.close()
+
+
+def _bounds(parts: Sequence[ColumnStats | None]) -> tuple[Any, Any]:
+    filled = [part for part in parts if part is None or part.null_count != part.row_count]
+    known = [part for part in filled if part is not None and part.min is not None and part.max is not None]
+    if not known or len(known) < len(filled):
+        return None, None
+    return min(part.min for part in known), max(part.max for part in known)
