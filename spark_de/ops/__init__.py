@@ -1,0 +1,1 @@
+"""The statements. None of them needs a JVM."""

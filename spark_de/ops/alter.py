@@ -1,0 +1,202 @@
+"""Schema changes, as functions from a state to its next schema. `create.alter` publishes them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+
+from spark_de.errors import InvalidInput
+from spark_de.format import options
+from spark_de.format.ddl import parse_path, to_ddl
+from spark_de.format.schema import Schema, find
+from spark_de.format.types import DataType, Field, assign_ids, quote
+from spark_de.format.widening import widens
+from spark_de.read.state import TableState
+
+Siblings = tuple[Field, ...]
+
+_NAME_LISTS = (options.BLOB_FIELDS.key, options.DESCRIPTOR_FIELDS.key, "vector-field")
+
+
+def _edit(fields: Siblings, parents: Sequence[Field], change: Callable[[Siblings], Siblings]) -> Siblings:
+    """Change the list of fields that lies inside `parents`."""
+    if not parents:
+        return change(fields)
+    return tuple(
+        f.with_members(_edit(f.type.fields, parents[1:], change)) if f.id == parents[0].id else f
+        for f in fields
+    )
+
+
+def _swap(schema: Schema, path: Sequence[Field], new: Field | None) -> Schema:
+    def change(siblings: Siblings) -> Siblings:
+        return tuple(filter(None, (new if each.id == path[-1].id else each for each in siblings)))
+
+    return replace(schema, fields=_edit(schema.fields, path[:-1], change))
+
+
+def _place(siblings: Siblings, field: Field, first: bool, after: str | None) -> Siblings:
+    if first and after is not None:
+        raise InvalidInput("Give either `first` or `after`, not both.")
+    others = tuple(each for each in siblings if each.id != field.id)
+    index = 0 if first else len(others) if after is None else others.index(find(others, after)) + 1
+    return (*others[:index], field, *others[index:])
+
+
+def _existing(schema: Schema, name: str, verb: str | None = None) -> tuple[Field, ...]:
+    path = schema.path(name)
+    if path[0].id not in schema.by_id:
+        raise InvalidInput(f"`{path[0].name}` is a system column and cannot be changed.")
+    if verb and path[0].name in schema.partition_keys:
+        raise InvalidInput(f"`{path[0].name}` is a partition column and cannot be {verb}.")
+    return path
+
+
+def _new_name(schema: Schema, name: str) -> tuple[tuple[Field, ...], str]:
+    """A dotted name adds a member if its first part is a struct; otherwise it is the name itself."""
+    try:
+        *parents, own = parse_path(name)
+    except InvalidInput:
+        return (), name
+    if not parents:
+        return (), own if name.startswith("`") else name
+    if not any(f.name.lower() == parents[0].lower() and f.type.kind == "ROW" for f in schema.fields):
+        return (), name
+    path = schema.path(".".join(map(quote, parents)))
+    if path[-1].type.kind != "ROW":
+        raise InvalidInput(f"`{path[-1].name}` is not a struct, so it cannot get a member `{own}`.")
+    return path, own
+
+
+def add_column(schema: Schema, field: Field, *, first: bool = False, after: str | None = None) -> Schema:
+    """A new field id, so that the values of a dropped column of that name stay gone."""
+    parents, name = _new_name(schema, field.name)
+    return _add(schema, parents, replace(field, name=name), first, after)
+
+
+def add_missing(schema: Schema, fields: Iterable[Field]) -> Schema:
+    """Add, as nullable columns, those of `fields` that the table lacks."""
+    for field in fields:
+        if field.name.lower() not in {each.name.lower() for each in schema.fields + schema.system_fields}:
+            schema = _add(schema, (), replace(field, type=replace(field.type, nullable=True)), False, None)
+    return schema
+
+
+def _add(schema: Schema, parents: Sequence[Field], field: Field, first: bool, after: str | None) -> Schema:
+    if not field.type.nullable:
+        raise InvalidInput(
+            f"Existing rows have no value for `{field.name}`, so it cannot be added as NOT NULL."
+        )
+    ids = count(schema.highest_field_id + 1)
+    numbered = assign_ids(field, ids.__next__)
+    fields = _edit(schema.fields, parents, lambda siblings: _place(siblings, numbered, first, after))
+    return replace(schema, fields=fields, highest_field_id=next(ids) - 1)
+
+
+def drop_column(state: TableState, name: str) -> Schema:
+    path = _existing(state.schema, name, "dropped")
+    if len(path[-2].type.fields if len(path) > 1 else state.schema.fields) == 1:
+        raise InvalidInput(f"`{name}` is the only one left. Drop its struct or its table instead.")
+    _check_unindexed(state, path[0], "drop")
+    return _follow_name(_swap(state.schema, path, None), path, None)
+
+
+def rename_column(state: TableState, name: str, new_name: str) -> Schema:
+    path = _existing(state.schema, name, "renamed")
+    if any(part.kind == "BLOB" for part in path[-1].type.walk()):
+        raise InvalidInput(f"Paimon finds BLOB files by column name, so `{name}` cannot be renamed.")
+    return _follow_name(_swap(state.schema, path, replace(path[-1], name=new_name)), path, new_name)
+
+
+def _follow_name(schema: Schema, path: Sequence[Field], new: str | None) -> Schema:
+    """Paimon refuses a schema whose options name a column that it lacks."""
+    if len(path) > 1:
+        return schema
+    old, result = path[0].name, {}
+    for key, value in schema.options.items():
+        if key in _NAME_LISTS:
+            value = ",".join(filter(None, (new if each == old else each for each in options.names(value))))
+            result |= {key: value} if value else {}
+        elif not key.startswith(f"fields.{old}."):
+            result[key] = value
+        elif new is not None:
+            result[f"fields.{new}.{key.removeprefix(f'fields.{old}.')}"] = value
+    return replace(schema, options=result)
+
+
+def _check_unindexed(state: TableState, field: Field, verb: str) -> None:
+    if any(file.covers and field.id in file.covers.field_ids for file in state.index_files):
+        raise InvalidInput(f"`{field.name}` has an index. Drop the index before you {verb} the column.")
+
+
+def alter_column(
+    state: TableState,
+    name: str,
+    *,
+    to: DataType | None = None,
+    comment: str | None = None,
+    nullable: bool | None = None,
+    first: bool = False,
+    after: str | None = None,
+) -> Schema:
+    path = _existing(state.schema, name, "given another type" if to else None)
+    field = path[-1]
+    if to is not None:
+        _check_unindexed(state, path[0], "retype")
+        field = replace(field, type=_widened(field.type, to, name))
+    if nullable is False and field.type.nullable:
+        raise InvalidInput(f"`{name}` may hold NULLs already, so it cannot become NOT NULL.")
+    if nullable:
+        field = replace(field, type=replace(field.type, nullable=True))
+    if comment is not None:
+        field = replace(field, description=comment or None)
+    schema = _swap(state.schema, path, field)
+    if first or after is not None:
+        moved = _edit(schema.fields, path[:-1], lambda siblings: _place(siblings, field, first, after))
+        schema = replace(schema, fields=moved)
+    return schema
+
+
+def _widened(old: DataType, new: DataType, name: str) -> DataType:
+    """`new`, with the field ids and nullability of `old`."""
+    if old.kind == new.kind == "ROW" and [f.name for f in old.fields] == [f.name for f in new.fields]:
+        pairs = zip(old.fields, new.fields, strict=True)
+        return replace(old, fields=tuple(replace(a, type=_widened(a.type, b.type, name)) for a, b in pairs))
+    if old.kind == new.kind and old.kind in ("ARRAY", "MAP"):
+        key = old.key and new.key and _widened(old.key, new.key, name)
+        return replace(old, key=key, element=_widened(old.item, new.item, name))
+    if old.fields or old.element or not widens(old, new):
+        if to_ddl(old) == to_ddl(new):
+            return old
+        raise InvalidInput(
+            f"`{name}` cannot change from {to_ddl(old)} to {to_ddl(new)}, which could lose values. "
+            "Add a column of the new type and fill it with update()."
+        )
+    return replace(new, nullable=old.nullable)
+
+
+def set_options(state: TableState, changes: Mapping[str, object]) -> Schema:
+    """A value of None removes the option."""
+    old = state.schema
+    given = options.as_text({key: value for key, value in changes.items() if value is not None})
+    new = replace(
+        old, options={key: value for key, value in old.options.items() if key not in changes} | given
+    )
+    fixed = options.IMMUTABLE | (options.FIXED_ONCE_WRITTEN if state.snapshot else frozenset())
+    known = {option.key: option for option in options.ALL}
+    for key in sorted(fixed.intersection(changes)):
+        before, after = (known[key](s.options) if key in known else s.options.get(key) for s in (old, new))
+        if before != after:
+            raise InvalidInput(
+                f"The option `{key}` is fixed when a table is created. Copy the rows to a new table."
+            )
+    if options.NESTED_FIELDS(old.options) and not options.NESTED_FIELDS(new.options):
+        raise InvalidInput(f"`{options.NESTED_FIELDS.key}` cannot be turned off: files may depend on it.")
+    if state.snapshot and old.vector_ids != new.vector_ids:
+        raise InvalidInput(
+            f"`{options.VECTOR_FORMAT.key}` cannot be added or removed once vectors are stored."
+        )
+    if state.deletions and not options.DELETION_VECTORS(new.options):
+        raise InvalidInput("Turning deletion vectors off would bring rows back. Materialize them first.")
+    return new

@@ -1,0 +1,145 @@
+"""Plan and run reads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from spark_de import expr
+from spark_de.errors import InvalidInput, Unsupported
+from spark_de.expr import Expression
+from spark_de.format import options
+from spark_de.format.arrow_types import arrow_schema
+from spark_de.format.ddl import parse_names
+from spark_de.format.features import check_columns
+from spark_de.format.nested import as_array
+from spark_de.format.schema import Schema
+from spark_de.format.types import ROW_ID, Field
+from spark_de.layout import prune, ranges
+from spark_de.layout.groups import RangeGroup
+from spark_de.layout.splits import Piece
+from spark_de.read.deletes import hidden_rows, live_count
+from spark_de.read.scan import Scan
+from spark_de.read.state import TableState
+from spark_de.tasks import LocalRunner
+
+Columns = Sequence[str] | str | None
+
+
+def select(schema: Schema, columns: Columns) -> tuple[Field, ...]:
+    """The fields for a list of names, or for one comma-separated text; all of them for None."""
+    if isinstance(columns, str):
+        columns = [columns] if columns in schema.by_name else parse_names(columns)
+    fields = schema.fields if columns is None else tuple(schema.column(name, system=True) for name in columns)
+    if not fields:
+        raise InvalidInput("The list of columns is empty. Name at least one, or pass None for all.")
+    if len({field.id for field in fields}) < len(fields):
+        raise InvalidInput(f"A column is named twice in {', '.join(field.name for field in fields)}.")
+    check_columns(schema, fields, "read")
+    return fields
+
+
+def expression_schema(schema: Schema) -> pa.Schema:
+    """The columns that an expression can name."""
+    return arrow_schema(schema.fields + schema.system_fields)
+
+
+def bind_filter(schema: Schema, where: str | None, time_zone: str) -> Expression | None:
+    if where is not None and not isinstance(where, str):
+        raise InvalidInput(
+            f"`where` is Spark SQL text here, not {type(where).__name__}. For Columns use to_df()."
+        )
+    return None if where is None else expr.parse_filter(where, expression_schema(schema), time_zone)
+
+
+def wants_descriptors(schema: Schema, blobs: str | None) -> bool:
+    if blobs not in (None, "bytes", "descriptor"):
+        raise InvalidInput(f"`blobs` is {blobs!r}, but it must be 'bytes' or 'descriptor'.")
+    return options.BLOB_AS_DESCRIPTOR(schema.options) if blobs is None else blobs == "descriptor"
+
+
+def groups_in_scope(state: TableState, where: Expression | None) -> list[RangeGroup]:
+    """The groups that partition values and row ids leave open, which no update can change."""
+    groups = state.groups(where)
+    if where is None or ROW_ID.name not in where.columns:
+        return groups
+    return [g for g in groups if prune.may_match(where, g, state.schema, g.rows, lambda name: None)]
+
+
+def plan_scan(state: TableState, where: Expression | None) -> list[Piece]:
+    """The groups that may hold a row for which `where` is true, in row-id order."""
+    groups = state.groups(where)
+    return [Piece(g) for g in groups if where is None or prune.group_may_match(where, g, state.schema)]
+
+
+def read_table(scan: Scan, pieces: Sequence[Piece]) -> pa.Table:
+    def read(piece: Piece) -> list[pa.RecordBatch]:
+        return list(scan.batches([piece]))
+
+    runner = LocalRunner(None if scan.store.is_local else 8)
+    parts = runner.run([partial(read, piece) for piece in pieces])
+    return pa.Table.from_batches([batch for part in parts for batch in part], scan.arrow_schema)
+
+
+def count(state: TableState, where: Expression | None) -> int:
+    if where is None:
+        return sum(live_count(state.store, state.schema, group) for group in state.groups())
+    scan = Scan(state.store, state.schema, (), where)
+
+    def matches(piece: Piece) -> int:
+        return sum(batch.num_rows for batch in scan.batches([piece]))
+
+    return sum(LocalRunner().run([partial(matches, piece) for piece in plan_scan(state, where)]))
+
+
+def as_row_ids(values: object) -> np.ndarray:
+    """Row ids from a list, a range, or an Arrow, NumPy or pandas array."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        values = as_array(values).to_numpy(zero_copy_only=False)
+    array = np.asarray(values)
+    if array.ndim != 1 or (len(array) and array.dtype.kind not in "iu"):
+        raise InvalidInput("Row ids must be a flat list of whole numbers, none of them NULL.")
+    return array.astype(np.int64)
+
+
+def live_pieces(state: TableState, groups: Sequence[RangeGroup], row_ids: np.ndarray) -> list[Piece]:
+    """The groups of some ascending, distinct row ids. Raises if one is not a live row."""
+    pieces = locate(state, groups, row_ids)
+    if sum(len(piece.only) for piece in pieces if piece.only is not None) < len(row_ids):
+        found = np.concatenate([row_ids[:0], *(piece.only for piece in pieces if piece.only is not None)])
+        raise InvalidInput(
+            f"Snapshot {state.snapshot_id} has no row with `_ROW_ID` {np.setdiff1d(row_ids, found)[0]}: it was "
+            "deleted, renumbered or never there. Read the row ids again."
+        )
+    return pieces
+
+
+def locate(state: TableState, groups: Sequence[RangeGroup], row_ids: np.ndarray) -> list[Piece]:
+    """The live ones among some ascending, distinct row ids, by group."""
+    pieces = []
+    for group in ranges.overlapping(groups, range(row_ids[0], int(row_ids[-1]) + 1)) if len(row_ids) else ():
+        own = row_ids[ranges.inside(row_ids, group.rows)]
+        if len(own) and group.deletion:
+            own = np.setdiff1d(own, hidden_rows(state.store, state.schema, group.deletion, group.rows), True)
+        if len(own):
+            pieces.append(Piece(group, own))
+    return pieces
+
+
+def take(
+    state: TableState, row_ids: object, fields: tuple[Field, ...], *, descriptors: bool = False
+) -> pa.Table:
+    """Rows in the order asked for, repeats included."""
+    if not options.DATA_EVOLUTION(state.schema.options):
+        raise Unsupported(
+            "Reading rows by id needs a table with `data-evolution.enabled`. Use a filter instead."
+        )
+    asked = as_row_ids(row_ids)
+    distinct, order = np.unique(asked, return_inverse=True)
+    pieces = live_pieces(state, state.groups(), distinct)
+    scan = Scan(state.store, state.schema, fields, descriptors=descriptors, threads=len(pieces) == 1)
+    table = read_table(scan, pieces)
+    return table if np.array_equal(asked, distinct) else table.take(order)
