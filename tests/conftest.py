@@ -1,14 +1,37 @@
 import os
 import sys
+import tempfile
 
 import pytest
 
 
 @pytest.fixture(scope="session")
 def spark():
+    """One session for the whole run, built as a user would: with no setting of ours.
+
+    SPARK_DE_TEST_REMOTE points it at a Spark Connect server.
+    """
     from pyspark.sql import SparkSession
 
     os.environ["PYSPARK_PYTHON"] = sys.executable
-    session = SparkSession.builder.master("local[2]").config("spark.ui.enabled", "false").getOrCreate()
-    yield session
-    session.stop()
+    with tempfile.TemporaryDirectory() as warehouse:
+        if remote := os.environ.get("SPARK_DE_TEST_REMOTE"):
+            builder = SparkSession.builder.remote(remote)
+        else:
+            builder = (
+                SparkSession.builder.master("local[2]")
+                .config("spark.ui.enabled", "false")
+                .config("spark.ui.showConsoleProgress", "false")
+                .config("spark.sql.warehouse.dir", warehouse)
+                # Tiny jobs run faster without the optimising compiler.
+                .config("spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
+            )
+        session = builder.config("spark.sql.shuffle.partitions", "3").getOrCreate()
+        session.conf.set("spark.sql.session.timeZone", "UTC")
+        yield session
+        session.stop()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return str(tmp_path / "table")

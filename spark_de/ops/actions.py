@@ -105,7 +105,7 @@ class ActionWriter:
                         )
                     elif action.kind == "delete":
                         editor.delete(own)
-                    elif len(rows):
+                    elif len(rows) and action.paths:
                         assignments += [
                             Assignment(p, own, v) for p, v in zip(action.paths, values, strict=True)
                         ]

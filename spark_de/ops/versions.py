@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import pyarrow as pa
+
+from spark_de import expr
 from spark_de.commit.change import Change, Replacement, WriteResult
 from spark_de.commit.loop import commit
 from spark_de.errors import InvalidInput, NotFound
@@ -12,6 +15,12 @@ from spark_de.read.damage import reading
 from spark_de.read.log import Log
 from spark_de.read.state import Version, find_version, load_state
 from spark_de.tasks import LocalRunner
+
+
+def parse_time(text: str, time_zone: str) -> int:
+    """A timestamp as Spark reads it, in milliseconds since the epoch."""
+    moment = expr.cast(pa.array([text]), pa.timestamp("us", "UTC"), time_zone)
+    return int(moment.cast(pa.int64())[0].as_py() // 1000)
 
 
 def _snapshot(log: Log, version: Version) -> Snapshot | None:

@@ -1,0 +1,54 @@
+"""`Table.to_df`."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+from spark_de.errors import InvalidInput
+from spark_de.format.schema import Schema
+from spark_de.format.types import quote
+from spark_de.ops import query
+from spark_de.read.scan import Scan
+from spark_de.read.state import TableState
+from spark_de.spark.errors import on_driver
+from spark_de.spark.native import native_frame
+from spark_de.spark.scan import pruning_filter, scan_frame
+from spark_de.spark.sqltext import as_column, mentioned
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+
+def table_frame(
+    spark: SparkSession, state: TableState, columns: query.Columns, where: Any, blobs: str | None
+) -> DataFrame:
+    schema = state.schema
+    if isinstance(where, str) and not where.strip():
+        raise InvalidInput("`where` is empty. Write a condition, or leave the argument out.")
+    fields, descriptors = query.select(schema, columns), query.wants_descriptors(schema, blobs)
+    extra = [
+        field for field in mentioned(schema.fields + schema.system_fields, [where]) if field not in fields
+    ]
+    pruning = pruning_filter(spark, schema, where)
+    scan = Scan(state.store, schema, (*fields, *extra), pruning, exact=False, descriptors=descriptors)
+    pieces = query.plan_scan(state, pruning)
+    with on_driver():
+        frame = native_frame(spark, scan, pieces) if columns is None else None
+        if frame is None:
+            if columns is None and not descriptors and (message := blob_warning(schema)):
+                warnings.warn(message, stacklevel=3)
+            frame = scan_frame(spark, scan, pieces)
+        if where is not None:
+            frame = frame.where(as_column(where))
+        return frame.select([quote(field.name) for field in fields]) if extra else frame
+
+
+def blob_warning(schema: Schema) -> str | None:
+    names = ", ".join(f"`{field.name}`" for field in schema.fields if field.type.kind == "BLOB")
+    if not names:
+        return None
+    return (
+        f"Spark will read every BLOB in {names}, even for a query that does not use them. Name the columns "
+        'you need with `columns`, or read descriptors with blobs="descriptor".'
+    )

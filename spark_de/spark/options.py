@@ -1,0 +1,91 @@
+"""The options of the `paimon_de` format. Spark hands their keys over in lower case."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from spark_de.errors import InvalidInput, unknown_name
+from spark_de.read.log import Log
+from spark_de.storage import Store
+
+T = TypeVar("T")
+
+#: Name: where it applies, and what it does.
+OPTIONS = {
+    "path": ("all", "The table's folder. For reading it may end in a system table, such as `$files`."),
+    "branch": ("all", "The branch to use instead of the main one."),
+    "storageOptions": ("all", "A JSON object of options for the fsspec file system."),
+    "timeZone": (
+        "all",
+        "The zone of timestamps written without one, needed only where a value depends on it.",
+    ),
+    "columns": (
+        "read",
+        "The columns to read, separated by commas. Spark cannot tell a Python source itself.",
+    ),
+    "where": ("read", "A filter in the expression subset. It also skips partitions, groups and row groups."),
+    "blobs": ("read", "`bytes`, or `descriptor` for a struct of uri, offset and length."),
+    "versionAsOf": ("read", "A tag, or else a snapshot id."),
+    "timestampAsOf": ("read", "Reads the snapshot that was the latest at this time."),
+    "pushdown": (
+        "read",
+        "Prunes by the DataFrame's filters. Safe only if the DataFrame is used in one query.",
+    ),
+    "startingVersion": ("read stream", "A snapshot id, or `latest`. Unset: the current rows come first."),
+    "maxRowsPerTrigger": ("read stream", "Most rows in one batch. Needs Spark 4.2 or later."),
+    "partition": ("write", "The partition columns of a table that this write creates, separated by commas."),
+    "partitionOverwriteMode": ("write", "`dynamic` makes an overwrite replace only the partitions written."),
+    "mergeSchema": ("write", "Adds the DataFrame's new columns to the table."),
+    "idempotencyKey": ("write", "A write whose key was committed before does nothing."),
+    "commitUser": ("write stream", "Identifies the stream. Unset: the query id in `checkpointLocation`."),
+}
+_SPARKS_OWN = (
+    "paths",
+    "checkpointlocation",
+    "queryname",
+    "__partition_columns",
+    "owner",
+    "comment",
+    "provider",
+)
+
+
+class Options:
+    def __init__(self, given: Mapping[str, str]) -> None:
+        self._given = {key.lower(): value for key, value in given.items()}
+        known = {name.lower() for name in OPTIONS}.union(_SPARKS_OWN)
+        others = {key: value for key, value in self._given.items() if key not in known}
+        #: Paimon's options all have a dot or a hyphen, except for a few that we refuse.
+        self.table_options = {k: v for k, v in others.items() if "." in k or "-" in k or k == "bucket"}
+        for key in others.keys() - self.table_options.keys():
+            raise unknown_name("option", key, OPTIONS)
+
+    def get(self, name: str) -> str | None:
+        return self._given.get(name.lower())
+
+    def parsed(self, name: str, parse: Callable[[str], T]) -> T | None:
+        text = self.get(name)
+        try:
+            return None if text is None else parse(text)
+        except ValueError as error:
+            raise InvalidInput(f"The option `{name}` is {text!r}, but it must be {error}.") from None
+
+    @property
+    def path(self) -> str:
+        if path := self.get("path"):
+            return path
+        raise InvalidInput("The paimon_de format needs one table path. Pass it to load() or save().")
+
+    def store(self, path: str) -> Store:
+        try:
+            login = json.loads(self.get("storageOptions") or "{}")
+        except ValueError:
+            login = None
+        if not isinstance(login, dict):  # its text may hold a secret, so it is not shown
+            raise InvalidInput("The option `storageOptions` must be a JSON object. Build it with json.dumps.")
+        return Store(path, login)
+
+    def log(self, path: str | None = None) -> Log:
+        return Log(self.store(path or self.path), self.get("branch"))

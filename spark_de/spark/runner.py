@@ -1,0 +1,84 @@
+"""Run tasks as one Spark job."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import pyarrow as pa
+
+from spark_de.spark import versions
+from spark_de.spark.errors import on_driver, on_worker
+from spark_de.tasks import Task
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+T = TypeVar("T")
+
+_slots: WeakKeyDictionary[SparkSession, int] = WeakKeyDictionary()
+
+
+class SparkRunner:
+    def __init__(self, spark: SparkSession) -> None:
+        self.spark = spark
+
+    @property
+    def slots(self) -> int:
+        """Spark's default parallelism. Spark Connect has no call for it, but a range is cut by it."""
+        if self.spark not in _slots:
+            with on_driver():
+                last = self.spark.range(2**16).selectExpr("max(spark_partition_id())").collect()[0][0]
+            _slots[self.spark] = last + 1
+        return _slots[self.spark]
+
+    @property
+    def time_zone(self) -> str:
+        return versions.time_zone(self.spark)
+
+    def run(self, tasks: Sequence[Task[T]]) -> list[T]:
+        if not tasks:
+            return []
+        packed = [dumps(task) for task in tasks]
+
+        def run_own(batches: Iterable[pa.RecordBatch]) -> list[tuple[int, T]]:
+            numbers = [number for batch in batches for number in batch.column(0).to_pylist()]
+            return [(number, pickle.loads(packed[number])()) for number in numbers]
+
+        parts = for_each_partition(self.spark.range(len(tasks), numPartitions=len(tasks)), run_own)
+        return [
+            result
+            for _, result in sorted((pair for part in parts for pair in part), key=lambda pair: pair[0])
+        ]
+
+
+def dumps(value: object) -> bytes:
+    """Pickled on its own, so that a worker unpacks only its part of a job."""
+    from pyspark import cloudpickle
+
+    from spark_de.errors import InvalidInput
+
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except Exception as error:
+        raise InvalidInput(
+            f"The work cannot be sent to Spark's workers ({error}). Let the function load what it needs itself, "
+            "or open the table with local=True."
+        ) from error
+
+
+def for_each_partition(frame: DataFrame, work: Callable[[Iterable[pa.RecordBatch]], T]) -> list[T]:
+    """Call `work` on each partition's batches in its Python worker, and collect the small results.
+
+    Spark keeps the result of one attempt at each task, so a retried task counts once.
+    """
+
+    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        with on_worker():
+            yield pa.record_batch({"result": pa.array([pickle.dumps(work(batches))], pa.binary())})
+
+    with on_driver():
+        rows: list[Any] = frame.mapInArrow(run, "result binary").collect()
+    return [pickle.loads(row[0]) for row in rows]

@@ -1,0 +1,54 @@
+"""The `paimon_de` data source. Spark imports this in every session, so it loads the rest late."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pyspark.sql.datasource import DataSource
+
+if TYPE_CHECKING:
+    from pyspark.sql.datasource import (
+        DataSourceReader,
+        DataSourceStreamReader,
+        DataSourceStreamWriter,
+        DataSourceWriter,
+    )
+    from pyspark.sql.types import StructType
+
+    from spark_de.spark.reader import Request
+
+
+class PaimonDataSource(DataSource):
+    #: Spark pickles the instance after `schema`, which pins the DataFrame to the snapshot read there.
+    _request: Request | None = None
+
+    @classmethod
+    def name(cls) -> str:
+        return "paimon_de"
+
+    def schema(self) -> StructType:
+        from spark_de.spark.reader import Request
+
+        self._request = Request(self.options)
+        return self._request.spark_schema()
+
+    def reader(self, schema: StructType) -> DataSourceReader:
+        from spark_de.spark.reader import Request
+
+        return (self._request or Request(self.options, declared=schema)).reader(schema)
+
+    def streamReader(self, schema: StructType) -> DataSourceStreamReader:
+        from spark_de.spark.reader import Request
+        from spark_de.spark.stream_reader import StreamReader
+
+        return StreamReader(self._request or Request(self.options), schema)
+
+    def writer(self, schema: StructType, overwrite: bool) -> DataSourceWriter:
+        from spark_de.spark.writer import BatchWriter
+
+        return BatchWriter(self.options, schema, overwrite)
+
+    def streamWriter(self, schema: StructType, overwrite: bool) -> DataSourceStreamWriter:
+        from spark_de.spark.stream_writer import StreamWriter
+
+        return StreamWriter(self.options, schema, overwrite)

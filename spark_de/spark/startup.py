@@ -1,0 +1,74 @@
+"""Find or start a session, and register the format with it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+from typing import TYPE_CHECKING
+from weakref import WeakSet
+
+from spark_de.errors import Error
+from spark_de.tasks import cpu_count
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_registered: WeakSet[SparkSession] = WeakSet()
+
+
+def register(spark: SparkSession) -> None:
+    """Make `format("paimon_de")` known to a session. Calling it again does nothing."""
+    if spark not in _registered:
+        from spark_de.spark.source import PaimonDataSource
+
+        spark.dataSource.register(PaimonDataSource)
+        _registered.add(spark)
+
+
+def active_session() -> SparkSession | None:
+    from pyspark.errors import PySparkRuntimeError
+    from pyspark.sql import SparkSession
+
+    try:
+        return SparkSession.active()
+    except PySparkRuntimeError:
+        return None
+
+
+def session() -> SparkSession:
+    """The active Spark session, or else a new one that is tuned for this machine."""
+    spark = active_session() or _start()
+    register(spark)
+    return spark
+
+
+def _start() -> SparkSession:
+    from pyspark.sql import SparkSession
+
+    builder = SparkSession.builder.appName("spark-de")
+    # Under spark-submit or Spark Connect, someone else has chosen the cluster and its settings.
+    if not os.environ.keys() & {"SPARK_REMOTE", "PYSPARK_GATEWAY_PORT"}:
+        if not os.environ.get("JAVA_HOME") and not shutil.which("java"):
+            raise Error(
+                "Spark needs Java 17 or newer, and there is none on PATH. Install one, or set JAVA_HOME."
+            )
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        builder = builder.config(map=dict(local_settings()))
+    return builder.getOrCreate()
+
+
+def local_settings() -> dict[str, str]:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**33
+    return {
+        "spark.master": f"local[{cpu_count()}]",
+        "spark.driver.memory": f"{max(memory // 4 >> 20, 1024)}m",
+        "spark.sql.shuffle.partitions": str(2 * cpu_count()),
+        "spark.sql.execution.arrow.maxRecordsPerBatch": "32768",
+        "spark.sql.execution.arrow.pyspark.enabled": "true",
+        # Listing known local files in a Spark job is slower than doing it on the driver.
+        "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.log.level": "FATAL",
+    }

@@ -1,0 +1,67 @@
+"""`spark.readStream.format("paimon_de")`: appended rows, once each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+from pyspark.sql.datasource import DataSourceStreamReader, InputPartition
+
+from spark_de.errors import InvalidInput, Unsupported
+from spark_de.format import options as table_options
+from spark_de.format.snapshot import Snapshot
+from spark_de.ops import stream
+from spark_de.ops.stream import Offset
+from spark_de.spark.reader import Request, partitions, read
+from spark_de.spark.types import to_arrow_schema
+
+if TYPE_CHECKING:
+    from pyspark.sql.types import StructType
+
+try:
+    from pyspark.sql.streaming.datasource import SupportsTriggerAvailableNow
+except ImportError:  # before Spark 4.2, which also never says where a batch starts
+    _BASES: Any = (DataSourceStreamReader,)
+else:
+    _BASES = (DataSourceStreamReader, SupportsTriggerAvailableNow)
+
+
+class StreamReader(*_BASES):  # type: ignore[misc]
+    def __init__(self, request: Request, schema: StructType) -> None:
+        options = request.options
+        if request.is_metadata or options.get("versionAsOf") or options.get("timestampAsOf"):
+            raise InvalidInput(
+                "A stream follows a table's rows. To begin in its past, set `startingVersion`."
+            )
+        if not table_options.DATA_EVOLUTION(request.state.schema.options):
+            raise Unsupported("Streaming needs a table with `data-evolution.enabled`, whose rows have ids.")
+        self._log, self._scan, self._layout = request.state.log, request.scan(schema), to_arrow_schema(schema)
+        self._most_rows = options.parsed("maxRowsPerTrigger", table_options.count)
+        if self._most_rows and len(_BASES) == 1:
+            raise Unsupported("`maxRowsPerTrigger` needs Spark 4.2 or later. Drop the option.")
+        latest = (options.get("startingVersion") or "").lower() == "latest"
+        self._first = (
+            request.state.snapshot_id + 1
+            if latest
+            else options.parsed("startingVersion", table_options.count)
+        )
+        self._last: list[Snapshot | None] = []
+
+    def initialOffset(self) -> dict[str, Any]:
+        return (stream.start_at(self._log, self._first) if self._first else Offset())._asdict()
+
+    def prepareForTriggerAvailableNow(self) -> None:
+        self._last = [self._log.latest_snapshot()]
+
+    def latestOffset(self, start: dict[str, Any] | None = None, limit: object = None) -> dict[str, Any]:
+        last = self._last[0] if self._last else self._log.latest_snapshot()
+        at = Offset(**start) if start else None
+        return stream.advance(self._log, self._scan.schema, at, last, self._most_rows)._asdict()
+
+    def partitions(self, start: dict[str, Any], end: dict[str, Any]) -> list[InputPartition]:
+        pieces = stream.between(self._log, self._scan.schema, Offset(**start), Offset(**end))
+        return partitions(self._scan, pieces) or [InputPartition(None)]
+
+    def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
+        return read(self._scan, self._layout, partition)

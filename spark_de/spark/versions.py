@@ -1,0 +1,42 @@
+"""What a session's Spark release and settings allow."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+
+def has_arrow_udfs(spark: SparkSession) -> bool:
+    """Spark 4.1 and later, on both ends of a Connect session."""
+    from pyspark.sql import functions
+
+    return hasattr(functions, "arrow_udf") and not spark.version.startswith("4.0")
+
+
+def has_default_semantics(spark: SparkSession) -> bool:
+    """Whether expressions mean in this session what they mean in our subset."""
+    defaults = {
+        "spark.sql.ansi.enabled": "true",
+        "spark.sql.ansi.doubleQuotedIdentifiers": "false",
+        "spark.sql.caseSensitive": "false",
+        "spark.sql.decimalOperations.allowPrecisionLoss": "true",
+        "spark.sql.parser.escapedStringLiterals": "false",
+        "spark.sql.timestampType": "timestamp_ltz",
+    }
+    return all((setting(spark, key) or value).lower() == value for key, value in defaults.items())
+
+
+def setting(spark: SparkSession, key: str) -> str | None:
+    """None if it is unset, or hidden as on serverless compute."""
+    from pyspark.errors import PySparkException
+
+    try:
+        return spark.conf.get(key, None)
+    except PySparkException:
+        return None
+
+
+def time_zone(spark: SparkSession) -> str:
+    return str(spark.conf.get("spark.sql.session.timeZone"))
