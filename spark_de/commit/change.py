@@ -77,11 +77,13 @@ class Change:
     writer: Writer | None = None
     #: False if running the statement again could give other values, as with rand().
     repeatable: bool = True
+    #: Commit a snapshot even if no file changes.
+    forced: bool = False
 
     @property
     def is_empty(self) -> bool:
         parts = (self.new_groups, self.edits, self.dropped, self.rewrites, self.retired, self.replacement)
-        return not any((*parts, self.added_indexes, self.dropped_indexes))
+        return not any((*parts, self.added_indexes, self.dropped_indexes, self.forced))
 
     def staged_files(self) -> Iterator[DataFile]:
         yield from (file for group in self.new_groups for file in group)

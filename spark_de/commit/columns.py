@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from spark_de.commit.change import Change
 from spark_de.commit.rebase import Recut
-from spark_de.errors import CommitConflict
 from spark_de.format.manifest import DataFile
+from spark_de.format.schema import Schema
 from spark_de.format.types import Field
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
@@ -37,9 +37,9 @@ class Placer:
             for group in ranges.overlapping(groups, edit.rows):
                 touched.setdefault(group.rows, (group, []))[1].append(edit)
         moved = {
-            rows: self._task(group, edits)
+            rows: self._task(latest, group, edits)
             for rows, (group, edits) in touched.items()
-            if edits[0].rows != rows
+            if edits[0].rows != rows or _shares_vectors(latest, group, edits)
         }
         due = [task for task in moved.values() if _key(task) not in self._recut]
         self._recut.update(zip(map(_key, due), self._runner.run(due) if due else (), strict=True))
@@ -52,31 +52,45 @@ class Placer:
             removed += _replaced_vectors(latest, group, files)
         return added, removed
 
-    def _task(self, group: RangeGroup, edits: Sequence[Edit]) -> Recut:
+    def _task(self, latest: TableState, group: RangeGroup, edits: Sequence[Edit]) -> Recut:
         base = self._change.base
         staged = []
         for rows in dict.fromkeys(edit.rows for edit in edits):
             files = [base.resolve(file) for edit in edits if edit.rows == rows for file in edit.files]
             normal = tuple(each for each in files if each.file.kind == "normal")
             dedicated = tuple(each for each in files if each.file.kind != "normal")
-            fields: tuple[Field, ...] = tuple(f for edit in edits if edit.rows == rows for f in edit.fields)
-            if len({field.id for field in fields}) < len(fields):
-                raise CommitConflict(
-                    f"A compaction moved row ids {ranges.describe([rows])}, where this transaction writes one "
-                    "struct in several steps. Nothing was committed; run it again.",
-                    ranges=[(rows.start, rows.stop)],
-                )
+            fields = _as_in(latest.schema, (f for edit in edits if edit.rows == rows for f in edit.fields))
             staged.append((RangeGroup(group.partition, rows, normal, dedicated), fields))
-        return Recut(Target(base.store, base.schema), group, tuple(staged))
+        return Recut(Target(latest.store, latest.schema), group, tuple(staged))
+
+
+def _as_in(schema: Schema, fields: Iterable[Field]) -> tuple[Field, ...]:
+    """Fields under their latest names. A struct that was written in several steps gets all those members."""
+    members: dict[int, set[int]] = {}
+    for field in fields:
+        members.setdefault(field.id, set()).update(member.id for member in field.type.fields)
+    wholes = ((schema.by_id[key], ids) for key, ids in members.items())
+    return tuple(
+        f.with_members(tuple(m for m in f.type.fields if m.id in ids)) if ids else f for f, ids in wholes
+    )
+
+
+def _shares_vectors(latest: TableState, group: RangeGroup, edits: Sequence[Edit]) -> bool:
+    """Whether a compaction put a written vector column into one file with a column that is not written."""
+    written = {field.id for edit in edits for field in edit.fields}
+    held = (each.contents.fields.keys() for each in group.dedicated if each.file.kind == "vector")
+    return any(ids & written and ids & latest.schema.by_id.keys() - written for ids in held)
 
 
 def _key(task: Recut) -> tuple[object, ...]:
-    fields = [field for _, held in task.staged for field in held]
-    return task.group.rows, *(each.file.name for field in fields for each in task.group.providers(field))
+    """All that a re-cut depends on."""
+    sources = [each for _, held in task.staged for field in held for each in task.group.providers(field)]
+    names = (each.file.name for each in (*sources, *task.group.dedicated))
+    return task.group.rows, task.target.schema.id, *names
 
 
 def _outranking(file: DataFile, group: RangeGroup, snapshot_id: int) -> DataFile:
-    """The snapshot id, unless a file of the group already has a number that high, as pypaimon's BLOB files can."""
+    """The snapshot id, unless a file of the group has a number that high, as pypaimon's BLOB files can."""
     rivals = (
         group.dedicated if file.kind == "blob" else group.normal + group.dedicated * (file.kind == "vector")
     )

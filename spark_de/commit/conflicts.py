@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from spark_de.read.deletes import hidden_rows
 from spark_de.read.state import TableState, state_at
 
 _SEARCHED_SNAPSHOTS = 20
+_RETRACED_SNAPSHOTS = 200
 
 
 class Comparison:
@@ -64,26 +66,45 @@ class Comparison:
         old, new = ranges.overlapping(self.before, rows), ranges.overlapping(self.after, rows)
         if [(g.normal, g.dedicated) for g in old] == [(g.normal, g.dedicated) for g in new]:
             return []
-        return [f for f in fields if self._differ(f, _providers(old, f, rows), _providers(new, f, rows))]
+        return [field for field in fields if not self._unchanged(field, rows)]
 
-    def _differ(self, field: Field, old: dict[str, GroupFile], new: dict[str, GroupFile]) -> bool:
+    def _unchanged(self, field: Field, rows: range) -> bool:
+        verdict = self._same_values(field, rows)
+        if verdict is None:  # a compaction mixed these rows or members with newer ones
+            return bool(self._steps) and all(step._same_values(field, rows) for step in self._steps)
+        return verdict
+
+    def _same_values(self, field: Field, rows: range) -> bool | None:
+        """None if the two states alone cannot tell."""
+        old, new = (_providers(groups, field, rows) for groups in (self.before, self.after))
         fresh = [each for name, each in new.items() if name not in old]
         if not fresh:
-            return old.keys() != new.keys()
+            return old.keys() == new.keys()
         if not self.related or any(each.file.source != FROM_COMPACTION for each in fresh):
-            return True
-        # A compacted file repeats old values if its version is one that the base already had.
-        newest = max((each.version(field.id) for each in old.values()), default=0)
-        if max(each.version(field.id) for each in new.values()) < newest:
-            return True
-        spans = ranges.union(each.rows for each in fresh)
-        inputs = (
-            p
-            for span in spans
-            for p in _providers(ranges.overlapping(self.before, span), field, span).values()
-        )
-        ceiling = max(self.base.snapshot_id, newest, *(each.version(field.id) for each in inputs))
-        return any(each.version(field.id) > ceiling for each in fresh)
+            return False
+        for name, each in old.items():
+            if name not in new and ranges.subtract(ranges.common(each.rows, rows), (f.rows for f in fresh)):
+                return False
+        return all(self._repeats(each, field) for each in fresh) or None
+
+    def _repeats(self, compacted: GroupFile, field: Field) -> bool:
+        """It repeats the base's values if its version is one that the base had, and no older."""
+        inputs = ranges.overlapping(self.before, ranges.overlapping(self.after, compacted.rows)[0].rows)
+        files = [each for group in inputs for each in group.normal + group.dedicated]
+        known = {0, *(each.file.max_sequence for each in files)}
+        known.update(each.version(field.id) for each in files if field.id in each.contents.fields)
+        version, replaced = compacted.version(field.id), _providers(inputs, field, compacted.rows).values()
+        return version in known and all(each.version(field.id) <= version for each in replaced)
+
+    @cached_property
+    def _steps(self) -> list[Comparison]:
+        """The commits in between, one by one; none if they are too many or not all kept."""
+        ids = range(self.base.snapshot_id + 1, self.latest.snapshot_id)
+        found = [self.base.log.find_snapshot(each) for each in ids] if len(ids) <= _RETRACED_SNAPSHOTS else []
+        between = [TableState(self.base.log, each, self.latest.schema) for each in found if each]
+        if not between or len(between) < len(ids):
+            return []
+        return [Comparison(*pair, self._partitions) for pair in pairwise([self.base, *between, self.latest])]
 
     def deletes(self, rows: range) -> tuple[bool, bool]:
         """Whether some of `rows` were deleted, and whether some were brought back."""
@@ -101,23 +122,24 @@ class Comparison:
                 return now
         return None
 
-    def still_applies(self, rewrite: Rewrite) -> bool:
+    def stale(self, change: Change) -> list[range]:
+        """The groups that a change rewrites or retires from files that no longer stand for them."""
+        stale = [g.rows for each in change.rewrites if not self._still_applies(each) for g in each.groups]
+        return stale + [g.rows for g in change.retired if not self.same_group(g) or any(self.deletes(g.rows))]
+
+    def _still_applies(self, rewrite: Rewrite) -> bool:
         """A rewrite that keeps a group's range can stand beside newer files; one that moves it cannot."""
-        rows = range(rewrite.groups[0].rows.start, rewrite.groups[-1].rows.stop)
-        if any(file.kind == "normal" and file.rows != rewrite.groups[0].rows for file in rewrite.added):
+        group = rewrite.groups[0]
+        if len(rewrite.groups) > 1 or any(f.kind == "normal" and f.rows != group.rows for f in rewrite.added):
             return all(map(self.same_group, rewrite.groups))
-        now = ranges.overlapping(self.after, rows)
-        unmoved = [group.rows for group in now] == [group.rows for group in rewrite.groups]
-        live = _names(file for group in now for file in group.files)
-        unknown = [
-            f
-            for g in now
-            for f in g.files
-            if f.name not in _names(f for g in rewrite.groups for f in g.files)
-        ]
-        # Anything new must outrank the output, which another compaction's output may not.
-        outranks = all(file.source != FROM_COMPACTION for file in unknown)
-        return unmoved and _names(rewrite.removed) <= live and outranks
+        now, planned = ranges.overlapping(self.after, group.rows), _names(group.files)
+        if [each.rows for each in now] != [group.rows] or not planned <= _names(now[0].files):
+            return False
+        return all(
+            new.source != FROM_COMPACTION and all(_can_cover(new, output) for output in rewrite.added)
+            for new in now[0].files
+            if new.name not in planned
+        )
 
     def _hidden(self, groups: Sequence[RangeGroup], rows: range) -> np.ndarray:
         parts = [hidden_rows(self.base.store, self.base.schema, g.deletion, g.rows) for g in groups]
@@ -129,8 +151,14 @@ def _names(files: Iterable[DataFile]) -> set[str]:
     return {file.name for file in files}
 
 
+def _can_cover(new: DataFile, output: DataFile) -> bool:
+    """Whether every reader prefers `new` to a compaction's output. Java may take the older vector file."""
+    return new.kind != output.kind or (new.kind != "vector" and new.max_sequence > output.max_sequence)
+
+
 def _providers(groups: Sequence[RangeGroup], field: Field, rows: range) -> dict[str, GroupFile]:
-    return {p.file.name: p for group in groups for p in group.providers(field) if ranges.common(p.rows, rows)}
+    found = (each for group in ranges.overlapping(groups, rows) for each in group.providers(field))
+    return {each.file.name: each for each in found if ranges.common(each.rows, rows)}
 
 
 def dependencies(change: Change) -> list[Read]:
@@ -190,8 +218,7 @@ def _judge(change: Change, latest: TableState) -> CommitConflict | None:
         return _conflict(latest, "deleted rows that this merge looked at, in", spans=less)
     if added := [rows for where in change.watched for rows in _added_rows(change.base, latest, where)]:
         return _conflict(latest, "added rows where this merge looked for its keys:", spans=added)
-    stale = [g.rows for rewrite in change.rewrites if not seen.still_applies(rewrite) for g in rewrite.groups]
-    stale += [g.rows for g in change.retired if not seen.same_group(g) or any(seen.deletes(g.rows))]
+    stale = seen.stale(change)
     return _conflict(latest, "changed the files of", spans=stale) if stale else None
 
 

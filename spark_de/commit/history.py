@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from itertools import islice
 from typing import Any
 
@@ -54,6 +55,18 @@ def memory(log: Log, latest: Snapshot | None, writer: Writer | None) -> dict[str
     for user in keys[:-_KEYS]:
         del writers[user]
     return {"lineage": " ".join(tokens[:_LINEAGE])} | ({"writers": writers} if writers else {})
+
+
+def last_remembered_in(log: Log, latest: Snapshot | None) -> float:
+    """The id of the snapshot without which `latest` would forget its writers; infinite if it knows none."""
+    ours = next((snapshot for snapshot in log.ancestry(latest) if snapshot.note), None)
+    return ours.id if ours and ours.note.get("writers") else math.inf
+
+
+def follows(snapshot: Snapshot, parent: Snapshot) -> bool:
+    """Whether `snapshot` was committed on top of `parent`, as far as it tells."""
+    lineage = snapshot.note.get("lineage", "").split()
+    return snapshot.id == parent.id + 1 and (not lineage or lineage[0] == parent.token)
 
 
 def descends_from(log: Log, latest: Snapshot | None, earlier: Snapshot) -> bool | None:

@@ -56,8 +56,8 @@ def next_global_indexes(change: Change, latest: TableState) -> list[IndexFile]:
             a, b = new.covers, old.covers
             if a and b and (new.kind, a.field_id) == (old.kind, b.field_id) and ranges.common(a.rows, b.rows):
                 raise CommitConflict(
-                    f"By snapshot {latest.snapshot_id} another writer indexed row ids {ranges.describe([b.rows])} "
-                    "too. Nothing was committed; run the statement again.",
+                    f"By snapshot {latest.snapshot_id} another writer indexed row ids "
+                    f"{ranges.describe([b.rows])} too. Nothing was committed; run the statement again.",
                     latest.snapshot_id,
                     ranges=[(b.rows.start, b.rows.stop)],
                 )

@@ -48,8 +48,8 @@ def try_commit(change: Change, runner: Runner) -> Committed:
                 break
             if time.monotonic() > deadline:
                 raise CommitConflict(
-                    f"Other writers kept committing first, up to snapshot {latest.snapshot_id + 1}. Nothing was "
-                    f"committed; try again, or raise `{options.COMMIT_TIMEOUT.key}`.",
+                    f"Other writers kept committing first, up to snapshot {latest.snapshot_id + 1}. "
+                    f"Nothing was committed; try again, or raise `{options.COMMIT_TIMEOUT.key}`.",
                     latest.snapshot_id + 1,
                 )
             back_off(attempt)
@@ -81,7 +81,7 @@ def _attempt(change: Change, latest: TableState, placer: Placer) -> tuple[Commit
         check_writable(latest.schema)
         conflicts.check(change, latest)
         delta = apply_change(change, latest, placer)
-        if delta.is_empty:
+        if delta.is_empty and not change.forced:
             return Committed(WriteResult(snapshot_id=latest.snapshot_id)), set()
         result, used = _result(change, latest, delta), _used_paths(latest, delta)
         if publish(log, write_snapshot(change, latest, delta, result, out), latest.snapshot):

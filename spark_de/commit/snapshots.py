@@ -134,12 +134,16 @@ def _create(log: Log, snapshot: Snapshot) -> bool:
 
 
 def _continues(log: Log, snapshot: Snapshot, parent: Snapshot | None) -> bool:
-    """A number is also free again once its snapshot has expired, and one made there is no part of the table."""
-    if parent is not None and (found := log.find_snapshot(parent.id)) and found.token == parent.token:
+    """A number is free again once its snapshot has expired, and one made there is no part of the table."""
+    found = parent and log.find_snapshot(parent.id)
+    # The hint unmasks a parent that was itself made in a freed number, and that a stale LATEST led to.
+    if parent and found and found.token == parent.token and log.hint("EARLIEST") <= parent.id:
         return True
     if _recorded(log, snapshot):
         return True
     log.store.delete(log.snapshot_path(snapshot.id))
+    with suppress(Exception):
+        log.store.replace(log.hint_path("LATEST"), str(max(log.snapshot_ids())).encode())
     return False
 
 

@@ -58,6 +58,12 @@ def ratio(text: str) -> float:
     return float(text)
 
 
+def multiple(text: str) -> float:
+    if ratio(text) < 1:
+        raise ValueError("1.0 or more")
+    return float(text)
+
+
 def _scaled(text: str, units: Mapping[str, float], example: str) -> float:
     match = re.fullmatch(r"\s*([0-9]+)\s*([a-zµ]*)\s*", text.lower())
     for names, factor in units.items():
@@ -165,6 +171,24 @@ INDEX_UPDATE_ACTION = Option("global-index.column-update-action", "THROW_ERROR",
 MANIFEST_SIZE = Option("manifest.target-file-size", "8 mb", size, "Manifests above this size are not merged.")
 MANIFEST_MERGE_COUNT = Option("manifest.merge-min-count", "30", count,
     "Number of small manifests at which a commit merges some.")
+SMALL_FILE_RATIO = Option("compaction.small-file-ratio", "0.7", ratio,
+    "Share of the target size below which compaction joins a file with its neighbours.")
+SPLIT_LARGE_FILES = Option(_DE + "compaction.split-large-files", "false", flag,
+    "Lets compaction split large normal files.")
+LARGE_FILE_RATIO = Option(_DE + "compaction.large-file-ratio", "2.0", multiple,
+    "Multiple of `target-file-size` above which a file is split.")
+BLOB_COMPACTION = Option("blob-compaction.enabled", "false", flag, "Lets compaction rewrite BLOB files.")
+REASSIGN_SKIP_ROWS = Option(_DE + "reassign.skip-contiguous-row-count", "1000000000", integer,
+    "Runs of more consecutive row ids than this are not reassigned; 0 for no limit.")
+SNAPSHOTS_MIN = Option("snapshot.num-retained.min", "10", count, "Snapshots that expiry always keeps.")
+SNAPSHOTS_MAX = Option("snapshot.num-retained.max", "", optional(count),
+    "Most snapshots that expiry keeps, whatever their age.")
+SNAPSHOT_TIME = Option("snapshot.time-retained", "1 h", seconds,
+    "How long expiry keeps a snapshot after the next one replaced it.")
+EXPIRE_LIMIT = Option("snapshot.expire.limit", "", optional(count),
+    "Most snapshots that one expiry removes. Unset: no limit, while Java stops at 50.")
+CONSUMER_TIME = Option("consumer.expiration-time", "", optional(seconds),
+    "Idle time after which a consumer no longer holds snapshots back.")
 COMMIT_TIMEOUT = Option("commit.timeout", "", optional(seconds),
     "How long a commit keeps trying while other writers get in first. Unset: 10 min.")
 # fmt: on

@@ -106,7 +106,7 @@ def stage(state: TableState, bound: Bound, runner: Runner, done: Collection[rang
     schema, where = state.schema, bound.where
     if not bound.values and (where is None or where.columns <= set(schema.partition_keys)):
         check_writable(schema)
-        return Change(state, "DELETE", dropped=_PartitionFilter(schema, where))
+        return Change(state, "DELETE", dropped=PartitionFilter(schema, where))
     action = Action("update", tuple(bound.values)) if bound.values else Action("delete")
     pieces = [piece for piece in query.plan_scan(state, where) if piece.group.rows not in done]
     check_action(state, action, pieces)
@@ -122,7 +122,7 @@ def stage(state: TableState, bound: Bound, runner: Runner, done: Collection[rang
     return edit_change(state, action.kind.upper(), runner.run(tasks), where, scan.needed)
 
 
-class _PartitionFilter:
+class PartitionFilter:
     def __init__(self, schema: Schema, where: Expression | None) -> None:
         self._keys, self._where = schema.partition_fields, where
         self._known: dict[Partition, bool] = {}

@@ -85,25 +85,25 @@ class Log:
 
     def find_snapshot(self, snapshot_id: int) -> Snapshot | None:
         path = self.snapshot_path(snapshot_id)
-        snapshot = self._find(path)
+        snapshot = self.snapshot_at(path)
         if snapshot:
             with reading(self.store, path):
                 expect("id", snapshot.id, snapshot_id)
         return snapshot
 
     def find_tag(self, name: str) -> Snapshot | None:
-        return self._find(self.tag_path(name))
+        return self.snapshot_at(self.tag_path(name))
 
     def latest_snapshot(self) -> Snapshot | None:
         """The LATEST hint saves a listing, but may lag or be absent."""
-        hint = self._hint()
+        hint = self.hint("LATEST")
         for candidate in range(hint, hint + 4) if hint else ():
             if not self.store.exists(self.snapshot_path(candidate + 1)):
                 if snapshot := self.find_snapshot(candidate):
                     return snapshot
                 break
         for _ in range(10):  # what was listed may expire before it is read
-            hint, listed = self._hint(), max(self.snapshot_ids(), default=0)
+            hint, listed = self.hint("LATEST"), max(self.snapshot_ids(), default=0)
             if not listed and not hint:
                 return None
             if snapshot := self.find_snapshot(max(listed, hint)):
@@ -159,13 +159,14 @@ class Log:
         matches = (re.fullmatch(rf"{kind}-([0-9]+)", name) for name in self.store.list(self.prefix + kind))
         return sorted(int(match[1]) for match in matches if match)
 
-    def _hint(self) -> int:
+    def hint(self, name: str) -> int:
+        """What LATEST or EARLIEST says; 0 if nothing."""
         try:
-            return max(int(self.store.read_range(self.hint_path("LATEST"), 0, 32)), 0)
+            return max(int(self.store.read_range(self.hint_path(name), 0, 32)), 0)
         except (FileNotFoundError, ValueError):
             return 0
 
-    def _find(self, path: str) -> Snapshot | None:
+    def snapshot_at(self, path: str) -> Snapshot | None:
         with reading(self.store, path):
             try:
                 return decode_snapshot(self._read(path, MAX_JSON_BYTES))

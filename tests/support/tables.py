@@ -1,41 +1,83 @@
-"""Small tables for tests, and what is in them."""
+"""Small tables for the tests of maintenance and races, and checks of their layout."""
 
-import hashlib
+import os
 from pathlib import Path
 
 import pyarrow as pa
 
 import spark_de as de
+from spark_de.layout import ranges
+
+MEDIA = "id BIGINT, v BIGINT, image BLOB, emb VECTOR<FLOAT, 2>"
+VECTOR_FILES = {"vector.file.format": "parquet"}
 
 
-def make(path, schema, *appends, spark=None, **keywords):
-    """A table with one append for each list of row tuples. Its tasks run on `spark`, or in this process."""
-    table = de.Table.create(path, schema, spark=spark, local=spark is None, **keywords)
-    for each in appends:
-        table.append(arrow(table, each))
+def create(path, schema="id BIGINT, v BIGINT, w BIGINT", options=None, **keywords):
+    return de.Table.create(path, schema, options=options, local=True, **keywords)
+
+
+def reopen(table):
+    """The same table as another writer sees it, with nothing cached."""
+    return de.Table(table.path, local=True)
+
+
+def numbers(ids, **more):
+    ids = list(ids)
+    return pa.table({"id": ids, "v": ids, **{name: [value] * len(ids) for name, value in more.items()}})
+
+
+def media(ids):
+    ids = list(ids)
+    images = [b"image %d" % each for each in ids]
+    return numbers(ids).append_column("image", [images]).append_column("emb", vectors(ids))
+
+
+def vectors(values):
+    return pa.array([None if v is None else [v, -v] for v in values], pa.list_(pa.float32(), 2))
+
+
+def filled(path, *sizes, rows=numbers, **keywords):
+    """One group of each size. The ids count from 0, and so equal the row ids."""
+    table, start = create(path, **keywords), 0
+    for size in sizes:
+        table.append(rows(range(start, start + size)))
+        start += size
     return table
 
 
-def arrow(table, tuples):
-    schema = table.schema
-    return pa.Table.from_pylist([dict(zip(schema.names, row, strict=True)) for row in tuples], schema)
+def filled_media(path, *sizes, options=None):
+    return filled(path, *sizes, rows=media, schema=MEDIA, options=VECTOR_FILES | (options or {}))
 
 
-def rows(source, columns=None, **keywords):
-    """The rows of a Table, an Arrow table or a DataFrame as tuples; a DataFrame's are sorted."""
-    if isinstance(source, de.Table):
-        source = source.to_arrow(columns, **keywords)
-    if isinstance(source, pa.Table):
-        return list(zip(*(column.to_pylist() for column in source.columns), strict=True))
-    return sorted(map(tuple, source.collect()), key=lambda row: [(value is None, value) for value in row[:2]])
+def tuples(table, *columns, **keywords):
+    data = table.to_arrow(list(columns) or None, **keywords)
+    return list(zip(*data.to_pydict().values(), strict=True))
 
 
-def written(table, snapshot_id):
-    """The column lists of the live files that a snapshot wrote."""
-    files = table.files().to_pylist()
-    return [file["write_cols"] for file in files if file["max_sequence_number"] == snapshot_id]
+def with_row_ids(table):
+    return tuples(table, *table.schema.names, "_ROW_ID")
 
 
-def digests(path):
-    """The content hash of each data file under a table."""
-    return {file: hashlib.sha256(file.read_bytes()).digest() for file in Path(path).rglob("data-*")}
+def groups(table):
+    return table._state().groups()
+
+
+def spans(table):
+    return [(group.rows.start, group.rows.stop) for group in groups(table)]
+
+
+def stored(table):
+    """The paths under a local table."""
+    found = (Path(folder, name) for folder, _, names in os.walk(table.path) for name in names)
+    return {path.relative_to(table.path).as_posix() for path in found}
+
+
+def assert_sound(table):
+    """Whole, free of stray files, and with its dedicated files laid out as Java needs them."""
+    table.verify(deep=True)
+    assert table.remove_orphan_files(older_than="0 s", dry_run=True).paths == ()
+    for group in groups(table):
+        for key in {key for each in group.dedicated for key in each.contents.fields}:
+            blobs, held = group.holders(key, "blob"), group.holders(key, "vector")
+            assert not blobs or ranges.union(each.rows for each in blobs) == [group.rows]
+            assert not held or [each.rows for each in held] == [group.rows]

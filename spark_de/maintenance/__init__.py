@@ -1,0 +1,1 @@
+"""Upkeep: compaction, renumbering, expiry and checks."""

@@ -1,0 +1,145 @@
+"""Remove old snapshots, and then the files that nothing else needs."""
+
+from __future__ import annotations
+
+import json
+import time
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+
+from spark_de.commit import history
+from spark_de.commit.change import Change
+from spark_de.commit.loop import commit
+from spark_de.errors import CorruptTable, InvalidInput
+from spark_de.format import options
+from spark_de.format.snapshot import Snapshot
+from spark_de.maintenance.ages import Age, cutoff
+from spark_de.maintenance.reach import CleanupResult, Reach, delete_all, file_runner
+from spark_de.read.damage import reading
+from spark_de.read.log import Log
+from spark_de.read.state import TableState
+from spark_de.tasks import LocalRunner
+
+_NEVER = 2**63
+
+
+def due_snapshots(
+    state: TableState,
+    retain_min: int | None = None,
+    retain_max: int | None = None,
+    older_than: Age | None = None,
+) -> list[int]:
+    """The ids to expire, by Paimon's rule: a snapshot's age counts from when the next one replaced it."""
+    log, table_options = state.log, state.schema.options
+    least, most = _retained(state, retain_min, retain_max)
+    kept_for = timedelta(seconds=options.SNAPSHOT_TIME(table_options))
+    before = cutoff(kept_for if older_than is None else older_than) * 1000
+    stop = min(state.snapshot_id - least + 1, _first_pinned(state))
+    due = []
+    for snapshot_id in log.snapshot_ids()[: options.EXPIRE_LIMIT(table_options)]:
+        if snapshot_id >= stop:
+            break
+        if snapshot_id > state.snapshot_id - most:
+            following = log.find_snapshot(snapshot_id + 1)
+            if following and following.time_millis > before:
+                break
+        due.append(snapshot_id)
+    return due
+
+
+def _retained(state: TableState, least: int | None, most: int | None) -> tuple[int, int]:
+    """An argument overrides the table's option for the other bound where the two disagree."""
+    for name, value in (("retain_min", least), ("retain_max", most)):
+        if value is not None and (isinstance(value, bool) or not isinstance(value, int) or value < 1):
+            raise InvalidInput(f"`{name}` is {value!r}, but it must be a whole number, 1 or more.")
+    low = least or min(options.SNAPSHOTS_MIN(state.schema.options), most or _NEVER)
+    high = most or max(options.SNAPSHOTS_MAX(state.schema.options) or _NEVER, least or 0)
+    if high < low:
+        raise InvalidInput(
+            f"At least {low} snapshots but at most {high} are to be kept. Correct `retain_min` and "
+            f"`retain_max`, or `{options.SNAPSHOTS_MIN.key}` and `{options.SNAPSHOTS_MAX.key}`."
+        )
+    return low, high
+
+
+def _first_pinned(state: TableState) -> int:
+    """The oldest snapshot that a consumer still needs."""
+    store, lifetime, first = state.store, options.CONSUMER_TIME(state.schema.options), _NEVER
+    for file in store.walk(f"{state.log.prefix}consumer"):
+        abandoned = lifetime is not None and file.modified < time.time() - lifetime
+        if file.path.rpartition("/")[2].startswith("consumer-") and not abandoned:
+            with reading(store, file.path), suppress(FileNotFoundError):
+                first = min(first, int(json.loads(store.read_range(file.path, 0, 2**16))["nextSnapshot"]))
+    return first
+
+
+def expire(
+    state: TableState,
+    retain_min: int | None,
+    retain_max: int | None,
+    older_than: Age | None,
+    *,
+    dry_run: bool,
+) -> CleanupResult:
+    log, store = state.log, state.store
+    due = due_snapshots(state, retain_min, retain_max, older_than)
+    if not due:
+        return CleanupResult()
+    snapshot_paths = [log.snapshot_path(each) for each in due]
+    expiring, doomed, kept = _ancestors(log, due), Reach(log, state.schema), Reach(log, state.schema)
+    _add_readable(doomed, expiring)
+    kept.add_roots(
+        without=set(snapshot_paths)
+    )  # a damaged snapshot stops here, while older ones can stand in
+    if not dry_run:
+        if history.last_remembered_in(log, state.snapshot) <= due[-1]:
+            commit(Change(state, "EXPIRE", forced=True), LocalRunner())
+        # Oldest first, and before their files: commits and new tags rely on both.
+        store.replace(log.hint_path("EARLIEST"), str(due[-1] + 1).encode())
+        for path in snapshot_paths:
+            store.delete(path)
+        pinned = _first_pinned(state)
+        _add_readable(kept, [each for each in expiring if each.id >= pinned])
+        kept.add_roots()
+    files = [
+        (path, size)
+        for name, (path, size) in doomed.files.items()
+        if name not in kept.files
+        and path.rpartition("/")[2] == name  # metadata cannot point a delete elsewhere
+    ]
+    if not dry_run:
+        delete_all(store, (path for path, _ in files))
+    return CleanupResult(
+        snapshots_expired=len(due),
+        files_removed=len(due) + len(files),
+        bytes_removed=sum(size for _, size in files),
+        paths=(*snapshot_paths, *sorted(path for path, _ in files)),
+    )
+
+
+def _add_readable(reach: Reach, snapshots: list[Snapshot]) -> None:
+    for snapshot in snapshots:
+        with suppress(CorruptTable):  # damaged, or another expiry is at work; orphan removal gets the rest
+            reach.add(snapshot)
+
+
+def _ancestors(log: Log, due: list[int]) -> list[Snapshot]:
+    """Those that are part of the table's history, oldest first.
+
+    A slow writer can take a number that an earlier expiry freed. It notices and tries again with the
+    same data files, which must therefore stay.
+    """
+    found = file_runner(log.store).run([partial(_readable, log, each) for each in (*due, due[-1] + 1)])
+    chain: list[Snapshot] = []
+    for snapshot in reversed(found):
+        if snapshot is None or (chain and not history.follows(chain[-1], snapshot)):
+            break
+        chain.append(snapshot)
+    return chain[:0:-1]
+
+
+def _readable(log: Log, snapshot_id: int) -> Snapshot | None:
+    with suppress(CorruptTable):
+        return log.find_snapshot(snapshot_id)
+    return None

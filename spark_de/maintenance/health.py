@@ -1,0 +1,83 @@
+"""How well a table is laid out, and what to run. Reads metadata only."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from spark_de.format import options
+from spark_de.maintenance.expire import due_snapshots
+from spark_de.maintenance.plan import is_small, plan_compaction
+from spark_de.maintenance.renumber import plan_shifts
+from spark_de.read.deletes import live_count
+from spark_de.read.state import TableState
+
+_MANY_HIDDEN = 0.2
+_MANY_SCATTERED = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Health:
+    """`read_amplification` is the number of normal files that a read of all columns opens per group."""
+
+    snapshot_id: int
+    live_rows: int
+    hidden_rows: int
+    groups: int
+    small_groups: int
+    data_files: int
+    data_bytes: int
+    read_amplification: float
+    worst_read_amplification: int
+    snapshots: int
+    manifests: int
+    #: What to run, each as the call, a colon and the reason.
+    advice: tuple[str, ...]
+
+
+def health(state: TableState) -> Health:
+    schema, groups = state.schema, state.groups()
+    slots = sum(len(group.rows) for group in groups)
+    live = sum(live_count(state.store, schema, group) for group in groups)
+    opened = [
+        len({each.file.name for field in schema.normal_fields for each in group.providers(field)})
+        for group in groups
+    ]
+    return Health(
+        snapshot_id=state.snapshot_id,
+        live_rows=live,
+        hidden_rows=slots - live,
+        groups=len(groups),
+        small_groups=sum(is_small(group, schema) for group in groups),
+        data_files=sum(len(group.files) for group in groups),
+        data_bytes=sum(file.size for group in groups for file in group.files),
+        read_amplification=sum(opened) / len(groups) if groups else 1.0,
+        worst_read_amplification=max(opened, default=1),
+        snapshots=len(state.log.snapshot_ids()),
+        manifests=len(state.manifests),
+        advice=tuple(_advice(state, slots, live)),
+    )
+
+
+def _advice(state: TableState, slots: int, live: int) -> Iterator[str]:
+    """In the order in which to run them."""
+    schema, groups = state.schema, state.groups()
+    if options.DATA_EVOLUTION(schema.options):
+        if slots - live > _MANY_HIDDEN * slots:
+            yield (
+                f"materialize_deletion_vectors(): {(slots - live) / slots:.0%} of the stored rows are "
+                "deleted. It changes row ids."
+            )
+        shifts = plan_shifts(state)[0]
+        scattered = [group for group in groups if group.rows in shifts and is_small(group, schema)]
+        runs = {(g.partition, shifts[g.rows]) for g in scattered}
+        if len(runs) - len({partition for partition, _ in runs}) >= _MANY_SCATTERED:
+            yield (
+                f"reassign_row_id(): {len(scattered)} small groups cannot be joined, as their row ids are "
+                "not consecutive. It changes row ids; compact afterwards."
+            )
+        if jobs := plan_compaction(groups, schema):
+            files, outputs = (sum(len(job.removed) for job in jobs), sum(len(job.outputs) for job in jobs))
+            yield f"compact(): {files} files would give way to about {outputs}."
+    if due := due_snapshots(state):
+        yield f"expire_snapshots(): {len(due)} snapshots are past the table's retention."

@@ -1,0 +1,69 @@
+"""Remove files that no snapshot names: what crashed writers and deleted tags leave behind."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from spark_de.errors import InvalidInput
+from spark_de.format import options
+from spark_de.format.schema import Schema
+from spark_de.maintenance.ages import Age, cutoff
+from spark_de.maintenance.reach import CleanupResult, Reach, delete_all
+from spark_de.read.damage import reading
+from spark_de.read.log import Log
+from spark_de.read.state import TableState
+from spark_de.storage import Store
+
+_UUID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_TEMPORARY = rf"\.([0-9a-f]{{32}}|[^/]+\.{_UUID})\.tmp"
+_OWN_FOLDER = "_spark_de"
+
+
+def _table_files(schema: Schema) -> re.Pattern[str]:
+    """The paths at which Paimon and spark-de write. Anything else is someone's own."""
+    top = options.DATA_DIRECTORY(schema.options).strip("/")
+    bucket = re.escape(top and f"{top}/") + "[^/=]+=[^/]*/" * len(schema.partition_keys) + "bucket-[0-9]+"
+    custom = (schema.options.get(f"{kind}-file.prefix", f"{kind}-") for kind in ("data", "changelog"))
+    prefixes = "|".join(map(re.escape, ("data-", "index-", *custom)))
+    suffixes = "parquet|orc|avro|blob|video|vortex|lance|row|index"
+    kinds = (
+        rf"manifest/(manifest|manifest-list|index-manifest)-{_UUID}(-[0-9]+)?(\.avro\.sidecar)?",
+        rf"index/(index-{_UUID}-[0-9]+|[\w-]+-global-index-{_UUID}\.index)",
+        rf"statistics/stats?-{_UUID}-[0-9]+",
+        rf"{bucket}/({prefixes}){_UUID}-[0-9]+((\.\w+)*\.({suffixes}))?",
+        rf"((branch/branch-[^/]+/)?(snapshot|schema|tag|consumer)/)?{_TEMPORARY}",
+    )
+    return re.compile("|".join(kinds))
+
+
+def remove_orphans(state: TableState, older_than: Age, *, dry_run: bool) -> CleanupResult:
+    store, before, ours = state.store, cutoff(older_than), _table_files(state.schema)
+    if before > time.time():
+        raise InvalidInput("`older_than` lies in the future, where it would cover files still being written.")
+    found = [file for file in store.walk() if file.modified <= before and ours.fullmatch(file.path)]
+    # Lists before snapshots: a backfill drops its list only after it has committed the files.
+    spared = set(_listed(store))
+    logs = [Log(store, name) for name in (None, *state.log.branch_names())]
+    # Raises if a latest snapshot is lost. Without any snapshot, nothing tells an orphan from the table.
+    if not [log for log in logs if log.latest_snapshot()]:
+        return CleanupResult()
+    reach = Reach(state.log, state.schema)
+    reach.add_roots()
+    orphans = [f for f in found if f.path not in spared and f.path.rpartition("/")[2] not in reach.files]
+    if not dry_run:
+        delete_all(store, (file.path for file in orphans))
+    return CleanupResult(
+        files_removed=len(orphans),
+        bytes_removed=sum(file.size for file in orphans),
+        paths=tuple(sorted(file.path for file in orphans)),
+    )
+
+
+def _listed(store: Store) -> Iterable[str]:
+    for file in store.walk(_OWN_FOLDER):
+        if file.path.endswith(".keep"):
+            with reading(store, file.path), suppress(FileNotFoundError):
+                yield from re.split("\r?\n", store.read(file.path).decode())

@@ -1,0 +1,187 @@
+"""Decide what a compaction rewrites. Pure: no file is read."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from spark_de.format import options
+from spark_de.format.manifest import DataFile
+from spark_de.format.schema import Schema
+from spark_de.format.types import Field
+from spark_de.layout import ranges
+from spark_de.layout.contents import GroupFile
+from spark_de.layout.groups import RangeGroup
+
+_MOST_ROWS = 2**31 - 1  # what a 32-bit deletion vector can address
+#: One task reads a whole group, so a join stops at this many target file sizes of BLOBs.
+_MOST_BLOB_FILES = 8
+
+
+class Output(NamedTuple):
+    """Columns of one kind to write anew for `rows`, from `groups`. `size` is about the bytes read."""
+
+    groups: Sequence[RangeGroup]
+    rows: range
+    fields: tuple[Field, ...]
+    size: int
+
+
+class Job(NamedTuple):
+    """Adjacent groups, the files that they lose, and what takes those files' place."""
+
+    groups: tuple[RangeGroup, ...]
+    removed: tuple[DataFile, ...]
+    outputs: tuple[Output, ...]
+
+
+def plan_compaction(groups: Sequence[RangeGroup], schema: Schema) -> list[Job]:
+    jobs = (_job(run, schema) for run in _runs(groups, schema))
+    return [job for job in jobs if job.removed or job.outputs]
+
+
+def is_small(group: RangeGroup, schema: Schema) -> bool:
+    share = options.SMALL_FILE_RATIO(schema.options)
+    return all(size < most * share for size, most in zip(_sizes(group, schema), _limits(schema), strict=True))
+
+
+def span(groups: Sequence[RangeGroup]) -> range:
+    return range(groups[0].rows.start, groups[-1].rows.stop)
+
+
+def _limits(schema: Schema) -> tuple[int, ...]:
+    target = options.TARGET_FILE_SIZE(schema.options)
+    return target, options.VECTOR_FILE_SIZE(schema.options) or target, _MOST_BLOB_FILES * target, _MOST_ROWS
+
+
+def _sizes(group: RangeGroup, schema: Schema) -> tuple[int, ...]:
+    """In the order of `_limits`. A file that provides no column does not count."""
+    if len(group.normal) == 1 and not group.dedicated:
+        return group.normal[0].file.size, 0, 0, len(group.rows)
+    used = {each.file.name: each.file for field in schema.fields for each in group.providers(field)}
+    kinds = ("normal", "vector", "blob")
+    return *(sum(file.size for file in used.values() if file.kind == kind) for kind in kinds), len(group.rows)
+
+
+def _runs(groups: Sequence[RangeGroup], schema: Schema) -> Iterator[tuple[RangeGroup, ...]]:
+    """Each group alone, or with the small neighbours that fit into one file with it."""
+    limits, share = _limits(schema), options.SMALL_FILE_RATIO(schema.options)
+    run: list[RangeGroup] = []
+    total: Sequence[int] | None = None  # of a run that may grow
+    for group in groups:
+        sizes = _sizes(group, schema)
+        small = all(size < most * share for size, most in zip(sizes, limits, strict=True))
+        if small and total and (run[-1].partition, run[-1].rows.stop) == (group.partition, group.rows.start):
+            total = [a + b for a, b in zip(total, sizes, strict=True)]
+            if all(size <= most for size, most in zip(total, limits, strict=True)):
+                run.append(group)
+                continue
+        if run:
+            yield tuple(run)
+        run, total = [group], sizes if small else None
+    if run:
+        yield tuple(run)
+
+
+def _job(groups: tuple[RangeGroup, ...], schema: Schema) -> Job:
+    normal = [each for group in groups for each in group.normal]
+    dedicated = [each for group in groups for each in group.dedicated]
+    pieces = _pieces(groups[0], schema) if len(groups) == 1 else [span(groups)]
+    normal_ids = {field.id for field in schema.normal_fields}
+    removed: list[GroupFile] = []
+    outputs: list[Output] = []
+    misplaced = any(each.contents.fields.keys() - normal_ids for each in normal) or any(
+        each.contents.fields.keys() & normal_ids for each in dedicated
+    )
+    if len(normal) > 1 or len(pieces) > 1 or misplaced:
+        removed += normal
+        outputs += [
+            Output(groups, rows, schema.normal_fields, _size(normal) // len(pieces)) for rows in pieces
+        ]
+    # Java fails on a BLOB column that covers only part of its group, even a dropped one.
+    removed += [
+        e for e in dedicated if e.file.kind == "blob" and not e.contents.fields.keys() & schema.blob_ids
+    ]
+    for rows in pieces:
+        inside = [each for each in dedicated if ranges.contains(rows, each.rows)]
+        vectors = [each for each in inside if each.file.kind == "vector"]
+        held = {key for each in vectors + normal for key in each.contents.fields} & schema.vector_ids
+        # One file with all the columns is the only layout that every reader takes the same values from.
+        if [(each.rows, set(each.contents.fields)) for each in vectors] != [(rows, held)] or any(
+            each.contents.fields.keys() & held for each in normal
+        ):
+            removed += vectors
+            if held:
+                fields = tuple(field for field in schema.fields if field.id in held)
+                outputs.append(Output(groups, rows, fields, _size(vectors)))
+        for key in sorted(schema.blob_ids):
+            files = [each for each in inside if each.file.kind == "blob" and key in each.contents.fields]
+            for part, replaced in _blob_work(files, rows, schema.by_id[key], schema):
+                removed += replaced
+                outputs.append(Output(groups, part, (schema.by_id[key],), _size(replaced)))
+    return Job(groups, tuple(each.file for each in removed), tuple(outputs))
+
+
+def _size(files: Iterable[GroupFile]) -> int:
+    return sum(each.file.size for each in files)
+
+
+def _overlaps(files: Iterable[GroupFile]) -> list[tuple[range, list[GroupFile]]]:
+    """The stretches of rows that no file crosses, each with its files."""
+    found: list[tuple[range, list[GroupFile]]] = []
+    for each in sorted(files, key=lambda each: each.rows.start):
+        if found and each.rows.start < (rows := found[-1][0]).stop:
+            found[-1] = range(rows.start, max(rows.stop, each.rows.stop)), found[-1][1]
+            found[-1][1].append(each)
+        else:
+            found.append((each.rows, [each]))
+    return found
+
+
+def _pieces(group: RangeGroup, schema: Schema) -> list[range]:
+    """The ranges that a large group is split into. No cut falls inside a dedicated file."""
+    rows, target = group.rows, options.TARGET_FILE_SIZE(schema.options)
+    largest = max(each.file.size for each in group.normal)
+    if not options.SPLIT_LARGE_FILES(schema.options) or (
+        largest <= target * options.LARGE_FILE_RATIO(schema.options)
+    ):
+        return [rows]
+    count = min(math.ceil(max(_sizes(group, schema)[0], largest) / max(target, 1)), len(rows))
+    solid = [stretch for stretch, _ in _overlaps(group.dedicated)]
+    cuts = {rows.start, rows.stop}
+    for index in range(1, count):
+        cut = rows.start + len(rows) * index // count
+        at = bisect_left(solid, cut, key=lambda stretch: stretch.stop)
+        if at < len(solid) and cut in solid[at]:
+            cut = min(solid[at].start, solid[at].stop, key=lambda edge: abs(edge - cut))
+        cuts.add(cut)
+    return [range(*pair) for pair in pairwise(sorted(cuts))]
+
+
+def _blob_work(
+    files: Sequence[GroupFile], rows: range, field: Field, schema: Schema
+) -> list[tuple[range, list[GroupFile]]]:
+    """The rows of a BLOB column to write, each with the files replaced. Java needs every gap filled."""
+    if not files:
+        return []
+    gaps: list[tuple[range, list[GroupFile]]] = [
+        (gap, []) for gap in ranges.subtract(rows, (each.rows for each in files))
+    ]
+    if not options.BLOB_COMPACTION(schema.options) or field.type.kind != "BLOB":
+        return gaps
+    most = options.BLOB_FILE_SIZE(schema.options) or options.TARGET_FILE_SIZE(schema.options)
+    small = most * options.SMALL_FILE_RATIO(schema.options)
+    bins: list[tuple[range, list[GroupFile]]] = []
+    room = -1
+    for part, held in sorted(_overlaps(files) + gaps, key=lambda pair: pair[0].start):
+        size = _size(held)
+        if size < small and size <= room:
+            bins[-1] = range(bins[-1][0].start, part.stop), bins[-1][1] + held
+            room -= size
+        else:
+            bins.append((part, held))
+            room = most - size if size < small else -1
+    return [(part, held) for part, held in bins if [each.rows for each in held] != [part]]

@@ -1,0 +1,144 @@
+"""Which files the snapshots, tags and branches of a table still need."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from spark_de.commit.loop import back_off
+from spark_de.errors import CorruptTable
+from spark_de.format.manifest import DataFile, Manifest
+from spark_de.format.paths import data_path, index_path
+from spark_de.format.schema import Schema
+from spark_de.format.snapshot import Snapshot
+from spark_de.read.log import Log
+from spark_de.storage import Store
+from spark_de.tasks import LocalRunner
+
+_PASSES = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class CleanupResult:
+    """What was removed, or in a dry run would be. `paths` are relative to the table."""
+
+    snapshots_expired: int = 0
+    files_removed: int = 0
+    bytes_removed: int = 0
+    paths: tuple[str, ...] = field(default=(), repr=False)
+
+
+def file_runner(store: Store) -> LocalRunner:
+    """For requests that move no row data."""
+    return LocalRunner(1 if store.is_local else 16)
+
+
+def delete_all(store: Store, paths: Iterable[str]) -> None:
+    file_runner(store).run([partial(store.delete, path) for path in paths])
+
+
+class Reach:
+    """The files that some snapshots name: path and recorded size, by file name, which is unique."""
+
+    def __init__(self, log: Log, schema: Schema) -> None:
+        self.files: dict[str, tuple[str, int]] = {}
+        self._log, self._schema = log, schema
+        self._seen: set[tuple[str | None, ...]] = set()
+        self._indexes: set[str | None] = set()
+        self._last: set[str] = set()
+
+    def add(self, snapshot: Snapshot) -> None:
+        """Cheapest in the order of the snapshots' ids."""
+        lists = (snapshot.base_manifest_list, snapshot.delta_manifest_list, snapshot.changelog_manifest_list)
+        key = (*lists, snapshot.index_manifest, snapshot.statistics)
+        if key in self._seen:
+            return
+        self._note("manifest", snapshot.base_manifest_list, snapshot.base_manifest_list_size)
+        self._note("manifest", snapshot.delta_manifest_list, snapshot.delta_manifest_list_size)
+        self._note("manifest", snapshot.changelog_manifest_list, snapshot.changelog_manifest_list_size)
+        self._note("manifest", snapshot.index_manifest)
+        self._note("statistics", snapshot.statistics)
+        manifests = self._log.manifests(snapshot)
+        names = {each.name for each in manifests}
+        # Appending manifests brings no file back, so only the new ones need reading.
+        self._add_live(
+            [m for m in manifests if m.name not in self._last] if self._last <= names else manifests
+        )
+        self._last = names
+        if snapshot.changelog_manifest_list:
+            size = snapshot.changelog_manifest_list_size
+            self._add_live(self._log.manifest_list(snapshot.changelog_manifest_list, size))
+        if snapshot.index_manifest not in self._indexes:
+            for file in self._log.index_files(snapshot, self._schema):
+                self.files[file.name] = index_path(self._schema, file), file.size
+            self._indexes.add(snapshot.index_manifest)
+        self._seen.add(key)
+
+    def add_roots(self, without: Collection[str] = ()) -> None:
+        """Add every snapshot and tag of every branch, except those at the paths `without`.
+
+        Others commit, tag and expire meanwhile, so this looks until it has twice seen nothing vanish.
+        """
+        clean = 0
+        for attempt in range(_PASSES):
+            try:
+                clean += all([self._add_root(path) for path in self._roots() if path not in without])  # noqa: C419
+            except CorruptTable:
+                if attempt >= 3:  # before that, it may be a lost commit that is about to be withdrawn
+                    raise
+                back_off(attempt + 2)
+            if clean == 2:
+                return
+        raise CorruptTable(f"The snapshots of {self._log.store.root} keep vanishing. Try again later.")
+
+    def _roots(self) -> Iterator[str]:
+        store = self._log.store
+        branches = (f"branch/{name}/" for name in store.list("branch") if name.startswith("branch-"))
+        for prefix in ("", *branches):
+            for kind, pattern in (("tag", ".+"), ("snapshot", "[0-9]+"), ("changelog", "[0-9]+")):
+                names = [n for n in store.list(prefix + kind) if re.fullmatch(f"{kind}-{pattern}", n, re.S)]
+                yield from (f"{prefix}{kind}/{name}" for name in sorted(names, key=lambda n: (len(n), n)))
+
+    def _add_root(self, path: str) -> bool:
+        """False if it was removed meanwhile."""
+        snapshot = self._log.snapshot_at(path)
+        if snapshot is None:
+            return False
+        if path.split("/")[-2] == "changelog":  # Java keeps only the delta of these
+            self._note("manifest", snapshot.delta_manifest_list, snapshot.delta_manifest_list_size)
+            for name in filter(None, (snapshot.delta_manifest_list, snapshot.changelog_manifest_list)):
+                with suppress(CorruptTable):
+                    self._add_live(self._log.manifest_list(name, None))
+            with suppress(CorruptTable):
+                self.add(snapshot)
+            return True
+        try:
+            self.add(snapshot)
+        except CorruptTable:
+            if self._log.snapshot_at(path) == snapshot:
+                raise
+            return False
+        return True
+
+    def _add_live(self, manifests: list[Manifest]) -> None:
+        for each in manifests:
+            self._note("manifest", each.name, each.size)
+            for name in each.extra_files or ():
+                self._note("manifest", name)
+        steps = [partial(self._log.entries, each, self._schema) for each in manifests]
+        entries = [entry for part in file_runner(self._log.store).run(steps) for entry in part]
+        removed = {file.identity for added, file in entries if not added}
+        for added, file in entries:
+            if added and (file.name not in self.files or file.extra_files) and file.identity not in removed:
+                self._add_data(file)
+
+    def _add_data(self, file: DataFile) -> None:
+        self.files[file.name] = data_path(self._schema, file), file.size
+        self.files.update({name: (data_path(self._schema, file, name), 0) for name in file.extra_files})
+
+    def _note(self, folder: str, name: str | None, size: int | None = None) -> None:
+        if name:
+            self.files[name] = f"{folder}/{name}", size or 0

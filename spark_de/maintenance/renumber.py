@@ -1,0 +1,173 @@
+"""The two operations that give rows new row ids: materializing deletes, and reassigning."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from spark_de.commit.change import Change, Replacement, WriteResult
+from spark_de.commit.rerun import ATTEMPTS, run_statement
+from spark_de.format import options
+from spark_de.format.features import check_evolvable
+from spark_de.format.index_manifest import IndexFile
+from spark_de.format.manifest import Partition
+from spark_de.layout import ranges
+from spark_de.layout.contents import contents_of
+from spark_de.layout.groups import RangeGroup
+from spark_de.layout.splits import Piece
+from spark_de.maintenance.compact import field_versions
+from spark_de.maintenance.redo import chosen_groups, commit_parts, partition_filter, run_packed
+from spark_de.read.deletes import hidden_rows
+from spark_de.read.scan import Scan
+from spark_de.read.state import TableState
+from spark_de.tasks import Runner
+from spark_de.write.aligned import write_range
+from spark_de.write.rolling import NewGroup
+from spark_de.write.target import Target
+
+
+@dataclass(frozen=True, kw_only=True)
+class RenumberResult(WriteResult):
+    """`row_id_map`, if asked for, has `old_row_id` and `new_row_id` for each live row that moved."""
+
+    rows_renumbered: int = 0
+    row_id_map: pa.Table | None = field(default=None, repr=False)
+
+
+class _Copy(NamedTuple):
+    """A group, and the files that hold its live rows; none if it has no live row."""
+
+    group: RangeGroup
+    files: NewGroup
+
+
+def materialize(state: TableState, where: str | None, runner: Runner, *, mapping: bool) -> RenumberResult:
+    check_evolvable(state.schema)
+    hidden: dict[range, np.ndarray] = {}
+
+    def stage(state: TableState, done: Sequence[_Copy]) -> list[_Copy]:
+        taken = {each.group.rows for each in done}
+        scope = chosen_groups(state, partition_filter(state, where, runner.time_zone))
+        groups = [group for group in scope if group.deletion and group.rows not in taken]
+        if mapping:  # now, since the deletion files may expire once the commit is made
+            hidden.update(_hidden(state, groups))
+        steps = [partial(_copy_live_rows, Target(state.store, state.schema), group) for group in groups]
+        sizes = [sum(file.size for file in group.files) for group in groups]
+        return list(map(_Copy, groups, run_packed(runner, steps, sizes)))
+
+    committed, copies = commit_parts(state, stage, _retire, runner)
+    moved = list(zip((each.group.rows for each in _filled(copies)), committed.new_rows, strict=True))
+    pairs = ((np.delete(_ids(old), hidden[old] - old.start), _ids(new)) for old, new in moved)
+    return RenumberResult(
+        **asdict(committed.result),
+        rows_renumbered=sum(map(len, committed.new_rows)),
+        row_id_map=_row_id_map(pairs) if mapping else None,
+    )
+
+
+def _filled(copies: Sequence[_Copy]) -> list[_Copy]:
+    return sorted((each for each in copies if each.files), key=lambda each: each.group.rows.start)
+
+
+def _retire(state: TableState, copies: Sequence[_Copy]) -> Change:
+    return Change(
+        state,
+        "MATERIALIZE",
+        retired=tuple(each.group for each in copies),
+        new_groups=tuple(each.files for each in _filled(copies)),
+    )
+
+
+def _copy_live_rows(target: Target, group: RangeGroup) -> NewGroup:
+    """One group gives one group, so that each field keeps its own version. BLOBs flow as descriptors."""
+    store, schema = target.store, target.schema
+    count = len(group.rows) - len(hidden_rows(store, schema, group.deletion, group.rows))
+    if not count:
+        return ()
+    dedicated = schema.blob_ids | schema.vector_ids
+    fields = tuple(f for f in schema.fields if f.id not in dedicated or group.providers(f))
+    batches = Scan(store, schema, fields, descriptors=True).batches([Piece(group)])
+    copies = []
+    for file in write_range(target, group.partition, fields, range(count), batches):
+        held = list(contents_of(file, schema).fields.values())
+        copies.append(file._replace(column_sequences=field_versions([group], held, group.rows)))
+    return tuple(copies)
+
+
+def reassign(state: TableState, runner: Runner, *, mapping: bool) -> RenumberResult:
+    """Make each partition's row ids consecutive. Only metadata is written."""
+    check_evolvable(state.schema)
+    planned = RenumberResult(snapshot_id=0)
+
+    def stage(state: TableState, done: Collection[range]) -> Change:
+        nonlocal planned
+        shifts, next_row_id = plan_shifts(state)
+        moved = [group for group in state.groups() if group.rows in shifts]
+        hidden = _hidden(state, moved)
+        live = (np.delete(_ids(g.rows), hidden[g.rows] - g.rows.start) for g in moved)
+        pairs = ((old, old + shifts[group.rows]) for old, group in zip(live, moved, strict=True))
+        planned = RenumberResult(
+            snapshot_id=0,
+            rows_renumbered=sum(len(rows) - len(hidden[rows]) for rows in shifts),
+            row_id_map=_row_id_map(pairs) if mapping else None,
+        )
+        if not shifts:
+            return Change(state, "REASSIGN")
+        by_name = {file.name: shifts[group.rows] for group in moved for file in group.files}
+        files = [
+            file._replace(first_row_id=file.rows.start + by_name[file.name]) if file.name in by_name else file
+            for file in state.files()
+        ]
+        indexes = list(_moved_indexes(state.index_files, moved, shifts))
+        return Change(state, "REASSIGN", replacement=Replacement(files, indexes, next_row_id, exclusive=True))
+
+    written = run_statement(state, stage, runner, attempts=ATTEMPTS).result
+    return replace(planned, snapshot_id=written.snapshot_id)
+
+
+def plan_shifts(state: TableState) -> tuple[dict[range, int], int]:
+    """How far each group moves, and the next row id afterwards. No row id is ever used twice."""
+    longest = options.REASSIGN_SKIP_ROWS(state.schema.options)
+    partitions: dict[Partition, list[RangeGroup]] = {}
+    for group in state.groups():
+        partitions.setdefault(group.partition, []).append(group)
+    shifts, next_row_id = {}, state.next_row_id
+    for groups in partitions.values():
+        runs = [run for run in ranges.union(g.rows for g in groups) if not 0 < longest < len(run)]
+        for run in runs if len(runs) > 1 else ():
+            shifts.update({group.rows: next_row_id - run.start for group in ranges.overlapping(groups, run)})
+            next_row_id += len(run)
+    return shifts, next_row_id
+
+
+def _moved_indexes(
+    files: Iterable[IndexFile], moved: Sequence[RangeGroup], shifts: dict[range, int]
+) -> Iterator[IndexFile]:
+    """Row ids in an index are relative, so it follows rows that move together. Any other is dropped."""
+    for file in files:
+        groups = ranges.overlapping(moved, file.covers.rows) if file.covers else ()
+        if not file.covers or not groups:
+            yield file
+        elif len({shifts[group.rows] for group in groups}) == 1 and not ranges.subtract(
+            file.covers.rows, (group.rows for group in groups)
+        ):
+            rows = ranges.shift(file.covers.rows, shifts[groups[0].rows])
+            yield file._replace(covers=file.covers._replace(rows=rows))
+
+
+def _hidden(state: TableState, groups: Iterable[RangeGroup]) -> dict[range, np.ndarray]:
+    return {g.rows: hidden_rows(state.store, state.schema, g.deletion, g.rows) for g in groups}
+
+
+def _ids(rows: range) -> np.ndarray:
+    return np.arange(rows.start, rows.stop, dtype=np.int64)
+
+
+def _row_id_map(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> pa.Table:
+    layout = pa.schema({"old_row_id": pa.int64(), "new_row_id": pa.int64()})
+    return pa.Table.from_batches([pa.record_batch(list(pair), schema=layout) for pair in pairs], layout)
