@@ -14,10 +14,11 @@ from spark_de.commit.rerun import Stage
 from spark_de.errors import InvalidInput
 from spark_de.read.state import TableState, Version
 from spark_de.table.base import TableBase
+from spark_de.table.derived import Backfills
 from spark_de.table.writes import Writes
 
 
-class Transaction(Writes):
+class Transaction(Writes, Backfills):
     """Every statement sees the snapshot at which the transaction began, and none sees another.
 
     A statement's result counts what it staged. As a context manager it commits, or on an error aborts.

@@ -1,0 +1,1 @@
+"""Backfills and declared columns."""

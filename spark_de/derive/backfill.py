@@ -1,0 +1,201 @@
+"""Drive a backfill: plan from the latest snapshot and the checkpoint, run, commit, and repeat if beaten."""
+
+from __future__ import annotations
+
+import uuid
+import warnings
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from spark_de.commit.change import Change, WriteResult, reads_of
+from spark_de.commit.loop import back_off, try_commit
+from spark_de.derive import failures, progress
+from spark_de.derive.checkpoint import Checkpoint, Finished, base_of, checkpoints
+from spark_de.derive.hashing import digest
+from spark_de.derive.identity import name_of
+from spark_de.derive.job import Bound, Job
+from spark_de.derive.plan import Step, plan, share
+from spark_de.derive.task import Spilled, Work
+from spark_de.errors import CommitConflict, Error
+from spark_de.layout import ranges
+from spark_de.ops import create, query
+from spark_de.read.state import TableState, load_state
+from spark_de.tasks import Runner
+from spark_de.write.target import Target
+
+OPERATION = "BACKFILL"
+_ATTEMPTS = 5  # each may call a model again
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackfillResult(WriteResult):
+    """`rows_failed` of the updated rows got NULL because the function raised."""
+
+    rows_failed: int = 0
+
+    def plus(self, result: WriteResult, failed: int) -> BackfillResult:
+        return BackfillResult(
+            snapshot_id=result.snapshot_id,
+            rows_updated=self.rows_updated + result.rows_updated,
+            files_written=self.files_written + result.files_written,
+            bytes_written=self.bytes_written + result.bytes_written,
+            rows_failed=self.rows_failed + failed,
+        )
+
+
+def run(state: TableState, job: Job, runner: Runner) -> BackfillResult:
+    bound, total = job.bind(state), BackfillResult(snapshot_id=state.snapshot_id)
+    with running(job, bound, job.identity()) as checkpoint:
+        attempt = 0
+        while True:
+            try:
+                with closing(stage(job, bound, checkpoint, runner)) as steps:
+                    for step, results in steps:
+                        if bound.adds_columns:
+                            state = publish_columns(bound.state)
+                            bound = replace(bound, state=state, adds_columns=False)
+                        result = try_commit(change_of(bound, step, results), runner).result
+                        failures.update(bound.state, bound.outputs, results)
+                        if results:
+                            total, attempt = total.plus(result, count_failures(results)), 0
+                break
+            except CommitConflict:
+                attempt += 1
+                if attempt == _ATTEMPTS:
+                    raise
+            back_off(attempt)
+            again = job.bind(load_state(state.log))
+            if job.call_key(again) != job.call_key(bound):
+                raise CommitConflict("Another writer replaced a column that the backfill uses. Run it again.")
+            bound = again
+            checkpoint.open(bound.state, list(job.columns), name_of(job.function.code))
+    finish(checkpoint)
+    return warned(total, list(job.columns))
+
+
+def count_failures(results: Sequence[Finished]) -> int:
+    return sum(len(each.failures) for each in results)
+
+
+def warned(result: BackfillResult, columns: Sequence[str]) -> BackfillResult:
+    if result.rows_failed:
+        warnings.warn(
+            f"The function failed on {result.rows_failed} of {result.rows_updated} rows, which are NULL now. "
+            f"See backfill_errors({columns[0]!r}).",
+            stacklevel=4,
+        )
+    return result
+
+
+@contextmanager
+def running(job: Job, bound: Bound, identity: str | None) -> Iterator[Checkpoint]:
+    """Pins the snapshot. After a failure the checkpoint stays only if a later call can use it."""
+    state = bound.state
+    checkpoint = Checkpoint(state.log, f"{job.call_key(bound)}-{digest(identity or job.token)}")
+    try:
+        checkpoint.open(state, list(job.columns), name_of(job.function.code))
+        yield checkpoint
+    except BaseException:
+        with suppress(Error, OSError):
+            if identity is None or not checkpoint.has_work():
+                checkpoint.drop()
+        raise
+    finally:
+        job.function.release()
+
+
+def finish(checkpoint: Checkpoint) -> None:
+    """Drop it, and those that the same call left with other versions of its function."""
+    call = checkpoint.key.partition("-")[0]
+    try:
+        for each in checkpoints(checkpoint.log):
+            if each.key.startswith(call):
+                each.drop()
+    except Error as error:
+        warnings.warn(
+            f"The backfill is committed. Its checkpoint is left for drop_checkpoints(): {error}", stacklevel=4
+        )
+
+
+def publish_columns(staged: TableState) -> TableState:
+    log, schema = staged.log, staged.schema
+    create.publish_schema(log, schema)
+    published = log.schema(schema.id)
+    if (published.fields, published.options) != (schema.fields, schema.options):
+        raise CommitConflict(
+            "Another writer changed the schema before the new column was added. Run the same call again; "
+            "finished work is kept."
+        )
+    return TableState(log, staged.snapshot, published)
+
+
+def change_of(bound: Bound, step: Step, results: Sequence[Finished]) -> Change:
+    edits = tuple(sorted((each.edit for each in results), key=lambda edit: edit.rows.start))
+    return Change(bound.state, OPERATION, edits=edits, reads=reads_of(step.groups, bound.read))
+
+
+def stage(
+    job: Job, bound: Bound, checkpoint: Checkpoint, runner: Runner
+) -> Generator[tuple[Step, list[Finished]], None, None]:
+    """Each step with its staged files. The next is computed only when asked for."""
+    state, steps = bound.state, plan(job, bound, checkpoint)
+    shown = progress.is_watched() if job.progress is None else job.progress
+    total = sum(unit.size for step in steps for unit in step.units)
+    with closing(progress.Bar(", ".join(job.columns), total, shown)) as bar:
+        for step in steps:
+            work = Work(
+                Target(state.store, state.schema, job.time_zone),
+                job.function,
+                bound.inputs,
+                job.names or tuple(field.name for field in bound.inputs),
+                bound.outputs,
+                bound.where,
+                job.batch_rows,
+                query.wants_descriptors(state.schema, job.blobs),
+                checkpoint,
+                job.checkpoint,
+                base_of(state),
+                f"{checkpoint.folder}/scratch/{uuid.uuid4().hex}",
+                shown,
+                job.on_finished,
+            )
+            results = list(step.ready)
+            if step.units:
+                with bar.following(state.store, work.scratch, sum(unit.size for unit in step.units)):
+                    results += _compute(work, step, runner)
+                if checkpoint.describe() is None:  # its files may since have been removed as orphans
+                    raise CommitConflict("The checkpoint was dropped while the backfill ran. Run it again.")
+            yield step, results
+
+
+def _compute(work: Work, step: Step, runner: Runner) -> list[Finished]:
+    tasks = [partial(work.run, units) for units in share(step.units, runner.slots, work.batch_size)]
+    try:
+        outcomes = [each for results in runner.run(tasks) for each in results]
+        parts: dict[range, list[Spilled]] = {}
+        for each in outcomes:
+            if isinstance(each, Spilled):
+                parts.setdefault(ranges.overlapping(step.groups, each.part)[0].rows, []).append(each)
+        joins = [partial(work.join, group, parts[group.rows]) for group in step.groups if group.rows in parts]
+        joined = [each for results in runner.run(joins) for each in results] if joins else []
+    finally:
+        with suppress(Error):
+            work.target.store.delete_tree(work.scratch)
+    return [each for each in outcomes if isinstance(each, Finished)] + joined
+
+
+def stage_once(state: TableState, job: Job, runner: Runner) -> tuple[Change, int]:
+    """For a transaction, which owns its files and cannot be resumed. Also counts the failed rows."""
+    bound = job.bind(state)
+    with running(job, bound, None) as checkpoint:
+        try:
+            ((step, results),) = stage(job, bound, checkpoint, runner)
+        except Exception:
+            files = (file for each in checkpoint.finished(state) for file in each.edit.files)
+            Target(state.store, state.schema).discard(files)
+            raise
+    checkpoint.drop()
+    failures.update(state, bound.outputs, results)
+    return change_of(bound, step, results), count_failures(results)

@@ -1,0 +1,36 @@
+"""Files of our own under `_spark_de/`, a folder that Paimon never looks into."""
+
+from __future__ import annotations
+
+import zlib
+
+import pyarrow as pa
+
+from spark_de.read.log import Log
+from spark_de.storage import Store
+
+
+def folder(log: Log, name: str) -> str:
+    return f"_spark_de/{log.prefix}{name}"
+
+
+def write_table(store: Store, path: str, table: pa.Table) -> None:
+    """An Arrow IPC stream, then its CRC-32."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    data = sink.getvalue()
+    store.replace(path, b"".join((data, zlib.crc32(data).to_bytes(4, "little"))))
+
+
+def read_table(store: Store, path: str) -> pa.Table | None:
+    """None if it is missing or damaged: whatever is kept here can be computed again."""
+    try:
+        data = memoryview(store.read(path))
+        if zlib.crc32(data[:-4]).to_bytes(4, "little") != data[-4:]:
+            return None
+        table = pa.ipc.open_stream(data[:-4]).read_all()
+        table.validate(full=True)
+    except (FileNotFoundError, pa.ArrowException):
+        return None
+    return table

@@ -1,0 +1,201 @@
+"""What a backfill does on a worker: read the inputs, call the function, write the column files."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyroaring import BitMap
+
+from spark_de.derive import sidecar
+from spark_de.derive.checkpoint import Checkpoint, Finished
+from spark_de.derive.function import Failure, Function, concat
+from spark_de.derive.hashing import hash_rows
+from spark_de.derive.progress import Reporter
+from spark_de.derive.saved import SavedBatches, SavedGroup, Values
+from spark_de.errors import CommitConflict
+from spark_de.expr import Expression
+from spark_de.format.types import ROW_ID, Field
+from spark_de.layout.groups import RangeGroup
+from spark_de.layout.splits import Piece
+from spark_de.read.blobs import descriptor_lengths, fetch, with_bytes
+from spark_de.read.parquet import BATCH_BYTES
+from spark_de.read.scan import Scan
+from spark_de.read.stitch import BATCH_ROWS
+from spark_de.write.editor import Editor
+from spark_de.write.patch import Assignment
+from spark_de.write.target import Target
+
+
+class Unit(NamedTuple):
+    """A group, or with `part` a stretch of one that is too large for a single worker."""
+
+    piece: Piece
+    saved: tuple[Finished, ...] = ()
+    part: range | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.part or self.piece.group.rows) if self.piece.only is None else len(self.piece.only)
+
+    def done_by(self, row_id: int) -> int:
+        if self.piece.only is None:
+            return row_id + 1 - (self.part or self.piece.group.rows).start
+        return int(self.piece.only.searchsorted(row_id, "right"))
+
+
+class Spilled(NamedTuple):
+    """The values of a part, in files, for the task that writes the whole group."""
+
+    part: range
+    paths: list[str]
+    failures: list[Failure]
+
+
+@dataclass(frozen=True)
+class Work:
+    """The function sees `inputs` under `names`. `scratch` is a folder for this attempt alone."""
+
+    target: Target
+    function: Function
+    inputs: tuple[Field, ...]
+    names: tuple[str, ...]
+    outputs: tuple[Field, ...]
+    where: Expression | None
+    batch_size: int
+    descriptors: bool
+    checkpoint: Checkpoint
+    save_batches: bool
+    base: tuple[int, str]
+    scratch: str
+    report: bool
+    on_finished: Callable[[Target, RangeGroup, Finished], None] | None
+
+    def run(self, units: Sequence[Unit]) -> list[Finished | Spilled]:
+        reporter = Reporter(self.target.store, self.scratch if self.report else None)
+        results: list[Finished | Spilled] = []
+        for unit in units:
+            failures: list[Failure] = []
+            values = self._values(unit, failures, reporter)
+            if unit.part:
+                results.append(Spilled(unit.part, self._spill(values), failures))
+            else:
+                results.extend(self._write(unit.piece.group, values, failures))
+            reporter.finish(unit.size)
+        return results
+
+    def join(self, group: RangeGroup, parts: Sequence[Spilled]) -> list[Finished]:
+        def values() -> Iterator[Values]:
+            for path in (path for part in parts for path in part.paths):
+                if (table := sidecar.read_table(self.target.store, path)) is None:
+                    raise CommitConflict("The checkpoint was dropped while the backfill ran. Run it again.")
+                for batch in table.to_batches():
+                    yield Values(batch.column(0).to_numpy(), batch.columns[1:])
+
+        return self._write(group, values(), [failure for part in parts for failure in part.failures])
+
+    def _write(self, group: RangeGroup, values: Iterable[Values], failures: list[Failure]) -> list[Finished]:
+        computed, start = BitMap(), group.rows.start
+        with Editor(self.target, [group], [(field,) for field in self.outputs]) as editor:
+            for row_ids, columns in values:
+                editor.update(
+                    [Assignment((f,), row_ids, c) for f, c in zip(self.outputs, columns, strict=True)]
+                )
+                if row_ids[-1] - row_ids[0] < len(row_ids):
+                    computed.add_range(int(row_ids[0]) - start, int(row_ids[-1]) + 1 - start)
+                else:
+                    computed.update((row_ids - start).tolist())
+            edits = editor.close()
+        computed -= BitMap(failure.row_id - start for failure in failures)
+        computed.run_optimize()
+        results = [Finished(edit, computed, tuple(failures), self.base) for edit in edits]
+        for finished in results:
+            if self.on_finished:
+                self.on_finished(self.target, group, finished)
+            self.checkpoint.record(self.target, finished)
+        return results
+
+    def _spill(self, values: Iterable[Values]) -> list[str]:
+        paths: list[str] = []
+        for batches in _runs((each.to_batch() for each in values), None):
+            paths.append(f"{self.scratch}/values/{uuid.uuid4().hex}.arrows")
+            sidecar.write_table(self.target.store, paths[-1], pa.Table.from_batches(batches))
+        return paths
+
+    def _values(self, unit: Unit, failures: list[Failure], reporter: Reporter) -> Iterator[Values]:
+        groups = [SavedGroup(self.target, each, self.outputs) for each in unit.saved]
+        batches = SavedBatches(self.checkpoint, unit.piece.group.rows) if self.save_batches else None
+        for row_ids, inputs in self._inputs(unit):
+            parts, todo = [], np.ones(len(row_ids), bool)
+            found = [values for group in groups for values in group.find(row_ids)]
+            if batches:
+                hashes = hash_rows(inputs.columns, len(row_ids))
+                found += batches.find(row_ids, hashes)
+            for values in found:
+                at = row_ids.searchsorted(values.row_ids)
+                parts.append(values.where(todo[at]))
+                todo[at] = False
+            if todo.any():
+                due, batch = (row_ids, inputs) if todo.all() else (row_ids[todo], inputs.filter(todo))
+                columns, failed = self.function(due, batch, self.outputs, self.target.time_zone)
+                parts.append(Values(due, columns))
+                failures += failed
+                if batches:
+                    good = ~np.isin(due, [each.row_id for each in failed])
+                    batches.save(parts[-1].where(good), hashes[todo][good])
+            yield parts[0] if len(parts) == 1 else self._in_order(parts)
+            reporter.advance(unit.done_by(int(row_ids[-1])))
+
+    def _in_order(self, parts: Sequence[Values]) -> Values:
+        row_ids = np.concatenate([part.row_ids for part in parts])
+        order = np.argsort(row_ids)
+        columns = zip(*(self._as_stored(part) for part in parts), strict=True)
+        return Values(row_ids[order], [concat(arrays).take(order) for arrays in columns])
+
+    def _as_stored(self, values: Values) -> list[pa.Array]:
+        """Descriptors that are to be copied become bytes, as saved BLOBs are."""
+        schema = self.target.schema
+        return [
+            fetch(self.target.store, column, descriptor_lengths(self.target.store, column), False)
+            if field.id in schema.blob_ids and pa.types.is_struct(column.type)
+            else column
+            for field, column in zip(self.outputs, values.columns, strict=True)
+        ]
+
+    def _inputs(self, unit: Unit) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
+        store, schema, piece = self.target.store, self.target.schema, unit.piece
+        fields = self.inputs if ROW_ID in self.inputs else (*self.inputs, ROW_ID)
+        rows = self.batch_size * max(BATCH_ROWS // self.batch_size, 1)
+        scan = Scan(store, schema, fields, self.where, descriptors=True, batch_rows=rows)
+        if unit.part and piece.only is None:
+            piece = Piece(piece.group, np.arange(unit.part.start, unit.part.stop))
+        blobs = [] if self.descriptors else [f.name for f in self.inputs if f.type.kind == "BLOB"]
+        size = self.batch_size
+        cut = (batch.slice(at, size) for batch in scan.batches([piece]) for at in range(0, len(batch), size))
+        for run in _runs(cut, size):
+            for batch in with_bytes(
+                store, schema, run[0] if len(run) == 1 else pa.concat_batches(run), blobs
+            ):
+                inputs = batch.select(range(len(self.inputs))).rename_columns(self.names)
+                yield batch.column(fields.index(ROW_ID)).to_numpy(), inputs
+
+
+def _runs(batches: Iterable[pa.RecordBatch], most_rows: int | None) -> Iterator[list[pa.RecordBatch]]:
+    """Consecutive batches of one schema, up to `most_rows` and a bounded size."""
+    run: list[pa.RecordBatch] = []
+    rows = size = 0
+    for batch in batches:
+        if run and ((most_rows and rows + len(batch) > most_rows) or batch.schema != run[0].schema):
+            yield run
+            run, rows, size = [], 0, 0
+        run.append(batch)
+        rows, size = rows + len(batch), size + batch.nbytes
+        if rows == most_rows or size >= BATCH_BYTES:
+            yield run
+            run, rows, size = [], 0, 0
+    if run:
+        yield run
