@@ -174,14 +174,22 @@ class Work:
         if unit.part and piece.only is None:
             piece = Piece(piece.group, np.arange(unit.part.start, unit.part.stop))
         blobs = [] if self.descriptors else [f.name for f in self.inputs if f.type.kind == "BLOB"]
-        size = self.batch_size
-        cut = (batch.slice(at, size) for batch in scan.batches([piece]) for at in range(0, len(batch), size))
-        for run in _runs(cut, size):
+        for run in _runs(_cut(scan.batches([piece]), self.batch_size), self.batch_size):
             for batch in with_bytes(
                 store, schema, run[0] if len(run) == 1 else pa.concat_batches(run), blobs
             ):
                 inputs = batch.select(range(len(self.inputs))).rename_columns(self.names)
                 yield batch.column(fields.index(ROW_ID)).to_numpy(), inputs
+
+
+def _cut(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+    """Slices that add up to `size` in turn. Large batches stay whole, since joining them would copy."""
+    room = size
+    for batch in batches:
+        while len(batch):
+            part, batch = batch[:room], batch[room:]
+            room = size if size >= BATCH_ROWS else room - len(part) or size
+            yield part
 
 
 def _runs(batches: Iterable[pa.RecordBatch], most_rows: int | None) -> Iterator[list[pa.RecordBatch]]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from spark_de.commit.change import Change
 from spark_de.errors import InvalidInput, NotFound
 from spark_de.format.types import DataType
+from spark_de.ops import create
 from spark_de.ops.query import Columns
 from spark_de.read.state import TableState, Version, find_version
 from spark_de.table.alterations import as_type
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from spark_de.derive.backfill import BackfillResult
     from spark_de.derive.job import Job
     from spark_de.derive.shards import Shard
+    from spark_de.derive.staleness import Staleness
     from spark_de.table.reads import Blobs
     from spark_de.tasks import Runner
 
@@ -213,3 +215,68 @@ class Derived(Backfills):
         for each in chosen:
             each.drop()
         return len(chosen)
+
+    def define_column(
+        self,
+        name: str,
+        function: Callable[..., Any] | str,
+        *,
+        inputs: Columns = None,
+        dtype: Any = None,
+        version: str = "1",
+        batch_format: Literal["arrow", "pandas"] = "arrow",
+        blobs: Literal["bytes", "descriptor"] = "bytes",
+    ) -> None:
+        """Declare that a column is computed by a function as `backfill` takes it, or by SQL text.
+
+        Computes nothing: `refresh_columns` does. The table keeps a function's name and `version`, never its
+        code, so give a new version when its results change.
+        """
+        from spark_de.derive.definitions import Definition, define
+
+        of = None if dtype is None else as_type(dtype)
+        zone = self._runner().time_zone
+        settings = Definition((), (), str(version), batch_format=batch_format, blobs=blobs, time_zone=zone)
+        create.alter(self._log, lambda state: define(state.schema, name, function, inputs, of, settings))
+
+    def drop_definition(self, name: str) -> None:
+        """Make a declared column an ordinary one. Its values stay."""
+        from spark_de.derive import definitions, fingerprints
+
+        schema = create.alter(self._log, lambda state: definitions.undefine(state.schema, name))
+        self._log.store.delete_tree(fingerprints.folder(self._log, schema.column(name).id))
+
+    def stale_columns(self) -> dict[str, Staleness]:
+        """The declared columns that are out of date, each with the reasons. Writes nothing."""
+        from spark_de.derive.staleness import stale_columns
+
+        return stale_columns(self._state(), self._runner())
+
+    def refresh_columns(
+        self,
+        functions: Mapping[str, Callable[..., Any]] | None = None,
+        *,
+        columns: Sequence[str] | str | None = None,
+        batch_size: int | None = None,
+        on_error: Literal["fail", "null"] = "fail",
+        checkpoint: bool = False,
+        commit_every: int | None = None,
+        progress: bool | None = None,
+    ) -> BackfillResult:
+        """Recompute only the stale rows of declared columns, in dependency order, with a commit for each.
+
+        It covers the columns in `functions` and those defined by SQL, or else `columns`, and what they read.
+        """
+        from spark_de.derive.refresh import refresh
+
+        return refresh(
+            self._writable_state(),
+            {} if functions is None else functions,
+            [columns] if isinstance(columns, str) else columns,
+            self._runner(),
+            on_error,
+            batch_size=batch_size,
+            checkpoint=checkpoint,
+            commit_every=commit_every,
+            progress=progress,
+        )

@@ -1,0 +1,178 @@
+"""Which rows of a declared column are up to date.
+
+A fingerprint is a hash of one row's input values and output value, filed under the recipe that gave that
+output. It states a fact about the function, not about a row id or a file. So it stays true whoever
+compacts, renumbers, restores or overwrites the rows, and need not be committed together with the data.
+Losing one costs a recomputation, never a wrong value.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from spark_de.derive import sidecar
+from spark_de.derive.checkpoint import Finished
+from spark_de.derive.hashing import digest, hash_rows
+from spark_de.format.schema import Schema
+from spark_de.format.types import ROW_ID, Field
+from spark_de.layout import ranges
+from spark_de.layout.contents import GroupFile, contents_of
+from spark_de.layout.groups import RangeGroup
+from spark_de.layout.splits import Piece
+from spark_de.read.log import Log
+from spark_de.read.scan import Scan
+from spark_de.storage import Store
+from spark_de.write.target import Target
+
+_NAME = re.compile(r"([0-9]{1,18})-([0-9]{1,18})-([0-9]{1,18})-(\w+)-(\w+)-(all|some)\.arrows")
+_GENERATIONS = 4  # older ones serve only after a restore
+
+
+class Sheet(NamedTuple):
+    """A file of sorted fingerprints, taken from `rows` when their files were those that `seal` names."""
+
+    path: str
+    rows: range
+    snapshot_id: int
+    recipe: str
+    seal: str
+    #: Whether it has every row that was live.
+    complete: bool
+
+
+class Hashed(NamedTuple):
+    row_ids: np.ndarray
+    hashes: np.ndarray
+    is_null: np.ndarray
+
+
+@dataclass(frozen=True)
+class Fingerprints:
+    """Those of one column. `fields` are its inputs, then itself."""
+
+    log: Log
+    schema: Schema
+    snapshot_id: int
+    fields: tuple[Field, ...]
+    recipe: str
+
+    def _folder(self, log: Log) -> str:
+        return folder(log, self.fields[-1].id)
+
+    def sheets(self) -> list[Sheet]:
+        """Oldest first. A branch also uses those of the main line, from which it took its rows."""
+        logs = [Log(self.log.store), self.log] if self.log.branch else [self.log]
+        found = [
+            Sheet(
+                f"{self._folder(log)}/{name}",
+                range(int(m[1]), int(m[2])),
+                int(m[3]),
+                m[4],
+                m[5],
+                m[6] == "all",
+            )
+            for log in logs
+            for name in log.store.list(self._folder(log))
+            if (m := _NAME.fullmatch(name))
+        ]
+        return sorted(found, key=lambda sheet: sheet.snapshot_id)
+
+    def seals(self, group: RangeGroup) -> tuple[str, str]:
+        """A digest of the files that provide the fields, and one that also covers the deleted rows."""
+        names = [sorted(each.file.name for each in group.providers(field)) for field in self.fields]
+        files = digest(group.anchor.name, names)
+        return files, digest(files, group.deletion and (group.deletion.file.name, group.deletion.slot.offset))
+
+    def own_sheet(self, group: RangeGroup, sheets: Sequence[Sheet]) -> Sheet | None:
+        """The one that was taken from the group's present files."""
+        seals = self.seals(group)
+        own = (s for s in sheets if s.seal in seals and (s.rows, s.recipe) == (group.rows, self.recipe))
+        return max(own, key=lambda sheet: sheet.complete, default=None)
+
+    def take(self, group: RangeGroup) -> Hashed:
+        scan = Scan(self.log.store, self.schema, (ROW_ID, *self.fields), batch_rows=4096)
+        parts = [(np.empty(0, np.int64), np.empty(0, np.uint64), np.empty(0, bool))]
+        for batch in scan.batches([Piece(group)]):
+            row_ids, *columns = batch.columns
+            is_null = columns[-1].is_null().to_numpy(zero_copy_only=False)
+            parts.append((row_ids.to_numpy(), hash_rows(columns, len(batch)), is_null))
+        return Hashed(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def write(self, rows: range, seal: str, hashes: np.ndarray, complete: bool) -> None:
+        extent = "all" if complete else "some"
+        name = f"{rows.start}-{rows.stop}-{self.snapshot_id}-{self.recipe}-{seal}-{extent}"
+        table = pa.table({"fingerprint": np.unique(hashes)})
+        sidecar.write_table(self.log.store, f"{self._folder(self.log)}/{name}.arrows", table)
+
+    def record(self, target: Target, group: RangeGroup, finished: Finished) -> None:
+        """Take them from the group as it will be, once every stale row has been computed or has failed.
+
+        Its deleted rows cannot come back under these files, so the seal leaves them out.
+        """
+        sequence = max(file.max_sequence for file in group.files) + 1
+        new = [
+            GroupFile(file._replace(max_sequence=sequence), contents_of(file, target.schema))
+            for file in finished.edit.files
+        ]
+        after = replace(
+            group,
+            normal=(*(each for each in new if each.file.kind == "normal"), *group.normal),
+            dedicated=(*(each for each in new if each.file.kind != "normal"), *group.dedicated),
+        )
+        row_ids, hashes, _ = self.take(after)
+        good = ~np.isin(row_ids, [failure.row_id for failure in finished.failures])
+        self.write(group.rows, self.seals(after)[0], hashes[good], not finished.failures)
+
+    def prune(self, groups: Sequence[RangeGroup]) -> None:
+        """Delete the sheets that the live groups no longer need."""
+        sheets = [sheet for sheet in self.sheets() if sheet.path.startswith(self._folder(self.log))]
+        by_group, adrift = sort_sheets(sheets, groups)
+        kept: set[Sheet] = set()
+        for group in groups:
+            near = by_group.get(group.rows, [])
+            own = self.own_sheet(group, near)
+            kept.update([own, *near[-_GENERATIONS:]] if own else near + adrift)
+        for sheet in set(sheets) - kept:
+            self.log.store.delete(sheet.path)
+
+
+def folder(log: Log, field_id: int) -> str:
+    return sidecar.folder(log, f"fingerprints/{field_id}")
+
+
+def sort_sheets(
+    sheets: Sequence[Sheet], groups: Sequence[RangeGroup]
+) -> tuple[dict[range, list[Sheet]], list[Sheet]]:
+    """The sheets that meet each group, and those whose rows are gone or have other row ids now."""
+    by_group: dict[range, list[Sheet]] = {}
+    adrift = []
+    for sheet in sheets:
+        met = [group.rows for group in ranges.overlapping(groups, sheet.rows)]
+        for rows in met:
+            by_group.setdefault(rows, []).append(sheet)
+        if ranges.subtract(sheet.rows, met):
+            adrift.append(sheet)
+    return by_group, adrift
+
+
+def unknown(store: Store, sheets: Sequence[Sheet], hashes: np.ndarray) -> np.ndarray:
+    """The ascending positions of the hashes that no sheet has."""
+    left = np.argsort(hashes)  # sorted probes stay in the cache
+    for known in _contents(store, sheets):
+        at = np.minimum(known.searchsorted(hashes[left]), len(known) - 1)
+        left = left[known[at] != hashes[left]]
+        if not len(left):
+            break
+    return np.sort(left)
+
+
+def _contents(store: Store, sheets: Sequence[Sheet]) -> Iterator[np.ndarray]:
+    for sheet in sheets:
+        if table := sidecar.read_table(store, sheet.path):
+            yield table.column(0).to_numpy()

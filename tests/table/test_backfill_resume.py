@@ -1,0 +1,219 @@
+import functools
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pyarrow.compute as pc
+import pytest
+
+import spark_de as de
+from spark_de.derive.identity import identify
+from spark_de.tasks import LocalRunner
+from tests.support.tables import assert_sound, filled, filled_media, numbers, tuples
+
+
+class Killed(BaseException):
+    pass
+
+
+class Model:
+    """Dies when it meets a value."""
+
+    def __init__(self, dies_at=None, result=lambda batch: pc.multiply(batch["v"], 10)):
+        self.seen, self.dies_at, self.result = [], dies_at, result
+
+    def __call__(self, batch):
+        if self.dies_at in batch["v"].to_pylist():
+            raise Killed
+        self.seen += batch["v"].to_pylist()
+        return self.result(batch)
+
+
+CALL = {"inputs": ["v"], "dtype": "bigint", "version": "1", "batch_size": 2}
+
+
+def killed(table, at, **keywords):
+    table._runner = lambda: LocalRunner(1)
+    with pytest.raises(Killed):
+        table.backfill("x", Model(at), **CALL | keywords)
+    return table
+
+
+def resumed(table, **keywords):
+    model = Model()
+    table.backfill("x", model, **CALL | keywords)
+    assert table.count("x = v * 10") == table.count()
+    assert table.checkpoints() == []
+    table.verify(deep=True)
+    return model.seen
+
+
+SCRIPT = """
+import os, signal, sys
+import pyarrow.compute as pc
+import spark_de as de
+from spark_de.tasks import LocalRunner
+
+def slow(batch):
+    with open(sys.argv[2], "a") as log:
+        log.write("x")
+    if os.path.getsize(sys.argv[2]) >= int(os.getenv("DIE_AT")):
+        os.kill(os.getpid(), signal.SIGKILL)
+    return pc.multiply(batch["v"], 10)
+
+table = de.Table(sys.argv[1])
+table._runner = lambda: LocalRunner(2)
+table.backfill("x", slow, inputs=["v"], dtype="bigint", batch_size=10, checkpoint=True)
+"""
+
+
+@pytest.mark.parametrize("sizes", [[400], [100] * 4])
+def test_a_killed_process_repeats_at_most_one_batch_a_worker(path, tmp_path, sizes, monkeypatch):
+    table, log = filled(path, *sizes), tmp_path / "calls"
+    for die_at, code in ((20, -9), (1000, 0)):
+        monkeypatch.setenv("DIE_AT", str(die_at))
+        assert subprocess.run([sys.executable, "-c", SCRIPT, path, log], timeout=120).returncode == code
+    assert 40 < len(log.read_text()) <= 42
+    assert tuples(table, "id", "x") == [(n, n * 10) for n in range(400)]
+    assert table.checkpoints() == []
+
+
+@pytest.mark.parametrize(("checkpoint", "left"), [(False, 4), (True, 6)])
+def test_finished_work_is_kept(path, checkpoint, left):
+    table = killed(filled(path, 4, 4, 4), 6, checkpoint=checkpoint)
+    assert "x" not in table.schema.names
+    assert resumed(table, checkpoint=checkpoint) == list(range(left, 12))
+    assert_sound(table)
+
+
+def test_a_checkpoint_outlives_maintenance_and_schema_changes(path):
+    table = killed(filled(path, *[2] * 6), 8)
+    table.add_column("other", "string")
+    table.append(numbers([12]))
+    table.delete("id = 1")
+    assert table.compact().snapshot_id == 9
+    table.expire_snapshots(retain_min=1, retain_max=1)
+    assert table.remove_orphan_files(older_than="0 s").paths == ()
+    assert table.count(version=6) == 12
+    assert resumed(table) == [8, 9, 10, 11, 12]
+    table.expire_snapshots(retain_min=1, retain_max=1)
+    assert table.history().num_rows == 1
+
+
+@pytest.mark.parametrize("checkpoint", [False, True])
+def test_blob_and_vector_outputs_resume_too(path, checkpoint):
+    def media(batch):
+        values = batch["v"].to_numpy()
+        return [b"%d" % v for v in values], np.stack([values, values], 1)
+
+    table, call = filled_media(path, 3, 3), {"inputs": ["v"], "version": "1", "batch_size": 1}
+    table._runner = lambda: LocalRunner(1)
+    with pytest.raises(Killed):
+        table.backfill(["image", "emb"], Model(4, media), checkpoint=checkpoint, **call)
+    table.set_options({"owner": "me"})
+    model = Model(None, media)
+    table.backfill(["image", "emb"], model, checkpoint=checkpoint, **call | {"batch_size": 3})
+    assert model.seen == ([4, 5] if checkpoint else [3, 4, 5])
+    assert tuples(table, "image", "emb") == [(b"%d" % n, [n, n]) for n in range(6)]
+
+
+@pytest.mark.parametrize(("checkpoint", "again"), [(False, [0, 99, 2, 3]), (True, [99])])
+def test_work_on_older_inputs_is_not_reused(path, checkpoint, again):
+    table = killed(filled(path, 4, 4, 2), 8, checkpoint=checkpoint)
+    table.update({"v": "99"}, where="id = 1")
+    assert resumed(table, checkpoint=checkpoint) == [*again, 8, 9]
+
+
+def test_rows_that_a_restore_brings_back_are_computed(path):
+    table = filled(path, 4, 2)
+    table.delete("id = 1")
+    killed(table, 4).restore(2)
+    assert resumed(table) == [1, 4, 5]
+
+
+def test_another_version_starts_afresh_and_clears_the_old_checkpoint(path):
+    table = killed(filled(path, 2, 2), 2, checkpoint=True)
+    assert resumed(table, version="2", checkpoint=True) == [0, 1, 2, 3]
+
+
+def test_a_changed_captured_value_starts_afresh(path):
+    def scaled(factor):
+        def call(batch):
+            if factor == 3 and batch["v"][0].as_py() == 2:
+                raise Killed
+            return pc.multiply(batch["v"], factor)
+
+        return call
+
+    table = filled(path, 2, 2)
+    with pytest.raises(Killed):
+        table.backfill("w", scaled(3), inputs=["v"], checkpoint=True)
+    assert len(table.checkpoints()) == 1
+    table.backfill("w", scaled(5), inputs=["v"], checkpoint=True)
+    assert table.count("w = v * 5") == 4
+
+
+def test_steps_are_visible_at_once_and_not_committed_twice(path):
+    table = killed(filled(path, *[2] * 5), 8, commit_every=4)
+    assert (table.version, table.count("x = v * 10")) == (7, 8)
+    assert resumed(table, commit_every=4) == [8, 9]
+    assert table.version == 8
+    assert_sound(table)
+
+
+def test_steps_are_refused_where_resuming_could_apply_the_function_twice(path):
+    with pytest.raises(de.InvalidInput, match="twice"):
+        filled(path, 1).backfill("v", Model(), inputs=["v"], commit_every=1)
+
+
+def test_damaged_checkpoint_files_are_computed_again(path):
+    table = killed(filled(path, 2, 2), 2, checkpoint=True)
+    for file in [*Path(path).glob("_spark_de/**/*.arrows"), *Path(path).glob("_spark_de/**/groups/*.json")]:
+        file.write_bytes(file.read_bytes().replace(b"\x0a", b"\x0b")[:-1])
+    assert resumed(table, checkpoint=True) == [0, 1, 2, 3]
+
+
+def test_dropping_a_checkpoint_frees_its_snapshot_and_files(path):
+    table = killed(filled(path, 2, 2), 2)
+    (found,) = table.checkpoints()
+    assert (found["columns"], found["function"], found["snapshot_id"]) == (["x"], "Model", 2)
+    with pytest.raises(de.NotFound):
+        table.drop_checkpoints(id="../..")
+    assert table.drop_checkpoints(id=found["id"]) == 1
+    assert len(table.remove_orphan_files(older_than="0 s").paths) == 1
+    assert not list(Path(path).glob("consumer/*"))
+    assert resumed(table) == [0, 1, 2, 3]
+
+
+def test_a_function_that_cannot_be_inspected_needs_a_version_to_be_checkpointed(path):
+    table, lock = filled(path, 2), threading.Lock()
+
+    def function(batch):
+        with lock:
+            return batch["v"]
+
+    with pytest.raises(de.InvalidInput, match="version="):
+        table.backfill("w", function, inputs=["v"], checkpoint=True)
+    assert table.backfill("w", function, inputs=["v"]).rows_updated == 2
+
+
+def test_identity_follows_code_helpers_and_values():
+    def made(source):
+        names = {"__name__": "__main__", "np": np, "functools": functools}
+        exec(source, names)
+        return identify(names["f"])
+
+    sources = [
+        *(f"def f(b): return b + {n}" for n in (1, 2)),
+        *(f"K = np.array([{n}])\ndef f(b): return [K for _ in b]" for n in (1, 2)),
+        *(f"def g(b): return g(b) * {n}\ndef f(b): return g(b)" for n in (1, 2)),
+        *(f"def f(b, k={n}): return k" for n in (1, 2)),
+        *(f"f = functools.partial(np.add, {n})" for n in (1, 2)),
+        *(f"class f:\n  k = {{'a', {n}}}\n  def __call__(self, b): return self.k" for n in (1, 2)),
+        *(f"class M:\n  def run(self, b): return self.k\nm = M()\nm.k = {n}\nf = m.run" for n in (1, 2)),
+    ]
+    found = [made(source) for source in sources]
+    assert None not in found and len(set(found)) == len(sources)
+    assert found == [made(f"# moved down\n{source}") for source in sources]
