@@ -168,20 +168,21 @@ def dependencies(change: Change) -> list[Read]:
 
 def compare(change: Change, latest: TableState) -> Comparison:
     groups = (*change.retired, *(group for rewrite in change.rewrites for group in rewrite.groups))
-    return Comparison(change.base, latest, (each.partition for each in (*dependencies(change), *groups)))
+    partitions = [read.partition for read in dependencies(change)] + [group.partition for group in groups]
+    return Comparison(change.base, latest, partitions)
 
 
 def check(change: Change, latest: TableState) -> None:
     """Raise `CommitConflict` unless committing onto `latest` equals some serial order."""
     _check_schema(change, latest)
-    if latest.snapshot == change.base.snapshot or _judge(change, latest) is None:
+    if latest.snapshot == change.base.snapshot or (last := _judge(change, latest)) is None:
         return
     # Only to name the right snapshot: the first one that the change cannot follow.
     for snapshot_id in range(change.base.snapshot_id + 1, latest.snapshot_id)[:_SEARCHED_SNAPSHOTS]:
         snapshot = latest.log.find_snapshot(snapshot_id)
         if snapshot and (conflict := _judge(change, state_at(latest.log, snapshot))):
             raise conflict
-    raise _judge(change, latest) or AssertionError("a verdict changed")
+    raise last
 
 
 def _conflict(
@@ -214,12 +215,21 @@ def _judge(change: Change, latest: TableState) -> CommitConflict | None:
     deletes = [(rows, *seen.deletes(rows)) for rows in {read.rows for read in reads}]
     if back := [rows for rows, _, returned in deletes if returned]:
         return _conflict(latest, "brought back deleted rows in", spans=back)
+    if change.reads and (back := _restored_groups(change.base, latest)):
+        return _conflict(latest, "brought back", spans=back)
     if change.watched and (less := [rows for rows, deleted, _ in deletes if deleted]):
         return _conflict(latest, "deleted rows that this merge looked at, in", spans=less)
     if added := [rows for where in change.watched for rows in _added_rows(change.base, latest, where)]:
         return _conflict(latest, "added rows where this merge looked for its keys:", spans=added)
     stale = seen.stale(change)
     return _conflict(latest, "changed the files of", spans=stale) if stale else None
+
+
+def _restored_groups(base: TableState, latest: TableState) -> list[range]:
+    """Rows that a restore returned. Unlike appended rows, they cannot count as added after the statement."""
+    if history.last_restore(latest.log, latest.snapshot) <= base.snapshot_id:
+        return []
+    return [rows for rows in _added_rows(base, latest, None) if rows.start < base.next_row_id]
 
 
 def _added_rows(base: TableState, latest: TableState, where: Expression | None) -> list[range]:

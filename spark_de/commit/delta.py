@@ -49,7 +49,7 @@ def apply_change(change: Change, latest: TableState, placer: Placer) -> Delta:
         if file.kind == DELETION_VECTORS and not (change.dropped and change.dropped(file.partition))
     ]
     rewritten = (*change.retired, *(group for rewrite in change.rewrites for group in rewrite.groups))
-    if partitions := {each.partition for each in (*change.edits, *rewritten)}:
+    if partitions := {edit.partition for edit in change.edits} | {group.partition for group in rewritten}:
         before = latest.groups_in(partitions)
         added, removed = placer.place(latest, before)
         added += [file for rewrite in change.rewrites for file in rewrite.added]

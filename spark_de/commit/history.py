@@ -1,6 +1,7 @@
 """What our snapshots note about the ones before them, so that it outlives their expiry.
 
 `lineage` identifies the last snapshots. `writers` holds each stream's and idempotency key's last commit.
+`restored` is the id of the last restore.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ import math
 from itertools import islice
 from typing import Any
 
-from spark_de.commit.change import Writer
+from spark_de.commit.change import Change, Writer
 from spark_de.errors import InvalidInput
 from spark_de.format.snapshot import Snapshot
 from spark_de.read.log import Log
@@ -29,12 +30,12 @@ def keyed_writer(key: str | None) -> Writer | None:
 
 
 def _recall(log: Log, latest: Snapshot | None) -> tuple[list[str], dict[str, Any]]:
-    """The tokens of `latest` and its ancestors, and the writers, from our newest note."""
+    """The tokens of `latest` and its ancestors, and our newest note."""
     tokens = []
     for snapshot in log.ancestry(latest):
         tokens.append(snapshot.token)
         if snapshot.note:
-            return tokens + snapshot.note.get("lineage", "").split(), dict(snapshot.note.get("writers", {}))
+            return tokens + snapshot.note.get("lineage", "").split(), snapshot.note
     return tokens, {}
 
 
@@ -42,19 +43,26 @@ def committed_as(log: Log, latest: Snapshot | None, writer: Writer | None) -> in
     """The snapshot in which this writer already committed this work."""
     if writer is None:
         return None
-    identifier, snapshot_id = _recall(log, latest)[1].get(writer.user, (-1, None))
+    identifier, snapshot_id = _recall(log, latest)[1].get("writers", {}).get(writer.user, (-1, None))
     return snapshot_id if identifier >= writer.identifier else None
 
 
-def memory(log: Log, latest: Snapshot | None, writer: Writer | None) -> dict[str, Any]:
+def last_restore(log: Log, latest: Snapshot | None) -> int:
+    return int(_recall(log, latest)[1].get("restored", 0))
+
+
+def memory(log: Log, latest: Snapshot | None, change: Change) -> dict[str, Any]:
     """The part of the note that the snapshot after `latest` carries on."""
-    tokens, writers = _recall(log, latest)
-    if writer:
-        writers[writer.user] = (writer.identifier, latest.id + 1 if latest else 1)
+    tokens, note = _recall(log, latest)
+    writers, snapshot_id = dict(note.get("writers", {})), latest.id + 1 if latest else 1
+    if change.writer:
+        writers[change.writer.user] = (change.writer.identifier, snapshot_id)
     keys = [user for user in writers if user.startswith(_KEY_USER)]
     for user in keys[:-_KEYS]:
         del writers[user]
-    return {"lineage": " ".join(tokens[:_LINEAGE])} | ({"writers": writers} if writers else {})
+    restored = snapshot_id if change.operation == "RESTORE" else note.get("restored")
+    carried = {"lineage": " ".join(tokens[:_LINEAGE]), "writers": writers, "restored": restored}
+    return {key: value for key, value in carried.items() if value}
 
 
 def last_remembered_in(log: Log, latest: Snapshot | None) -> float:

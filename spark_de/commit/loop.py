@@ -45,6 +45,7 @@ def try_commit(change: Change, runner: Runner) -> Committed:
         for attempt in count():
             latest = load_state(base.log)
             if outcome := _attempt(change, latest, placer):
+                committed, used = outcome
                 break
             if time.monotonic() > deadline:
                 raise CommitConflict(
@@ -58,7 +59,6 @@ def try_commit(change: Change, runner: Runner) -> Committed:
     except Exception:
         discard_paths(base.store, _recut_paths(placer, base) - staged)
         raise
-    committed, used = outcome
     discard_paths(base.store, (staged | _recut_paths(placer, base)) - used)
     return committed
 

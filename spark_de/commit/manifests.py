@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import uuid
+import zlib
 from collections.abc import Sequence
 
 from spark_de.expr import ColumnStats
@@ -34,8 +35,12 @@ class ManifestWriter:
     def manifest_list(self, manifests: Sequence[Manifest]) -> tuple[str, int]:
         return self._write("manifest-list", encode_manifest_list(manifests))
 
-    def index_manifest(self, files: Sequence[IndexFile]) -> str | None:
-        return self._write("index-manifest", encode_index_manifest(files))[0] if files else None
+    def index_manifest(self, files: Sequence[IndexFile]) -> tuple[str | None, int | None]:
+        """Its name and checksum."""
+        if not files:
+            return None, None
+        data = encode_index_manifest(files)
+        return self._write("index-manifest", data)[0], zlib.crc32(data)
 
     def merged(self) -> list[Manifest]:
         """The latest snapshot's manifests, with the newest small ones merged once there are many.
@@ -54,7 +59,7 @@ class ManifestWriter:
         if len(small) < max(count, 2):
             return manifests
         small.sort(key=_entries)
-        chosen = small[: max(count // 2, 2)]
+        chosen = small[: max(len(small) - count // 2, 2)]
         for each in small[len(chosen) :]:
             if _entries(each) > sum(map(_entries, chosen)) // 2:
                 break

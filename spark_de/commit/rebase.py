@@ -85,7 +85,7 @@ class Recut:
                     writer.write(values.slice(row, 1))
                 writer.skip(part.stop - writer.next_row_id, keep_older=True)
                 files += writer.close()
-        covered = [each.rows for each in (*files, *self.group.holders(field.id, "blob"))]
+        covered = [file.rows for file in files] + [each.rows for each in self.group.holders(field.id, "blob")]
         for gap in ranges.subtract(rows, covered):
             writer = BlobWriter(self.target, self.group.partition, field, gap.start)
             writer.skip(len(gap), keep_older=False)

@@ -47,20 +47,18 @@ def write_snapshot(
     records = sum(file.row_count if added else -file.row_count for added, file in entries)
     total = previous.total_record_count if previous else 0
     if delta.index_files is None:
-        index_manifest, index_count = (
-            previous and previous.index_manifest,
-            previous and previous.note.get("index_files"),
-        )
+        index_manifest = previous.index_manifest if previous else None
+        index_crc = previous.note.get("index_crc") if previous else None
     else:
-        index_manifest, index_count = out.index_manifest(delta.index_files), len(delta.index_files)
+        index_manifest, index_crc = out.index_manifest(delta.index_files)
     written = dict.fromkeys(field for edit in change.edits for field in edit.fields)
     note = {
         "id": result.snapshot_id,
         "operation": change.operation,
         "columns": list(dict.fromkeys(column_names(list(written), change.base.schema))),
         "rows": [result.rows_inserted, result.rows_updated, result.rows_deleted],
-        "index_files": index_count,
-        **history.memory(latest.log, previous, change.writer),
+        "index_crc": index_crc,
+        **history.memory(latest.log, previous, change),
     }
     return Snapshot(
         version=3,

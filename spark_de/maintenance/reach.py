@@ -85,7 +85,9 @@ class Reach:
         clean = 0
         for attempt in range(_PASSES):
             try:
-                clean += all([self._add_root(path) for path in self._roots() if path not in without])  # noqa: C419
+                paths = [path for path in self._roots() if path not in without]
+                found = file_runner(self._log.store).run([partial(self._log.snapshot_at, p) for p in paths])
+                clean += sum(map(self._add_root, paths, found)) == len(paths)
             except CorruptTable:
                 if attempt >= 3:  # before that, it may be a lost commit that is about to be withdrawn
                     raise
@@ -102,9 +104,8 @@ class Reach:
                 names = [n for n in store.list(prefix + kind) if re.fullmatch(f"{kind}-{pattern}", n, re.S)]
                 yield from (f"{prefix}{kind}/{name}" for name in sorted(names, key=lambda n: (len(n), n)))
 
-    def _add_root(self, path: str) -> bool:
+    def _add_root(self, path: str, snapshot: Snapshot | None) -> bool:
         """False if it was removed meanwhile."""
-        snapshot = self._log.snapshot_at(path)
         if snapshot is None:
             return False
         if path.split("/")[-2] == "changelog":  # Java keeps only the delta of these

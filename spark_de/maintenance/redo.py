@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from spark_de.commit import conflicts
@@ -44,16 +45,12 @@ def chosen_groups(state: TableState, where: Expression | None) -> list[RangeGrou
 def run_packed(runner: Runner, steps: Sequence[Task[T]], sizes: Sequence[int]) -> list[T]:
     """Run many steps as few tasks, since each task has a fixed cost."""
     count = min(runner.slots * _TASKS_PER_SLOT, sum(sizes) // _WORTH_A_TASK + 1)
-    tasks = [_InTurn(part) for part in pack(steps, sizes, count)]
+    tasks = [partial(_in_turn, part) for part in pack(steps, sizes, count)]
     return [result for results in (runner.run(tasks) if tasks else ()) for result in results]
 
 
-class _InTurn:
-    def __init__(self, steps: Sequence[Task[T]]) -> None:
-        self._steps = steps
-
-    def __call__(self) -> list:
-        return [step() for step in self._steps]
+def _in_turn(steps: Sequence[Task[T]]) -> list[T]:
+    return [step() for step in steps]
 
 
 def commit_parts(

@@ -190,7 +190,8 @@ def _check_group(target: Target, group: RangeGroup) -> list[str]:
 def _provider_faults(group: RangeGroup, field: Field) -> Iterator[str]:
     if not field.type.nullable and not group.providers(field):
         yield f"No file holds the NOT NULL column `{field.name}` beside {group.anchor.name}."
-    for member in [each.id for each in field.type.fields] or [None]:
+    members: list[int | None] = [each.id for each in field.type.fields]
+    for member in members or [None]:
         files = [each.file for each in group.normal if each.contents.holds(field.id, member)]
         if len(files) > 1 and files[0].max_sequence == files[1].max_sequence:
             yield f"{files[0].name} and {files[1].name} hold `{field.name}` under the same sequence number."

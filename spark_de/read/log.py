@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import threading
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -126,8 +127,11 @@ class Log:
         return self.manifest_list(snapshot.delta_manifest_list, snapshot.delta_manifest_list_size)
 
     def manifests(self, snapshot: Snapshot) -> list[Manifest]:
-        base = self.manifest_list(snapshot.base_manifest_list, snapshot.base_manifest_list_size)
-        return base + self.delta_manifests(snapshot)
+        try:
+            base = self.manifest_list(snapshot.base_manifest_list, snapshot.base_manifest_list_size)
+            return base + self.delta_manifests(snapshot)
+        except CorruptTable as error:  # the snapshot may be the one that belongs elsewhere
+            raise CorruptTable(f"{error} It is named by {self.snapshot_path(snapshot.id)}.") from None
 
     def entries(self, manifest: Manifest, schema: Schema) -> Sequence[Entry]:
         def decode(data: bytes) -> list[Entry]:
@@ -148,10 +152,9 @@ class Log:
             return []
 
         def decode(data: bytes) -> list[IndexFile]:
-            files = decode_index_manifest(data, [field.type for field in schema.partition_fields])
             # Paimon records no size for this file, and a cut at a block's end is valid Avro.
-            expect("number of entries", len(files), snapshot.note.get("index_files"))
-            return files
+            expect("checksum", zlib.crc32(data), snapshot.note.get("index_crc"))
+            return decode_index_manifest(data, [field.type for field in schema.partition_fields])
 
         return self._decode(snapshot.index_manifest, None, decode)
 

@@ -1,12 +1,16 @@
 """Small tables for the tests of maintenance and races, and checks of their layout."""
 
 import os
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import pyarrow as pa
 
 import spark_de as de
+from spark_de.commit import loop
 from spark_de.layout import ranges
+from spark_de.write.target import Target
 
 MEDIA = "id BIGINT, v BIGINT, image BLOB, emb VECTOR<FLOAT, 2>"
 VECTOR_FILES = {"vector.file.format": "parquet"}
@@ -81,3 +85,34 @@ def assert_sound(table):
             blobs, held = group.holders(key, "blob"), group.holders(key, "vector")
             assert not blobs or ranges.union(each.rows for each in blobs) == [group.rows]
             assert not held or [each.rows for each in held] == [group.rows]
+
+
+@contextmanager
+def meanwhile(*actions):
+    """Run each action just before one attempt to commit, after that statement has done its work."""
+    pending, real, inside = list(actions), loop.load_state, []
+
+    def load_state(log):
+        if pending and not inside:
+            inside.append(True)
+            pending.pop(0)()
+            inside.clear()
+        return real(log)
+
+    with mock.patch.object(loop, "load_state", load_state):
+        yield
+    assert not pending
+
+
+@contextmanager
+def files_written():
+    """The names of the data files that are started inside."""
+    names, real = [], Target.new_file
+
+    def new_file(*arguments):
+        file = real(*arguments)
+        names.append(file.name)
+        return file
+
+    with mock.patch.object(Target, "new_file", new_file):
+        yield names
