@@ -6,6 +6,7 @@ the command line load only what they need.
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ from spark_de.errors import (
 
 if TYPE_CHECKING:
     from spark_de.commit.change import WriteResult
+    from spark_de.script.run import sql
     from spark_de.spark.startup import register, session
     from spark_de.table.table import Table
 
@@ -36,6 +38,7 @@ __all__ = [
     "WriteResult",
     "register",
     "session",
+    "sql",
 ]
 
 _HOMES = {
@@ -43,6 +46,7 @@ _HOMES = {
     "WriteResult": "commit.change",
     "register": "spark.startup",
     "session": "spark.startup",
+    "sql": "script.run",
 }
 
 
@@ -54,3 +58,17 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Add the `%%paimon` cell magic. Importing this package in a notebook does it too."""
+
+    def paimon(line: str, cell: str) -> Any:
+        """Run SQL with spark_de.sql. `:name` is a notebook variable; a name after %%paimon gets the result."""
+        return import_module("spark_de.script.magic").run_cell(shell, line, cell)
+
+    shell.register_magic_function(paimon, "cell")
+
+
+if _shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
+    load_ipython_extension(_shell)

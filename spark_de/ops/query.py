@@ -143,3 +143,7 @@ def take(
     scan = Scan(state.store, state.schema, fields, descriptors=descriptors, threads=len(pieces) == 1)
     table = read_table(scan, pieces)
     return table if np.array_equal(asked, distinct) else table.take(order)
+
+
+def has_scalar_index(state: TableState, field: Field) -> bool:
+    return any(f.kind == "btree" and f.covers and f.covers.field_id == field.id for f in state.index_files)

@@ -123,6 +123,8 @@ def stage(state: TableState, bound: Bound, runner: Runner, done: Collection[rang
 
 
 class PartitionFilter:
+    """Whether a filter on partition columns alone holds for a partition."""
+
     def __init__(self, schema: Schema, where: Expression | None) -> None:
         self._keys, self._where = schema.partition_fields, where
         self._known: dict[Partition, bool] = {}

@@ -50,11 +50,12 @@ def delete_tag(log: Log, name: str) -> None:
     log.store.delete(log.tag_path(name))
 
 
-def create_branch(log: Log, name: str, version: Version) -> None:
+def create_branch(log: Log, name: str, version: Version, *, empty: bool = False) -> None:
     """The branch shares the data and manifests that exist; only schemas and one snapshot are copied."""
     if check_name("branch", name) == MAIN or name.isdigit():
         raise InvalidInput(f"Paimon does not allow a branch named {name!r}. Choose another name.")
     snapshot, branch = _snapshot(log, version), Log(log.store, name)
+    snapshot = None if empty else snapshot
     if branch.schema_ids():
         raise InvalidInput(f"There is already a branch {name!r}. Delete it first, or choose another name.")
     last = snapshot.schema_id if snapshot and version is not None else log.latest_schema().id

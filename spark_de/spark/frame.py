@@ -5,24 +5,34 @@ from __future__ import annotations
 import warnings
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
 from spark_de.errors import InvalidInput
 from spark_de.format.schema import Schema
 from spark_de.format.types import quote
 from spark_de.ops import query
 from spark_de.read.scan import Scan
 from spark_de.read.state import TableState
+from spark_de.spark import versions
 from spark_de.spark.errors import on_driver
 from spark_de.spark.native import native_frame
 from spark_de.spark.scan import pruning_filter, scan_frame
 from spark_de.spark.sqltext import as_column, mentioned
+from spark_de.spark.types import to_spark_schema, to_spark_table
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 
 def table_frame(
-    spark: SparkSession, state: TableState, columns: query.Columns, where: Any, blobs: str | None
+    spark: SparkSession,
+    state: TableState,
+    columns: query.Columns,
+    where: Any,
+    blobs: str | None,
+    hint: str | None = None,
 ) -> DataFrame:
+    """`hint` is a filter that the caller will apply itself, and so only prunes."""
     schema = state.schema
     if isinstance(where, str) and not where.strip():
         raise InvalidInput("`where` is empty. Write a condition, or leave the argument out.")
@@ -30,7 +40,7 @@ def table_frame(
     extra = [
         field for field in mentioned(schema.fields + schema.system_fields, [where]) if field not in fields
     ]
-    pruning = pruning_filter(spark, schema, where)
+    pruning = pruning_filter(spark, schema, hint or where)
     scan = Scan(state.store, schema, (*fields, *extra), pruning, exact=False, descriptors=descriptors)
     pieces = query.plan_scan(state, pruning)
     with on_driver():
@@ -42,6 +52,16 @@ def table_frame(
         if where is not None:
             frame = frame.where(as_column(where))
         return frame.select([quote(field.name) for field in fields]) if extra else frame
+
+
+def arrow_frame(spark: SparkSession, table: pa.Table) -> DataFrame:
+    """A small table from this process."""
+    return local_frame(spark, to_spark_table(table, versions.time_zone(spark)))
+
+
+def local_frame(spark: SparkSession, table: pa.Table) -> DataFrame:
+    """`table` must be in Spark's layout already."""
+    return spark.createDataFrame(table if table.num_rows else [], to_spark_schema(table.schema))
 
 
 def blob_warning(schema: Schema) -> str | None:

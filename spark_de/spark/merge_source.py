@@ -18,7 +18,8 @@ from spark_de.ops import query
 from spark_de.ops.data import as_table
 from spark_de.read.state import TableState
 from spark_de.spark import versions
-from spark_de.spark.types import to_spark_schema, to_spark_table
+from spark_de.spark.frame import local_frame
+from spark_de.spark.types import to_spark_table
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -83,9 +84,3 @@ class Source:
         return pa.concat_arrays(
             [as_array(end) for end in column.agg(F.min("key"), F.max("key")).toArrow()]
         ), False
-
-
-def local_frame(spark: SparkSession, table: pa.Table) -> DataFrame:
-    """`table` must be in Spark's layout already."""
-    schema = to_spark_schema(table.schema)
-    return spark.createDataFrame(table if table.num_rows else [], schema)

@@ -43,6 +43,8 @@ OPTIONS = {
 }
 _SPARKS_OWN = (
     "paths",
+    "location",
+    "external",
     "checkpointlocation",
     "queryname",
     "__partition_columns",
@@ -54,7 +56,11 @@ _SPARKS_OWN = (
 
 class Options:
     def __init__(self, given: Mapping[str, str]) -> None:
-        self._given = {key.lower(): value for key, value in given.items()}
+        self._given = {k.lower(): v for k, v in given.items() if not k.lower().startswith("option.")}
+        if "location" in self._given:
+            self._given.setdefault("path", self._given["location"])
+        #: Those that are in `OPTIONS`.
+        self.own = {key: self._given[key] for key in map(str.lower, OPTIONS) if key in self._given}
         known = {name.lower() for name in OPTIONS}.union(_SPARKS_OWN)
         others = {key: value for key, value in self._given.items() if key not in known}
         #: Paimon's options all have a dot or a hyphen, except for a few that we refuse.
@@ -76,7 +82,11 @@ class Options:
     def path(self) -> str:
         if path := self.get("path"):
             return path
-        raise InvalidInput("The paimon_de format needs one table path. Pass it to load() or save().")
+        raise InvalidInput(
+            "The paimon_de format got no table path. Pass one to load() or save(). Plain Spark SQL can read a "
+            "table made with CREATE TABLE name USING paimon_de LOCATION '...', but hides the path from writes and "
+            "from tables with a column list. Run those statements with spark_de.sql."
+        )
 
     def store(self, path: str) -> Store:
         try:

@@ -11,12 +11,12 @@ import pyarrow as pa
 from pyspark.sql.datasource import DataSourceReader, InputPartition
 
 from spark_de import expr
-from spark_de.errors import Error, InvalidInput, NotFound
+from spark_de.errors import Error, InvalidInput
 from spark_de.expr import Expression
 from spark_de.format import options as table_options
 from spark_de.format.arrow_types import arrow_schema
 from spark_de.layout.splits import Piece, split
-from spark_de.ops import create, query, system_tables
+from spark_de.ops import query, system_tables
 from spark_de.ops.versions import parse_time
 from spark_de.read.scan import Scan
 from spark_de.read.state import TableState, load_state, version_at_time, version_in_text
@@ -24,7 +24,6 @@ from spark_de.spark.errors import on_worker
 from spark_de.spark.frame import blob_warning
 from spark_de.spark.options import Options
 from spark_de.spark.types import (
-    fields_from_spark,
     spark_layout,
     to_arrow_schema,
     to_spark_batches,
@@ -38,19 +37,19 @@ if TYPE_CHECKING:
 
 
 class Request:
-    """A read's options, resolved against one snapshot. `declared` is a schema from CREATE TABLE."""
+    """A read's options, resolved against one snapshot."""
 
-    def __init__(self, given: Mapping[str, str], declared: StructType | None = None) -> None:
+    def __init__(self, given: Mapping[str, str]) -> None:
         self.options = Options(given)
         path, self.system = system_tables.split_name(self.options.path)
-        self.state = self._pin(path, declared)
+        self.state = self._pin(path)
         for key, value in self.options.table_options.items():
-            if declared is None and self.state.schema.options.get(key) != value:
+            if self.state.schema.options.get(key) != value:
                 raise InvalidInput(
                     f"`{key}` is not a read option of paimon_de. See its options in the manual."
                 )
 
-    def _pin(self, path: str, declared: StructType | None) -> TableState:
+    def _pin(self, path: str) -> TableState:
         log, version, moment = (
             self.options.log(path),
             self.options.get("versionAsOf"),
@@ -61,12 +60,7 @@ class Request:
         if moment is not None:
             millis = in_any_zone(self.options, "`timestampAsOf`", lambda zone: parse_time(moment, zone))
             return load_state(log, version_at_time(log, millis))
-        try:
-            return load_state(log, None if version is None else version_in_text(log, version))
-        except NotFound:
-            if declared is None or version is not None or log.branch or not log.store.exists(""):
-                raise
-            return TableState(log, None, create.define(fields_from_spark(declared)))
+        return load_state(log, None if version is None else version_in_text(log, version))
 
     @property
     def is_metadata(self) -> bool:
@@ -100,7 +94,7 @@ class Request:
             if own.dataType.simpleString().lower() != theirs.dataType.simpleString().lower():
                 raise InvalidInput(
                     f"`{own.name}` has the type {own.dataType.simpleString()} in the table, not "
-                    f"{theirs.dataType.simpleString()}. Leave the schema out, or declare the table again."
+                    f"{theirs.dataType.simpleString()}. Leave the schema out."
                 )
         return scan
 

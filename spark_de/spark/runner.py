@@ -30,7 +30,12 @@ class SparkRunner:
         """Spark's default parallelism. Spark Connect has no call for it, but a range is cut by it."""
         if self.spark not in _slots:
             with on_driver():
-                last = self.spark.range(2**16).where("id = 65535").selectExpr("spark_partition_id()").collect()[0][0]
+                last = (
+                    self.spark.range(2**16)
+                    .where("id = 65535")
+                    .selectExpr("spark_partition_id()")
+                    .collect()[0][0]
+                )
             _slots[self.spark] = last + 1
         return _slots[self.spark]
 

@@ -27,21 +27,22 @@ class PaimonDataSource(DataSource):
         return "paimon_de"
 
     def schema(self) -> StructType:
+        from spark_de.spark import catalog
         from spark_de.spark.reader import Request
 
         self._request = Request(self.options)
-        return self._request.spark_schema()
+        schema = self._request.spark_schema()
+        if "provider" in self.options:
+            catalog.remember(schema, self._request.options.own)
+        return schema
 
     def reader(self, schema: StructType) -> DataSourceReader:
-        from spark_de.spark.reader import Request
-
-        return (self._request or Request(self.options, declared=schema)).reader(schema)
+        return self._resolved(schema).reader(schema)
 
     def streamReader(self, schema: StructType) -> DataSourceStreamReader:
-        from spark_de.spark.reader import Request
         from spark_de.spark.stream_reader import StreamReader
 
-        return StreamReader(self._request or Request(self.options), schema)
+        return StreamReader(self._resolved(schema), schema)
 
     def writer(self, schema: StructType, overwrite: bool) -> DataSourceWriter:
         from spark_de.spark.writer import BatchWriter
@@ -52,3 +53,10 @@ class PaimonDataSource(DataSource):
         from spark_de.spark.stream_writer import StreamWriter
 
         return StreamWriter(self.options, schema, overwrite)
+
+    def _resolved(self, schema: StructType) -> Request:
+        from spark_de.spark import catalog
+        from spark_de.spark.reader import Request
+
+        stored = {} if "path" in self.options else catalog.recall(schema)
+        return self._request or Request({**stored, **self.options})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import sys
+import warnings
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
@@ -54,6 +55,8 @@ def _start() -> SparkSession:
                 "Spark needs Java 17 or newer, and there is none on PATH. Install one, or set JAVA_HOME."
             )
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        # Our calls hand Spark Arrow data, never pandas.
+        warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
         builder = builder.config(map=dict(local_settings()))
     return builder.getOrCreate()
 

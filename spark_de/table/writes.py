@@ -91,7 +91,9 @@ class Writes(TableBase):
 
         return self._execute(stage, key=key)
 
-    def _edit(self, values: Mapping[str, Any] | None, where: Any, key: str | None) -> WriteResult:
+    def _edit(
+        self, values: Mapping[str, Any] | None, where: Any, key: str | None, alias: str = "t"
+    ) -> WriteResult:
         where = None if where is None else as_expression(where, "The condition")
 
         def stage(state: TableState, done: Collection[range]) -> Change:
@@ -102,7 +104,7 @@ class Writes(TableBase):
                 return update.stage(state, bound, self._runner(), done)
             from spark_de.spark import update as on_spark
 
-            return on_spark.stage(self._spark(), state, values, where, done, refusal)
+            return on_spark.stage(self._spark(), state, values, where, done, refusal, alias)
 
         return self._execute(stage, attempts=ATTEMPTS, key=key)
 

@@ -79,7 +79,9 @@ def _nested(array: pa.Array, of: DataType, name: str, zone: str) -> pa.Array | N
         members = [array.field(member.name).cast(pa.binary()).fill_null(b"") for member in target]
         return join_struct(target, members, null_mask(array))
     if pa.types.is_struct(array.type) and of.kind == "ROW":
-        given = match_columns(array.type.names, of.fields, f"member of `{name}` named")
+        unnamed = array.type.names == [f"col{number + 1}" for number in range(len(of.fields))]  # struct(1, 2)
+        names = [member.name for member in of.fields] if unnamed else array.type.names
+        given = match_columns(names, of.fields, f"member of `{name}` named")
         parts, members = array.flatten(), []
         for member in of.fields:
             part = parts[given[member.id]] if member.id in given else pa.nulls(len(array))

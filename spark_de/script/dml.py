@@ -1,0 +1,194 @@
+"""INSERT, UPDATE, DELETE, TRUNCATE and MERGE. Each starts just after its table's name."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from spark_de.commit.change import Change, WriteResult
+from spark_de.errors import InvalidInput
+from spark_de.format.ddl import to_ddl
+from spark_de.format.schema import Schema
+from spark_de.format.types import Field, quote
+from spark_de.ops import append, query
+from spark_de.ops.clauses import Clause, Merge, When
+from spark_de.ops.update import PartitionFilter
+from spark_de.read.state import TableState
+from spark_de.script.names import Tables
+from spark_de.script.queries import run_query, with_views
+from spark_de.script.tokens import Cursor
+from spark_de.spark import versions
+from spark_de.spark.append import write_frame
+from spark_de.spark.merge import stage as stage_merge
+from spark_de.spark.sqltext import rewrite, uses
+from spark_de.table.table import Table
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+_NEXT_CLAUSE = ("WHEN MATCHED", "WHEN NOT MATCHED")
+
+
+def insert(tables: Tables, table: Table, cursor: Cursor, overwrite: bool) -> WriteResult:
+    schema = table._state().schema
+    fixed = _partition_spec(cursor, schema)
+    by_name, columns = cursor.accept("BY NAME"), [field.name for field in schema.fields if field not in fixed]
+    if cursor.sees("(") and not cursor.sees("( SELECT", "( WITH", "( VALUES", "( FROM", "( TABLE", "( ("):
+        columns = cursor.listed(cursor.name)
+    rows = run_query(tables, cursor.until())
+    cursor.end()
+    rows = rows if by_name else named(rows, columns)
+    if fixed:
+        rows = rows.selectExpr("*", *(f"{value} AS {quote(field.name)}" for field, value in fixed.items()))
+    if not overwrite:
+        return table.append(rows)
+    mode = versions.setting(tables.spark, "spark.sql.sources.partitionOverwriteMode") or "static"
+    if not fixed or (mode.lower() == "dynamic" and len(fixed) < len(schema.partition_keys)):
+        return table.overwrite(rows)
+    where = query.bind_filter(schema, _equal(fixed), versions.time_zone(tables.spark))
+
+    def stage(state: TableState, done: Collection[range]) -> Change:
+        change = append.new_rows(state, write_frame(state, rows), "overwrite")
+        return replace(change, dropped=PartitionFilter(state.schema, where))
+
+    return table._execute(stage)
+
+
+def named(rows: DataFrame, columns: list[str]) -> DataFrame:
+    """SQL matches columns by position."""
+    if len(rows.columns) != len(columns):
+        raise InvalidInput(
+            f"The query gives {len(rows.columns)} columns for the {len(columns)} columns {', '.join(columns)}."
+        )
+    return rows.toDF(*columns)
+
+
+def _partition_spec(cursor: Cursor, schema: Schema) -> dict[Field, str]:
+    """The columns that PARTITION (...) fixes, with their values as SQL."""
+
+    def item() -> tuple[Field, str | None]:
+        field = schema.column(cursor.name())
+        if field.name not in schema.partition_keys:
+            raise InvalidInput(f"`{field.name}` is not a partition column.")
+        return field, f"CAST({cursor.until(',')} AS {to_ddl(field.type)})" if cursor.accept("=") else None
+
+    return {
+        field: value for field, value in (cursor.listed(item) if cursor.accept("PARTITION") else ()) if value
+    }
+
+
+def _equal(fixed: dict[Field, str]) -> str:
+    return " AND ".join(f"{quote(field.name)} <=> {value}" for field, value in fixed.items()) or "true"
+
+
+def truncate(table: Table, cursor: Cursor) -> WriteResult:
+    """Also ALTER TABLE ... DROP PARTITION."""
+    partition = cursor.sees("PARTITION")
+    fixed = _partition_spec(cursor, table._state().schema)
+    cursor.end()
+    if partition and not fixed:
+        raise InvalidInput("PARTITION needs a value, as in PARTITION (dt = '2026-01-01').")
+    return table.delete(_equal(fixed))
+
+
+def _alias(cursor: Cursor, default: str, *followers: str) -> str:
+    return (
+        cursor.name() if cursor.accept("AS") or (cursor.at_name and not cursor.sees(*followers)) else default
+    )
+
+
+def _assignments(cursor: Cursor, alias: str, *ends: str) -> dict[str, str]:
+    def item() -> tuple[str, str]:
+        parts = cursor.dotted()
+        cursor.expect("=")
+        own = parts[1:] if len(parts) > 1 and parts[0].lower() == alias.lower() else parts
+        return ".".join(map(quote, own)), cursor.until(",", *ends)
+
+    return _distinct(cursor.several(item))
+
+
+def _distinct(pairs: list[tuple[str, str]]) -> dict[str, str]:
+    names = [name for name, _ in pairs]
+    for name in (name for name in names if names.count(name) > 1):
+        raise InvalidInput(f"{name} is assigned twice.")
+    return dict(pairs)
+
+
+def edit(tables: Tables, table: Table, name: str, cursor: Cursor, updating: bool) -> WriteResult:
+    with with_views(tables, "" if cursor.done else cursor.text[cursor.tokens[cursor.at].start :]) as rest:
+        cursor = Cursor(rest)
+        alias = _alias(cursor, name, "SET", "WHERE")
+        values = _assignments(cursor, alias, "WHERE") if updating and cursor.expect("SET") else None
+        where = cursor.until() if cursor.accept("WHERE") else "true"
+        cursor.end()
+
+        def bare(text: str) -> str:
+            """Without its alias an expression may fit the subset, and it can prune."""
+            if uses([text], "select") or "->" in text:
+                return text
+            return rewrite(
+                text,
+                lambda n, own: (
+                    ".".join(map(quote, n.parts[1:])) if n.parts[1:] and n.parts[0] == alias.lower() else own
+                ),
+            )
+
+        return table._edit(
+            values and {key: bare(value) for key, value in values.items()}, bare(where), None, alias
+        )
+
+
+def merge(tables: Tables, table: Table, name: str, cursor: Cursor, evolve: bool) -> WriteResult:
+    alias = _alias(cursor, name, "USING")
+    cursor.expect("USING")
+    first, text = cursor.at, cursor.until("ON")
+    source_alias = next(
+        (token.name for token in reversed(cursor.tokens[first : cursor.at]) if token.name), "s"
+    )
+    if cursor.tokens[cursor.at - 1].word == ")":
+        source_alias = _alias_before_list(cursor, first)
+    cursor.expect("ON")
+    source = run_query(tables, f"SELECT * FROM {text}")
+    with with_views(tables, "" if cursor.done else cursor.text[cursor.tokens[cursor.at].start :]) as rest:
+        cursor = Cursor(rest)
+        spec = Merge(cursor.until(*_NEXT_CLAUSE), (), evolve, alias, source_alias)
+        while not cursor.done or not spec.clauses:
+            spec = spec.then(_clause(cursor, table, alias))
+        return table._execute(lambda state, done: stage_merge(tables.spark, state, source, spec))
+
+
+def _alias_before_list(cursor: Cursor, first: int) -> str:
+    """The alias in `... AS s(a, b)`. A subquery without one gets a name that nothing uses."""
+    opening = max(index for index in range(first, cursor.at) if cursor.tokens[index].word == "(")
+    listed = all(token.name or token.word == "," for token in cursor.tokens[opening + 1 : cursor.at - 1])
+    return (opening > first and listed and cursor.tokens[opening - 1].name) or "__source"
+
+
+def _clause(cursor: Cursor, table: Table, alias: str) -> Clause:
+    phrase = cursor.expect("WHEN NOT MATCHED BY SOURCE", "WHEN NOT MATCHED BY TARGET", *_NEXT_CLAUSE)
+    when: When = (
+        "not matched by source" if "SOURCE" in phrase else "not matched" if "NOT" in phrase else "matched"
+    )
+    condition = (
+        cursor.until("THEN UPDATE SET", "THEN DELETE", "THEN INSERT") if cursor.accept("AND") else None
+    )
+    cursor.expect("THEN")
+    if when != "not matched":
+        if cursor.expect("DELETE", "UPDATE SET") == "DELETE":
+            return Clause(when, "delete", {}, condition)
+        everything = when == "matched" and cursor.accept("*")
+        return Clause(
+            when, "update", None if everything else _assignments(cursor, alias, *_NEXT_CLAUSE), condition
+        )
+    cursor.expect("INSERT")
+    if cursor.accept("*"):
+        return Clause(when, "insert", None, condition)
+    names = cursor.listed(lambda: cursor.dotted()[-1]) if cursor.sees("(") else table.schema.names
+    cursor.expect("VALUES")
+    values = cursor.listed(lambda: cursor.until(","))
+    if len(values) != len(names):
+        raise InvalidInput(
+            f"INSERT gives {len(values)} values for the {len(names)} columns {', '.join(names)}."
+        )
+    return Clause(when, "insert", _distinct(list(zip(map(quote, names), values, strict=True))), condition)

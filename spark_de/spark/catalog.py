@@ -1,0 +1,56 @@
+"""Tables made with CREATE TABLE ... USING paimon_de in Spark's own catalog.
+
+Spark gives a Python source such a table's options once, when it is created, and never again. So they
+are kept in the metadata of its first column, which Spark stores and hands back for every read. Writes
+do not trust it: a DataFrame read from the table carries it along, and would be written to the wrong one.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from spark_de.errors import InvalidInput
+from spark_de.format.types import quote
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+    from pyspark.sql.types import StructType
+
+_KEY = "spark_de.options"
+
+
+def remember(schema: StructType, given: Mapping[str, str]) -> None:
+    if "storageoptions" in given:
+        raise InvalidInput(
+            "A catalog table would show `storageOptions` in its schema. Use the environment's credentials."
+        )
+    schema.fields[0].metadata = {_KEY: json.dumps(dict(given))}
+
+
+def recall(schema: StructType) -> dict[str, str]:
+    return dict(json.loads(schema.fields[0].metadata.get(_KEY, "{}"))) if schema.fields else {}
+
+
+def _sql_name(parts: Sequence[str]) -> str:
+    return ".".join(map(quote, parts))
+
+
+def knows(spark: SparkSession, parts: Sequence[str]) -> bool:
+    from pyspark.errors import AnalysisException
+
+    try:
+        return spark.catalog.tableExists(_sql_name(parts))
+    except AnalysisException:
+        return False
+
+
+def registered(spark: SparkSession, parts: Sequence[str]) -> tuple[str, str | None] | None:
+    """The path and branch of a catalog table that stands for a whole Paimon table."""
+    given = recall(spark.table(_sql_name(parts)).schema) if knows(spark, parts) else {}
+    if not given or given.keys() - {"path", "branch"}:
+        return None
+    facts = spark.sql(f"DESCRIBE TABLE EXTENDED {_sql_name(parts)}").collect()
+    ours = any((row[0], str(row[1]).lower()) == ("Provider", "paimon_de") for row in facts)
+    return (given["path"], given.get("branch")) if ours else None

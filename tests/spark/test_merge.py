@@ -1,0 +1,149 @@
+import os
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+from pyspark.sql import functions as F
+
+import spark_de as de
+from tests.support.tables import make, rows, written
+
+
+def upsert(table, source, on=("id",)):
+    return table.merge(source, on=list(on)).when_matched_update_all().when_not_matched_insert_all().execute()
+
+
+def test_upsert_right_after_adding_a_column(spark, path):
+    table = make(path, "id int", [(1,), (2,)], spark=spark)
+    table.add_column("label", "string")
+    result = upsert(table, pd.DataFrame({"id": [2, 3], "label": ["cat", "dog"]}))
+    assert (result.snapshot_id, result.rows_updated, result.rows_inserted) == (2, 1, 1)
+    assert rows(table) == [(1, None), (2, "cat"), (3, "dog")]
+    assert written(table, 2) == [["label"], None]
+
+
+def test_nulls_are_values_and_a_null_key_matches_nothing(spark, path):
+    table = make(path, "id int, v int", [(1, None), (2, 4)], spark=spark)
+    upsert(table, spark.createDataFrame([(1, 3), (2, None), (None, 7)], "id int, v int"))
+    assert rows(table) == [(1, 3), (2, None), (None, 7)]
+
+
+def test_two_source_rows_for_one_row_name_the_key(spark, path):
+    table = make(path, "id long, v long", [(1, 0)], spark=spark)
+    source = spark.range(5, 7, numPartitions=2).selectExpr("1L id", "id v")
+    with pytest.raises(de.InvalidInput, match="match the row with id = 1"):
+        upsert(table, source)
+    assert table.version == 1
+    assert table.merge(source, on=["id"]).when_matched_delete().execute().rows_deleted == 1
+
+
+def test_upsert_keeps_rows_in_their_partition(spark, path):
+    data = [(1, "d1", 10), (2, "d1", 20), (3, "d2", 30)]
+    table = make(path, "id int, day string, v int", data, spark=spark, partition_by=["day"])
+    upsert(table, {"id": [1], "day": ["d1"], "v": [11]})
+    assert rows(table, ["v"]) == [(11,), (20,), (30,)]
+    assert written(table, 2) == [["v"]]
+    with pytest.raises(de.InvalidInput, match="`day` is a partition column"):
+        upsert(table, {"id": [1], "day": ["d2"], "v": [12]})
+
+
+def test_the_first_clause_that_applies_wins_in_one_snapshot(spark, path):
+    table = make(path, "id int, v int, note string", [(n, n, "old") for n in range(6)], spark=spark)
+    source = spark.createDataFrame([(0, 0), (1, 10), (2, 99), (7, 0), (8, 80)], "id int, v int")
+    result = (
+        table.merge(source, on="t.id = s.id")
+        .when_matched_delete(condition="s.v = 0")
+        .when_matched_update({"v": "100 div s.v"}, condition=F.col("s.v") < 50)
+        .when_matched_update({"t.note": "concat(note, t.v)"})
+        .when_not_matched_insert({"id": "id", "v": "v + 1"}, condition="v > 0")
+        .when_not_matched_by_source_update({"note": "'alone'"}, condition="id = 3")
+        .when_not_matched_by_source_delete(condition="v = 4")
+        .execute()
+    )
+    assert rows(table) == [(1, 10, "old"), (2, 2, "old2"), (3, 3, "alone"), (5, 5, "old"), (8, 81, None)]
+    assert (result.snapshot_id, result.rows_inserted, result.rows_updated, result.rows_deleted) == (
+        2,
+        1,
+        3,
+        2,
+    )
+
+
+@pytest.mark.parametrize("on", ["t._ROW_ID = s._ROW_ID", "t._ROW_ID + 0 = s._ROW_ID"])
+def test_row_ids_that_are_gone_match_nothing_with_or_without_the_shortcut(spark, path, on, monkeypatch):
+    data = [("a", 0), ("a", 1), ("b", 2), ("b", 3), ("b", 4)]
+    table = make(path, "p string, v int", data, spark=spark, partition_by=["p"])
+    de.Table(path, local=True).delete("p = 'a'")
+    de.Table(path, local=True).delete("v = 4")
+    source = spark.createDataFrame([(0, 90), (3, 93), (4, 94), (50, 95), (None, 96)], "_ROW_ID long, v int")
+    if "+" not in on:
+        monkeypatch.setattr(type(source), "join", None)
+    merge = table.merge(source, on=on).when_matched_update({"v": "s.v"})
+    assert merge.when_not_matched_insert({"p": "'new'", "v": "s.v"}).execute().rows_inserted == 4
+    assert rows(table, ["_ROW_ID", "v"], where="p = 'b'") == [(2, 2), (3, 93)]
+    assert sorted(rows(table, ["v"], where="p = 'new'")) == [(90,), (94,), (95,), (96,)]
+
+
+def test_a_random_source_is_evaluated_once(spark, path):
+    table = make(path, "id long, a double, b double", [(n, 0, 0) for n in range(50)], spark=spark)
+    draw = F.udf(lambda: __import__("random").random(), "double").asNondeterministic()
+    source = spark.range(100).withColumn("r", draw()).selectExpr("IF(r < 0.5, id, id + 100) id", "r a", "r b")
+    result = upsert(table, source)
+    assert result.rows_updated + result.rows_inserted == 100 == table.count("a > 0")
+    assert table.count("a != b OR (id >= 100 AND a < 0.5) OR (id < 100 AND a >= 0.5)") == 0
+
+
+def test_schema_evolution_adds_columns_only_if_the_merge_succeeds(spark, path):
+    table = make(path, "id int", [(1,), (2,)], spark=spark)
+
+    def evolve(ids):
+        merge = table.merge({"id": ids, "score": [0.5, 1.5]}, on=["id"]).with_schema_evolution()
+        return merge.when_matched_update_all().when_not_matched_insert_all().execute()
+
+    with pytest.raises(de.InvalidInput, match="Several source rows"):
+        evolve([1, 1])
+    assert table.schema.names == ["id"]
+    evolve([1, 3])
+    assert rows(table) == [(1, 0.5), (2, None), (3, 1.5)]
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_known_keys_skip_the_groups_that_cannot_match(spark, path, stored):
+    options = {"data-evolution.merge-into.source-persist": stored}
+    table = make(path, "id int, v int", [(1, 0)], [(100, 0)], spark=spark, options=options)
+    os.remove(table.files()["file_path"][0].as_py())
+    source = pa.table({"id": [100], "v": [5]})
+    upsert(table, spark.createDataFrame(source) if stored else source)
+    assert rows(table, where="id > 1") == [(100, 5)]
+
+
+def test_an_inserting_merge_conflicts_with_rows_added_where_it_looked(spark, path):
+    table = make(path, "id int, p string", [(1, "a")], spark=spark, partition_by=["p"])
+    for other, conflicts in (("b", False), ("a", True)):
+        tx = table.transaction()
+        tx.merge(
+            {"id": [table.version + 1], "p": ["a"]}, on=["id", "p"]
+        ).when_not_matched_insert_all().execute()
+        table.append({"id": [table.version + 1], "p": [other]})
+        if conflicts:
+            with pytest.raises(de.CommitConflict, match="added rows"):
+                tx.commit()
+        else:
+            tx.commit()
+    assert sorted(rows(table)) == [(1, "a"), (2, "a"), (2, "b"), (4, "a")]
+
+
+def test_mistakes_are_named_before_any_work(spark, path):
+    table = make(path, "id int not null, label string, p int", spark=spark, partition_by=["p"])
+    merge = table.merge({"id": [1], "lable": ["x"]}, on=["id"])
+    for build, message in (
+        (lambda: merge.when_matched_update_all(), "Did you mean `label`"),
+        (lambda: merge.when_matched_update({"p": "1"}), "partition column"),
+        (lambda: merge.when_not_matched_insert({"label": "s.lable"}), "`id`, which is NOT NULL"),
+        (lambda: merge.when_not_matched_insert({"id": "t.id"}), "has no `t` row"),
+        (lambda: merge.when_matched_delete().when_matched_delete(), "could never apply"),
+        (lambda: merge.when_matched_delete(condition=" "), "is empty"),
+        (lambda: merge, "no clause"),
+    ):
+        with pytest.raises(de.InvalidInput, match=message):
+            build().execute()

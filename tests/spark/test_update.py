@@ -1,0 +1,70 @@
+"""UPDATE, DELETE and updates by row id where Spark evaluates."""
+
+import pytest
+from pyspark.sql import functions as F
+
+import spark_de as de
+from tests.support.tables import digests, make, rows, written
+
+
+@pytest.fixture
+def table(spark, path):
+    return make(path, "id int, a int, b string", [(1, 10, "x"), (2, 20, "y")], [(3, 30, "z")], spark=spark)
+
+
+def test_an_update_writes_only_its_column_and_touches_no_old_file(table, path):
+    before = digests(path)
+    result = table.update({"b": F.concat(F.upper("b"), F.col("a"))}, where=F.col("id") == 2)
+    assert (result.snapshot_id, result.rows_updated, result.files_written) == (3, 1, 1)
+    assert rows(table, ["b"]) == [("x",), ("Y20",), ("z",)]
+    assert written(table, 3) == [["b"]]
+    assert before.items() < digests(path).items()
+
+
+def test_predicate_row_id_and_backfill_updates_agree(spark, table):
+    for name in ("by_spark", "by_subset", "by_id"):
+        table.add_column(name, "long")
+    table.update({"by_spark": "shiftleft(a, 1)"})
+    table.update({"by_subset": "a * 2"})
+    table.update_by_row_id(table.to_df(["_ROW_ID", "a"]).selectExpr("a * 2 by_id", "_ROW_ID").repartition(3))
+    table.backfill("by_function", lambda batch: batch["a"].to_numpy() * 2, inputs=["a"], dtype="long")
+    assert rows(table, ["by_spark", "by_subset", "by_id", "by_function"]) == [(n,) * 4 for n in (20, 40, 60)]
+
+
+def test_subqueries_and_python_functions_see_live_rows_only(spark, table):
+    spark.range(2, 4).createOrReplaceTempView("wanted")
+    assert table.delete("id IN (SELECT min(id) FROM wanted)").rows_deleted == 1
+    table.update({"a": F.udf(lambda id: 100 // (id - 2), "int")("id")})
+    assert rows(table, ["_ROW_ID", "a"]) == [(0, -100), (2, 100)]
+
+
+def test_errors_are_short_and_commit_nothing(spark, table):
+    for statement, message in (
+        (lambda: table.update({"a": F.expr("a / 7")}), "cannot hold '1.42"),
+        (lambda: table.update({"a": "aa + 1"}), "Did you mean `a`"),
+        (lambda: table.update({"a": F.col("b")}), "cannot take string"),
+        (lambda: table.delete(F.expr("1 / (id - 3) > 0")), "DIVIDE_BY_ZERO"),
+        (lambda: table.update_by_row_id(spark.sql("SELECT 7L _ROW_ID, 1 a")), "no row with `_ROW_ID` 7"),
+    ):
+        with pytest.raises(de.InvalidInput, match=message) as caught:
+            statement()
+        assert len(str(caught.value)) < 400
+    assert table.version == 2
+
+
+@pytest.mark.parametrize(("value", "reruns"), [("shiftleft(a, 1)", True), ("a + int(rand() * 0)", False)])
+def test_only_a_deterministic_update_runs_again_after_a_conflict(table, path, monkeypatch, value, reruns):
+    from spark_de.commit import rerun
+
+    def race_once(change, runner):
+        monkeypatch.undo()
+        de.Table(path, local=True).update({"a": "100"}, where="id = 1")
+        return rerun.try_commit(change, runner)
+
+    monkeypatch.setattr(rerun, "try_commit", race_once)
+    if reruns:
+        table.update({"a": value})
+    else:
+        with pytest.raises(de.CommitConflict):
+            table.update({"a": value})
+    assert [a for (a,) in rows(table, ["a"])] == ([200, 40, 60] if reruns else [100, 20, 30])
