@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 
@@ -66,9 +67,9 @@ def publish_schema(log: Log, schema: Schema) -> bool:
     try:
         return log.store.publish(path, data)
     except StorageError:
-        if not log.store.exists(path):
-            raise
-        return log.store.read(path) == data  # the request may have landed before it failed
+        with suppress(FileNotFoundError, StorageError):
+            return log.store.read(path) == data  # the request may have landed before it failed
+        raise
 
 
 def successor(state: TableState, change: Callable[[TableState], Schema]) -> Schema:

@@ -51,9 +51,8 @@ def tables(tmp_path_factory):
 
 def damages(kind, data, foreign):
     yield from (None, b"", data[:1], data[: len(data) // 2], data[:-1], bytes(len(data)), b"PAR1 {}")
-    if data.startswith(b"Obj"):  # cut after the header, which leaves valid Avro
-        if (header := data.index(data[-16:]) + 16) < len(data):
-            yield data[:header]
+    if data.startswith(b"Obj") and (header := data.index(data[-16:]) + 16) < len(data):
+        yield data[:header]  # which is valid Avro
     if kind != "schema":  # both tables have the same
         yield foreign
 

@@ -1,0 +1,154 @@
+"""Java Paimon and pypaimon read what our maintenance leaves, and we read what theirs leaves."""
+
+import random
+
+import pyarrow as pa
+import pytest
+
+import spark_de as de
+from tests.support.tables import (
+    VECTOR_FILES,
+    assert_sound,
+    create,
+    filled,
+    filled_media,
+    groups,
+    media,
+    numbers,
+    spans,
+    tuples,
+    vectors,
+    with_row_ids,
+)
+
+
+@pytest.fixture
+def everyone_reads(java, pypaimon, location):
+    def check(expected):
+        """`expected` has every column and then the row id."""
+        t = de.Table(location.path, local=True)
+        assert with_row_ids(t) == expected
+        for peer in (java, pypaimon):
+            found = peer.read(location.name).to_pydict()
+            assert list(zip(*found.values(), strict=True)) == expected, type(peer).__name__
+
+    return check
+
+
+def row(n, row_id=None, **changed):
+    values = {"id": n, "v": n, "image": b"image %d" % n, "emb": [n, -n]} | changed
+    return *values.values(), n if row_id is None else row_id
+
+
+@pytest.mark.parametrize("blob_compaction", [False, True])
+def test_peers_read_compacted_rebased_and_materialized_media(location, everyone_reads, blob_compaction):
+    t = filled_media(location.path, 2, 2, 2, options={"blob-compaction.enabled": blob_compaction})
+    t.update_by_row_id(pa.table({"_ROW_ID": [0], "v": [50], "image": [None], "emb": vectors([50])}))
+    t.delete("id = 4")
+    tx = t.transaction()
+    tx.update_by_row_id(pa.table({"_ROW_ID": [3], "v": [60], "image": [b"new"], "emb": vectors([60])}))
+    tx.delete("id = 2")
+    t.set_options({"comment": "a later schema id"})
+    t.compact()
+    first, third = {"v": 50, "image": None, "emb": [50, -50]}, {"v": 60, "image": b"new", "emb": [60, -60]}
+    everyone_reads([row(0, **first), row(1), row(2), row(3), row(5)])
+    tx.commit()
+    everyone_reads([row(0, **first), row(1), row(3, **third), row(5)])
+    t.materialize_deletion_vectors()
+    t.expire_snapshots(retain_max=1)
+    everyone_reads([row(0, 6, **first), row(1, 7), row(3, 8, **third), row(5, 9)])
+
+
+def test_peers_read_joins_across_added_and_dropped_columns(location, everyone_reads):
+    t = create(location.path, "id BIGINT, v BIGINT, old BLOB", VECTOR_FILES)
+    t.append(numbers([0], old=b"dropped"))
+    t.drop_column("old")
+    t.add_column("image", "BLOB")
+    t.add_column("emb", "VECTOR<FLOAT, 2>")
+    t.append(media([1]))
+    t.add_column("second", "VECTOR<FLOAT, 2>")
+    t.add_column("never", "int")
+    t.update_by_row_id(pa.table({"_ROW_ID": [1], "second": vectors([7])}))
+    t.compact()
+    everyone_reads([(0, 0, None, None, None, None, 0), (1, 1, b"image 1", [1, -1], [7, -7], None, 1)])
+
+
+def test_peers_read_a_split_table(location, everyone_reads):
+    t = create(location.path, "id BIGINT, v BIGINT, image BLOB", {"blob.target-file-size": "14 kb"})
+    noise = [random.Random(n).getrandbits(62) for n in range(2000)]
+    t.append(pa.table({"id": range(2000), "v": noise, "image": [b"%04d" % n for n in range(2000)]}))
+    t.delete("id % 300 = 1")
+    t.set_options({"target-file-size": "4 kb", "data-evolution.compaction.split-large-files": True})
+    t.compact()
+    assert len(spans(t)) > 1
+    everyone_reads([(n, noise[n], b"%04d" % n, n) for n in range(2000) if n % 300 != 1])
+
+
+def test_peers_read_and_write_after_reassignment_and_merged_manifests(
+    java, pypaimon, location, everyone_reads
+):
+    t = create(
+        location.path, "id BIGINT, v BIGINT, p STRING", {"manifest.merge-min-count": 3}, partition_by="p"
+    )
+    for index, p in enumerate("aba"):
+        t.append(numbers([2 * index, 2 * index + 1], p=p))
+    t.delete("id = 4")
+    t.reassign_row_id()
+    t.compact()
+    t.update({"v": "-1"}, where="id = 0")
+    java.update_by_row_id(location.name, pa.table({"_ROW_ID": [9], "v": [50]}))
+    pypaimon.append(location.name, numbers([6], p="b"))
+    t.compact()
+    b, a = [(2, 2, "b", 2), (3, 3, "b", 3)], [(0, -1, "a", 6), (1, 1, "a", 7), (5, 50, "a", 9)]
+    everyone_reads([*b, *a, (6, 6, "b", 10)])
+    assert_sound(t)
+
+
+def test_we_maintain_what_a_peer_wrote(peer, location, everyone_reads):
+    peer.create(location.name, numbers([0]).schema)
+    for start in (0, 2):
+        peer.append(location.name, numbers([start, start + 1]))
+    peer.update_by_row_id(location.name, pa.table({"_ROW_ID": [3], "v": [30]}))
+    peer.delete(location.name, [0])
+    t = de.Table(location.path, local=True)
+    t.compact()
+    t.expire_snapshots(retain_max=1)
+    t.remove_orphan_files(older_than="0 s")
+    everyone_reads([(1, 1, 1), (2, 2, 2), (3, 30, 3)])
+    assert_sound(t)
+
+
+def test_we_read_what_java_compacted_reassigned_and_materialized(java, location):
+    options = {"compaction.min.file-num": 2, "blob-compaction.enabled": True}
+    t = create(location.path, "id BIGINT, v BIGINT, image BLOB, p STRING", options, partition_by="p")
+    for index, p in enumerate("aba"):
+        t.append(numbers([2 * index, 2 * index + 1], image=b"%d" % index, p=p))
+    t.update_by_row_id(pa.table({"_ROW_ID": [5], "v": [50], "image": [b"new"]}))
+    t.delete("id = 4")
+    expected = [
+        (0, 0, b"0", "a"),
+        (1, 1, b"0", "a"),
+        (2, 2, b"1", "b"),
+        (3, 3, b"1", "b"),
+        (5, 50, b"new", "a"),
+    ]
+    for procedure in ("reassign_row_id", "compact", "materialize_deletion_vectors"):
+        version = t.version
+        java.sql(f"CALL sys.{procedure}(table => '{location.name}')")
+        assert t.version > version
+        assert sorted(tuples(t)) == expected
+        assert java.read(location.name)["_ROW_ID"] == t.to_arrow(["_ROW_ID"])["_ROW_ID"]
+        t.verify(deep=True)
+    assert [group.deletion for group in groups(t)] == [None, None]
+
+
+def test_javas_expiry_after_our_restore_loses_nothing(java, location, everyone_reads):
+    t = filled(location.path, 2, 2, schema="id BIGINT, v BIGINT")
+    t.delete("id = 1")
+    t.overwrite(numbers([9]))
+    t.restore(3)
+    t.append(numbers([5]))
+    java.sql(f"CALL sys.expire_snapshots(table => '{location.name}', retain_max => 1, retain_min => 1)")
+    assert t._log.snapshot_ids() == [6]
+    everyone_reads([(0, 0, 0), (2, 2, 2), (3, 3, 3), (5, 5, 5)])
+    t.verify(deep=True)
