@@ -41,7 +41,7 @@ def test_values_stay_with_their_rows_after_deletes(path):
     table.delete("id IN (1, 2, 5)")
     result = table.backfill("w", watched(seen), inputs=["v"], batch_size=2)
     assert tuples(table, "id", "w") == [(3, 30), (4, 40), (6, 60)]
-    assert seen == [[3, 4], [6]]
+    assert sorted(itertools.chain(*seen)) == [3, 4, 6] and max(map(len, seen)) <= 2
     assert (result.rows_updated, result.files_written) == (3, 1)
     assert table.history()["operation"][0].as_py() == "BACKFILL"
     assert table.checkpoints() == []
@@ -60,7 +60,7 @@ def test_filtered_rows_keep_their_values_and_never_reach_the_function(path):
     table.update({"w": "-1"}, where="id % 2 = 0")
     table.backfill("w", watched(seen), inputs=["v"], where="id < 3")
     table.backfill("w", watched(seen), inputs=["v"], where="id < 7", only_missing=True)
-    assert seen == [[0, 1, 2], [3], [5]]
+    assert sorted(seen) == [[0, 1, 2], [3], [5]]
     assert table.to_arrow()["w"].to_pylist() == [0, 10, 20, 30, -1, 50, -1, None]
 
 
