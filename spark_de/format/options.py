@@ -168,6 +168,17 @@ MERGE_SOURCE_PERSIST = Option(_DE + "merge-into.source-persist", "false", flag,
     "Stores a MERGE's source DataFrame first, which makes its keys known.")
 INDEX_UPDATE_ACTION = Option("global-index.column-update-action", "THROW_ERROR",
     one_of("THROW_ERROR", "DROP_PARTITION_INDEX", "IGNORE"), "What an update of an indexed column does.")
+INDEXES_ENABLED = Option("global-index.enabled", "true", flag, "Lets queries use global indexes.")
+_SEARCH_MODE = optional(one_of("fast", "full", "detail"))
+SEARCH_MODE = Option("global-index.search-mode", "", _SEARCH_MODE,
+    "`fast` leaves unindexed rows out of indexed queries. Unset: spark-de searches them, and Paimon does not.")
+SCALAR_SEARCH_MODE = Option("scalar-index.search-mode", "", _SEARCH_MODE, "The search mode of B-tree indexes.")
+VECTOR_SEARCH_MODE = Option("vector-index.search-mode", "", _SEARCH_MODE, "The search mode of vector indexes.")
+TEXT_SEARCH_MODE = Option("full-text-index.search-mode", "", _SEARCH_MODE, "The search mode of full-text indexes.")
+INDEX_SHARD_ROWS = Option("global-index.row-count-per-shard", "100000", count,
+    "Most rows in one vector or full-text index file.")
+BTREE_FILE_ROWS = Option("btree-index.records-per-range", "", optional(count),
+    "Most rows in one B-tree index file. Unset: 1,000,000.")
 MANIFEST_SIZE = Option("manifest.target-file-size", "8 mb", size, "Manifests above this size are not merged.")
 MANIFEST_MERGE_COUNT = Option("manifest.merge-min-count", "30", count,
     "Number of small manifests at which a commit merges some.")
