@@ -1,1 +1,1 @@
-
+"""The `spark-de` command."""

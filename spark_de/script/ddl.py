@@ -48,9 +48,8 @@ def definition(cursor: Cursor) -> Definition:
             found.columns += parse_columns(f"{quote(name)} {cursor.until(',', angles=True)}")
         return name
 
-    if cursor.sees("("):
-        if len(cursor.listed(column)) > len(found.columns):
-            raise InvalidInput("A column in CREATE TABLE has no type. Write it after the name.")
+    if cursor.sees("(") and len(cursor.listed(column)) > len(found.columns):
+        raise InvalidInput("A column in CREATE TABLE has no type. Write it after the name.")
     while not cursor.done and found.query is None:
         word = cursor.expect(
             "USING", "PARTITIONED BY", "TBLPROPERTIES", "OPTIONS", "COMMENT", "LOCATION", "AS"

@@ -52,5 +52,5 @@ def registered(spark: SparkSession, parts: Sequence[str]) -> tuple[str, str | No
     if not given or given.keys() - {"path", "branch"}:
         return None
     facts = spark.sql(f"DESCRIBE TABLE EXTENDED {_sql_name(parts)}").collect()
-    ours = any((row[0], str(row[1]).lower()) == ("Provider", "paimon_de") for row in facts)
+    ours = any(row[0] in ("Name", "Provider") and str(row[1]).lower() == "paimon_de" for row in facts)
     return (given["path"], given.get("branch")) if ours else None

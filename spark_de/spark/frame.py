@@ -42,7 +42,7 @@ def table_frame(
     ]
     pruning = pruning_filter(spark, schema, hint or where)
     scan = Scan(state.store, schema, (*fields, *extra), pruning, exact=False, descriptors=descriptors)
-    pieces = query.plan_scan(state, pruning)
+    pieces = query.plan_scan(state, pruning, for_reading=True)
     with on_driver():
         frame = native_frame(spark, scan, pieces) if columns is None else None
         if frame is None:

@@ -28,10 +28,11 @@ from spark_de.ops.update import check_action, edit_change
 from spark_de.read.scan import Scan
 from spark_de.read.state import TableState
 from spark_de.spark import versions
-from spark_de.spark.errors import on_driver, on_worker
+from spark_de.spark.errors import on_driver
 from spark_de.spark.merge_names import Names
 from spark_de.spark.merge_source import Source
 from spark_de.spark.route import ACTION, ROW, by_group, write_actions
+from spark_de.spark.runner import map_batches
 from spark_de.spark.scan import pruning_filter, scan_frame
 from spark_de.spark.sqltext import as_column, uses
 from spark_de.spark.types import fields_from_spark
@@ -129,12 +130,11 @@ def _located(state: TableState, writer: ActionWriter, source: DataFrame, names: 
     key, groups = names.keys[ROW_ID], writer.groups
 
     def mark(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        with on_worker():
-            for batch in batches:
-                yield batch.append_column(ROW, _live(state, groups, batch[key]))
+        for batch in batches:
+            yield batch.append_column(ROW, _live(state, groups, batch[key]))
 
     routed = by_group(source, writer, F.col(quote(key)).cast("long"))
-    return routed.mapInArrow(mark, StructType([*source.schema.fields, StructField(ROW, LongType())])).alias(
+    return map_batches(routed, mark, StructType([*source.schema.fields, StructField(ROW, LongType())])).alias(
         names.s
     )
 

@@ -78,6 +78,8 @@ def _usable(spark: SparkSession, scan: Scan, pieces: Sequence[Piece]) -> bool:
         or not versions.has_arrow_udfs(spark)
     ):
         return False
+    if any(part.kind == "VARIANT" for field in scan.fields for part in field.type.walk()):
+        return False  # an Arrow UDF cannot return one
     if scan.descriptors or not any(field.type.kind == "BLOB" for field in scan.fields):
         return True
     # A UDF must answer for a whole batch of rows at once, so large BLOBs would not fit in memory.
@@ -88,7 +90,7 @@ def _usable(spark: SparkSession, scan: Scan, pieces: Sequence[Piece]) -> bool:
 
 
 def _spark_reads(of: DataType) -> bool:
-    odd = ("TIME", "BLOB", "VARIANT", "MULTISET")
+    odd = ("TIME", "BLOB", "MULTISET")
     return not any(part.kind in odd or (part.kind in TIMESTAMPS and part.size > 6) for part in of.walk())
 
 

@@ -137,7 +137,7 @@ class _Reader(DataSourceReader):
         self._pruning = scan.where
 
     def partitions(self) -> list[InputPartition]:
-        return partitions(self._scan, query.plan_scan(self._state, self._pruning))
+        return partitions(self._scan, query.plan_scan(self._state, self._pruning, for_reading=True))
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         return read(self._scan, self._layout, partition)

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
+from spark_de.errors import InvalidInput
 from spark_de.spark import versions
 from spark_de.spark.errors import on_driver, on_worker
 from spark_de.tasks import Task
@@ -63,8 +64,6 @@ def dumps(value: object) -> bytes:
     """Pickled on its own, so that a worker unpacks only its part of a job."""
     from pyspark import cloudpickle
 
-    from spark_de.errors import InvalidInput
-
     try:
         return bytes(cloudpickle.dumps(value))
     except Exception as error:
@@ -81,9 +80,21 @@ def for_each_partition(frame: DataFrame, work: Callable[[Iterable[pa.RecordBatch
     """
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        with on_worker():
-            yield pa.record_batch({"result": pa.array([pickle.dumps(work(batches))], pa.binary())})
+        yield pa.record_batch({"result": pa.array([pickle.dumps(work(batches))], pa.binary())})
 
     with on_driver():
-        rows: list[Any] = frame.mapInArrow(run, "result binary").collect()
+        rows = map_batches(frame, run, "result binary").collect()
     return [pickle.loads(row[0]) for row in rows]
+
+
+def map_batches(
+    frame: DataFrame, function: Callable[[Iterable[pa.RecordBatch]], Iterable[pa.RecordBatch]], schema: Any
+) -> DataFrame:
+    """`mapInArrow`, which itself fails on names with dots or back-ticks, with our errors tagged."""
+    names = frame.columns
+
+    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        with on_worker():
+            yield from function(batch.rename_columns(names) for batch in batches)
+
+    return frame.toDF(*(f"c{number}" for number in range(len(names)))).mapInArrow(run, schema)

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 
 import pyarrow as pa
 
-from spark_de.errors import InvalidInput
+from spark_de.errors import InvalidInput, Unsupported
 from spark_de.expr import Expression
+from spark_de.format import options as table_options
 from spark_de.format.arrow_types import arrow_schema
 from spark_de.layout.splits import Piece
 from spark_de.ops import query
 from spark_de.ops.query import Columns
+from spark_de.ops.training import Dataset
 from spark_de.read.blobs import open_payload
 from spark_de.read.scan import Scan
 from spark_de.read.state import TableState, Version
@@ -72,7 +74,7 @@ class Reads(TableBase):
         blobs: Blobs = None,
     ) -> pa.Table:
         """The rows in row-id order. Starts no JVM, so `where` is limited to the expression subset."""
-        return query.read_table(*self._scan(columns, where, version, blobs, 4 * BATCH_ROWS))
+        return query.read_table(*self._scan(self._state(version), columns, where, blobs, 4 * BATCH_ROWS))
 
     def to_batches(
         self,
@@ -86,7 +88,7 @@ class Reads(TableBase):
         """Like `to_arrow`, as a stream of batches of at most `batch_size` rows and about 16 MB a file."""
         if not isinstance(batch_size, int) or batch_size < 1:
             raise InvalidInput(f"`batch_size` is {batch_size!r}, but it must be 1 or more.")
-        scan, pieces = self._scan(columns, where, version, blobs, batch_size)
+        scan, pieces = self._scan(self._state(version), columns, where, blobs, batch_size)
         return pa.RecordBatchReader.from_batches(scan.arrow_schema, scan.batches(pieces))
 
     def to_pandas(
@@ -123,6 +125,39 @@ class Reads(TableBase):
         matrix: np.ndarray = vectors.flatten().to_numpy(zero_copy_only=False)
         return matrix.reshape(len(vectors), vectors.type.list_size)
 
+    def to_dataset(
+        self,
+        columns: Columns = None,
+        *,
+        where: str | None = None,
+        version: Version = None,
+        blobs: Blobs = None,
+        batch_size: int = 1024,
+        shuffle: bool = False,
+        seed: int = 0,
+        shard: tuple[int, int] = (0, 1),
+        start: int = 0,
+        drop_last: bool = False,
+        workers: int = 1,
+    ) -> Dataset:
+        """Batches for training, pinned to one snapshot: shard `(i, n)`, from batch number `start`.
+
+        Set `workers` to a data loader's number of workers, so that each reads only its own rows.
+        """
+        state = self._state(version)
+        if not table_options.DATA_EVOLUTION(state.schema.options):
+            raise Unsupported("to_dataset needs a table with `data-evolution.enabled`. Use to_batches().")
+        return Dataset(
+            *self._scan(state, columns, where, blobs, BATCH_ROWS),
+            version=state.snapshot_id,
+            batch_size=batch_size,
+            seed=seed if shuffle else None,
+            shard=shard,
+            start=start,
+            drop_last=drop_last,
+            workers=workers,
+        )
+
     def count(self, where: str | None = None, *, version: Version = None) -> int:
         state = self._state(version)
         return query.count(state, self._filter(state, where))
@@ -151,9 +186,8 @@ class Reads(TableBase):
         return None if where is None else query.bind_filter(state.schema, where, self._runner().time_zone)
 
     def _scan(
-        self, columns: Columns, where: str | None, version: Version, blobs: Blobs, batch_rows: int
+        self, state: TableState, columns: Columns, where: str | None, blobs: Blobs, batch_rows: int
     ) -> tuple[Scan, list[Piece]]:
-        state = self._state(version)
         fields, condition = query.select(state.schema, columns), self._filter(state, where)
         descriptors = query.wants_descriptors(state.schema, blobs)
         scan = Scan(
@@ -165,4 +199,4 @@ class Reads(TableBase):
             batch_rows=batch_rows,
             threads=True,
         )
-        return scan, query.plan_scan(state, condition)
+        return scan, query.plan_scan(state, condition, for_reading=True)

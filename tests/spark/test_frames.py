@@ -7,7 +7,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import spark_de as de
-from tests.support.tables import make, rows
+from tests.support.samples import make, rows
 
 
 @pytest.fixture

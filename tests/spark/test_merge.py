@@ -6,7 +6,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import spark_de as de
-from tests.support.tables import make, rows, written
+from tests.support.samples import make, rows, written
 
 
 def upsert(table, source, on=("id",)):

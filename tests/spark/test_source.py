@@ -9,7 +9,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
 import spark_de as de
-from tests.support.tables import make, rows
+from tests.support.samples import make, rows
 
 EVERY_TYPE = """
     SELECT true b, 1Y t, 2S s, 3 i, 4L l, 1.5F f, double('NaN') d, 12.34 dec_small,
@@ -37,13 +37,13 @@ def numbers(spark, path):
 def test_every_spark_type_comes_back_through_each_reader(spark, path):
     one = spark.sql(EVERY_TYPE)
     frame = one.unionByName(spark.sql("SELECT 0 i"), allowMissingColumns=True)
+    expected = frame.selectExpr("to_json(struct(*)) row")
     save(frame, path)
     table = de.Table(path, spark=spark)
     table.update({"record": "record", "dict": F.col("dict"), "instant": "instant"})
     for result in (load(spark, path), table.to_df(), table.to_df(one.columns)):
-        assert_df_equality(
-            result.orderBy("i"), frame.orderBy("i"), ignore_nullable=True, allow_nan_equality=True
-        )
+        assert result.dtypes == frame.dtypes
+        assert_df_equality(result.selectExpr("to_json(struct(*)) row"), expected, ignore_row_order=True)
 
 
 def test_variant_values_survive(spark, path):

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 import spark_de as de
-from tests.support.tables import make, rows, written
+from tests.support.samples import make, rows, written
 
 
 @pytest.fixture

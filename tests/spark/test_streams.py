@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import spark_de as de
-from tests.support.tables import make, rows
+from tests.support.samples import make, rows
 
 
 def start(spark, source, sink, **options):

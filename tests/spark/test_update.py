@@ -4,7 +4,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import spark_de as de
-from tests.support.tables import digests, make, rows, written
+from tests.support.samples import digests, make, rows, written
 
 
 @pytest.fixture

@@ -1,0 +1,100 @@
+import pytest
+
+import spark_de as de
+from spark_de.ops import stream
+from spark_de.read.scan import Scan
+from tests.support.samples import make, rows
+
+FEED = ["_snapshot_id", "_change_type", "id", "v", "_changed_columns"]
+
+
+@pytest.fixture
+def table(path):
+    table = make(
+        path, "id int, v double, tags array<string>", [(1, float("nan"), ["a"]), (2, 2, None)], [(3, 3, [])]
+    )
+    table.update({"v": "IF(id = 2, 20, v)", "tags": "tags"})
+    table.delete("id = 3")
+    return table
+
+
+def test_history_shows_operation_columns_and_live_rows(table):
+    assert rows(table.history().select(["snapshot_id", "operation", "columns", "live_rows"])) == [
+        (4, "DELETE", [], 2),
+        (3, "UPDATE", ["v", "tags"], 3),
+        (2, "APPEND", [], 3),
+        (1, "APPEND", [], 2),
+    ]
+
+
+def test_the_feed_holds_only_real_changes(table):
+    assert rows(table.changes(1).select(FEED)) == [
+        (2, "insert", 3, 3, None),
+        (3, "update", 2, 20, ["v"]),
+        (4, "delete", 3, 3, None),
+    ]
+    assert table.changes(0, 1).num_rows == 2
+
+
+def test_maintenance_yields_no_changes(table):
+    assert table.compact().snapshot_id == 5
+    assert table.materialize_deletion_vectors().snapshot_id == 6
+    table.append({"id": [4]})
+    assert rows(table.changes(4).select(FEED)) == [(7, "insert", 4, None, None)]
+
+
+def test_restore_brings_rows_back_as_a_new_snapshot_and_reuses_no_row_id(table):
+    table.overwrite({"id": [9]})
+    assert table.restore(2).snapshot_id == 6
+    table.append({"id": [4]})
+    assert rows(table, ["_ROW_ID", "id"]) == [(0, 1), (1, 2), (2, 3), (4, 4)]
+    assert rows(table, ["id"], version=5) == [(9,)]
+    assert table.restore(7).snapshot_id == 7
+
+
+def test_tags_name_snapshots(table):
+    table.create_tag("1", version=3)
+    assert (table.count(version="1"), table.count(version=1)) == (3, 2)
+    for name, message in (("1", "already a tag"), ("../x", "cannot name a tag")):
+        with pytest.raises(de.InvalidInput, match=message):
+            table.create_tag(name)
+    table.delete_tag("1")
+    assert table.system_table("tags").num_rows == 0
+
+
+def test_a_branch_goes_its_own_way(table, path):
+    table.create_branch("try", version=2)
+    branch = de.Table(path, branch="try", local=True)
+    branch.add_column("w", "int")
+    branch.update({"w": "id"})
+    table.add_column("other", "string")
+    assert rows(branch, ["id", "w"]) == [(1, 1), (2, 2), (3, 3)]
+    assert rows(table, ["id", "other"]) == [(1, None), (2, None)]
+    table.delete_branch("try")
+    with pytest.raises(de.NotFound, match="no branch 'try'"):
+        branch.count()
+
+
+@pytest.mark.parametrize("limit", [None, 1, 2])
+def test_a_stream_gives_each_appended_row_once(table, limit):
+    at, delivered = stream.Offset(), []
+
+    def drain():
+        nonlocal at
+        state = table._state()
+        while (end := stream.advance(state.log, state.schema, at, state.snapshot, limit)) != at:
+            scan = Scan(state.store, state.schema, state.schema.fields[:1])
+            pieces = stream.between(state.log, state.schema, at, end)
+            batch = [id for part in scan.batches(pieces) for id in part["id"].to_pylist()]
+            assert len(batch) <= (limit or 99)
+            delivered.extend(batch)
+            at = end
+
+    drain()
+    table.append({"id": [4, 5, 6]})
+    table.update({"v": 0})
+    table.materialize_deletion_vectors()
+    table.restore(2)
+    table.overwrite({"id": [7]})
+    drain()
+    assert delivered == [1, 2, 4, 5, 6, 7]

@@ -1,0 +1,77 @@
+from decimal import Decimal
+
+import pytest
+
+import spark_de as de
+from tests.support.samples import digests, make, rows
+
+
+def test_renamed_and_added_columns_filter_by_field_id(path):
+    table = make(path, "a int", [(1,), (2,), (3,)])
+    before = digests(path)
+    table.rename_column("a", "b")
+    table.add_column("c", "int")
+    assert (table.count("b < 3"), table.count("c IS NULL")) == (2, 3)
+    assert rows(table, ["c"]) == [(None,)] * 3
+    assert (table.version, digests(path)) == (1, before)
+    assert table.to_arrow(version=1).column_names == ["a"]
+
+
+def test_readded_column_does_not_show_old_values(path):
+    table = make(path, "id int", [(1,), (2,)])
+    table.backfill("p", lambda batch: [7] * len(batch), inputs=["id"], dtype="int")
+    table.drop_column("p")
+    table.add_column("q", "int")
+    table.add_column("p", "int")
+    assert table.delete("p = 7").rows_deleted == 0
+    assert rows(table) == [(1, None, None), (2, None, None)]
+
+
+def test_swapped_names_keep_their_values_and_statistics(path):
+    table = make(path, "a int, b int", [(1, 100)])
+    table.update({"a": 2})
+    for old, new in (("a", "x"), ("b", "a"), ("x", "b")):
+        table.rename_column(old, new)
+    table.alter_column("a", first=True, comment="moved")
+    assert rows(table, where="a = 100 AND b = 2") == [(100, 2)]
+
+
+def test_widened_columns_read_old_files(path):
+    schema = "i int, f float, d decimal(4, 2), n smallint, s varchar(2), l array<struct<x: int>>"
+    table = make(path, schema, [(1, 0.1, Decimal("1.25"), 3, "ab", [{"x": 1}])])
+    wider = {"i": "long", "f": "double", "d": "decimal(30, 5)", "n": "decimal(7, 2)", "s": "string"}
+    for name, dtype in (wider | {"l": "array<struct<x: double>>"}).items():
+        table.alter_column(name, dtype=dtype)
+    table.append({"i": [2**40], "s": ["longer"]})
+    expected = (1, 0.10000000149011612, Decimal("1.25"), 3, "ab", [{"x": 1.0}])
+    assert rows(table, where="i < 5 AND f > 0.1D AND d = 1.25 AND n = 3") == [expected]
+
+
+def test_struct_members_evolve_by_field_id(path):
+    table = make(path, "s struct<a: int, b: int>", [({"a": 1, "b": 2},), (None,)])
+    table.rename_column("s.a", "z")
+    table.drop_column("s.b")
+    table.add_column("s.b", "string", first=True)
+    assert rows(table) == [({"b": None, "z": 1},), (None,)]
+
+
+def test_changes_that_could_lose_or_misread_data_are_refused(path):
+    table = make(path, "id long, p int, image blob", [(1, 1, b""), (2, 1, b"")], partition_by=["p"])
+    table.delete("id = 1")
+    for change, message in (
+        (lambda: table.alter_column("id", dtype="int"), "could lose values"),
+        (lambda: table.alter_column("id", dtype="double"), "could lose values"),
+        (lambda: table.alter_column("id", nullable=False), "NOT NULL"),
+        (lambda: table.add_column("ID", "int"), "already a column"),
+        (lambda: table.add_column("_ROW_ID", "int"), "reserves"),
+        (lambda: table.add_column("x", "int not null"), "NOT NULL"),
+        (lambda: table.add_column("x", "flaot"), "Did you mean `FLOAT`"),
+        (lambda: table.drop_column("p"), "partition column"),
+        (lambda: table.rename_column("image", "picture"), "BLOB"),
+        (lambda: table.set_options({"row-tracking.enabled": False}), "fixed"),
+        (lambda: table.set_options({"partition.legacy-name": False}), "fixed"),
+        (lambda: table.set_options({"deletion-vectors.enabled": None}), "bring rows back"),
+    ):
+        with pytest.raises(de.InvalidInput, match=message):
+            change()
+    assert table.system_table("schemas").num_rows == 1
