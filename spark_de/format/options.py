@@ -171,10 +171,10 @@ INDEX_UPDATE_ACTION = Option("global-index.column-update-action", "THROW_ERROR",
 INDEXES_ENABLED = Option("global-index.enabled", "true", flag, "Lets queries use global indexes.")
 _SEARCH_MODE = optional(one_of("fast", "full", "detail"))
 SEARCH_MODE = Option("global-index.search-mode", "", _SEARCH_MODE,
-    "`fast` leaves unindexed rows out of indexed queries. Unset: spark-de searches them, and Paimon does not.")
-SCALAR_SEARCH_MODE = Option("scalar-index.search-mode", "", _SEARCH_MODE, "The search mode of B-tree indexes.")
-VECTOR_SEARCH_MODE = Option("vector-index.search-mode", "", _SEARCH_MODE, "The search mode of vector indexes.")
-TEXT_SEARCH_MODE = Option("full-text-index.search-mode", "", _SEARCH_MODE, "The search mode of full-text indexes.")
+    "`fast` leaves unindexed rows out of indexed queries. Unset: only other engines do.")
+SCALAR_SEARCH_MODE = Option("scalar-index.search-mode", "", _SEARCH_MODE, "The same, for B-trees alone.")
+VECTOR_SEARCH_MODE = Option("vector-index.search-mode", "", _SEARCH_MODE, "The same, for vectors alone.")
+TEXT_SEARCH_MODE = Option("full-text-index.search-mode", "", _SEARCH_MODE, "The same, for text alone.")
 INDEX_SHARD_ROWS = Option("global-index.row-count-per-shard", "100000", count,
     "Most rows in one vector or full-text index file.")
 BTREE_FILE_ROWS = Option("btree-index.records-per-range", "", optional(count),

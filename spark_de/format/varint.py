@@ -55,8 +55,8 @@ def encode_deltas(values: np.ndarray) -> bytes:
     return encode_varints(((deltas << 1) ^ (deltas >> 63)).view(np.uint64))
 
 
-def decode_deltas(data: bytes | memoryview | np.ndarray) -> np.ndarray:
-    """The int64 values that `encode_deltas` wrote."""
+def decode_varints(data: bytes | memoryview | np.ndarray) -> np.ndarray:
+    """The uint64 values that `encode_varints` wrote."""
     raw = np.frombuffer(data, np.uint8)
     if len(raw) and raw[-1] > 0x7F:
         raise ValueError("the last number is cut short")
@@ -65,8 +65,14 @@ def decode_deltas(data: bytes | memoryview | np.ndarray) -> np.ndarray:
     longest = int(sizes.max(initial=0))
     if longest > 10:
         raise ValueError("a number is longer than ten bytes")
-    zigzag = raw[last].astype(np.uint64)
+    values = raw[last].astype(np.uint64)
     for back in range(1, longest):
         longer = np.flatnonzero(sizes > back)
-        zigzag[longer] = (zigzag[longer] << 7) | (raw[last[longer] - back] & 0x7F)
+        values[longer] = (values[longer] << 7) | (raw[last[longer] - back] & 0x7F)
+    return values
+
+
+def decode_deltas(data: bytes | memoryview | np.ndarray) -> np.ndarray:
+    """The int64 values that `encode_deltas` wrote."""
+    zigzag = decode_varints(data)
     return np.cumsum((zigzag >> 1).view(np.int64) ^ -(zigzag & 1).view(np.int64))

@@ -18,6 +18,7 @@ from spark_de.format.features import check_columns
 from spark_de.format.nested import as_array
 from spark_de.format.schema import Schema
 from spark_de.format.types import ROW_ID, Field
+from spark_de.index.coverage import BTREE, usable_files
 from spark_de.layout import prune, ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece
@@ -69,10 +70,27 @@ def groups_in_scope(state: TableState, where: Expression | None) -> list[RangeGr
     return [g for g in groups if prune.may_match(where, g, state.schema, g.rows, lambda name: None)]
 
 
-def plan_scan(state: TableState, where: Expression | None) -> list[Piece]:
-    """The groups that may hold a row for which `where` is true, in row-id order."""
-    groups = state.groups(where)
-    return [Piece(g) for g in groups if where is None or prune.group_may_match(where, g, state.schema)]
+def candidate_groups(state: TableState, where: Expression | None) -> list[RangeGroup]:
+    """The groups that statistics leave open."""
+    return [g for g in state.groups(where) if where is None or prune.group_may_match(where, g, state.schema)]
+
+
+def plan_scan(state: TableState, where: Expression | None, *, for_reading: bool = False) -> list[Piece]:
+    """The groups that may hold a row for which `where` is true, in row-id order.
+
+    Only `for_reading` honours the search mode `fast`, in which an indexed filter leaves out unindexed rows.
+    """
+    groups = candidate_groups(state, where)
+    if where is None or not groups or not any(file.covers for file in state.index_files):
+        return [Piece(group) for group in groups]
+    from spark_de.index.scalar import narrow
+
+    return narrow(state, where, groups, may_omit=for_reading).pieces
+
+
+def has_scalar_index(state: TableState, field: Field) -> bool:
+    """Whether `plan_scan` could narrow a filter on this column."""
+    return bool(usable_files(state, field, BTREE))
 
 
 def read_table(scan: Scan, pieces: Sequence[Piece]) -> pa.Table:
@@ -92,7 +110,8 @@ def count(state: TableState, where: Expression | None) -> int:
     def matches(piece: Piece) -> int:
         return sum(batch.num_rows for batch in scan.batches([piece]))
 
-    return sum(LocalRunner().run([partial(matches, piece) for piece in plan_scan(state, where)]))
+    pieces = plan_scan(state, where, for_reading=True)
+    return sum(LocalRunner().run([partial(matches, piece) for piece in pieces]))
 
 
 def as_row_ids(values: object) -> np.ndarray:
@@ -143,7 +162,3 @@ def take(
     scan = Scan(state.store, state.schema, fields, descriptors=descriptors, threads=len(pieces) == 1)
     table = read_table(scan, pieces)
     return table if np.array_equal(asked, distinct) else table.take(order)
-
-
-def has_scalar_index(state: TableState, field: Field) -> bool:
-    return any(f.kind == "btree" and f.covers and f.covers.field_id == field.id for f in state.index_files)

@@ -1,0 +1,113 @@
+"""What a read or a search will touch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from spark_de.expr import Expression
+from spark_de.format.index_manifest import IndexFile
+from spark_de.format.types import Field
+from spark_de.index import scalar, search
+from spark_de.layout import ranges
+from spark_de.ops import query
+from spark_de.read.scan import Scan
+from spark_de.read.state import TableState
+
+_SHOWN = 20
+
+
+class GroupRead(NamedTuple):
+    """`candidates` is the number of rows that indexes left, or None where the group is scanned."""
+
+    rows: range
+    candidates: int | None
+    files: tuple[str, ...]
+
+
+class IndexRead(NamedTuple):
+    column: str
+    type: str
+    rows: range
+    file: str
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """`total_groups` and `total_files` count the whole table."""
+
+    snapshot_id: int
+    groups: tuple[GroupRead, ...]
+    indexes: tuple[IndexRead, ...]
+    total_groups: int
+    total_files: int
+
+    @property
+    def files(self) -> list[str]:
+        return [name for group in self.groups for name in group.files]
+
+    def __repr__(self) -> str:
+        indexes = [
+            f"{e.type} index on {e.column} {ranges.describe([e.rows])}: {e.file}" for e in self.indexes
+        ]
+        groups = [
+            f"group {ranges.describe([each.rows])}, "
+            f"{'scanned' if each.candidates is None else f'{each.candidates} rows by index'}: "
+            f"{', '.join(each.files) or 'no file'}"
+            for each in self.groups
+        ]
+        head = (
+            f"Snapshot {self.snapshot_id}: {len(groups)} of {self.total_groups} range groups, "
+            f"{len(self.files)} of {self.total_files} data files, {len(indexes)} index files"
+        )
+        return "\n  ".join([head, *_some(indexes), *_some(groups)])
+
+
+def _some(lines: list[str]) -> list[str]:
+    return lines if len(lines) <= _SHOWN else [*lines[:_SHOWN], f"and {len(lines) - _SHOWN} more"]
+
+
+def explain(
+    state: TableState, columns: query.Columns, where: Expression | None, searched: str | None
+) -> Plan:
+    groups = query.candidate_groups(state, where)
+    pieces, used = scalar.narrow(state, where, groups, may_omit=searched is None)
+    fields = (
+        search.result_fields(state.schema, columns, searched)
+        if searched
+        else query.select(state.schema, columns)
+    )
+    needed = Scan(state.store, state.schema, fields, where).needed
+    counts = {group.rows: None if only is None else len(only) for group, only in pieces}
+    extra: dict[range, list[Field]] = {}
+    if searched is not None:
+        planned = search.plan(state, searched, where)
+        used, extra = (
+            [*used, *planned.files],
+            {each.group.rows: [planned.index.column] for each in planned.scanned},
+        )
+        indexed = {each.group.rows for stretches in planned.files.values() for each in stretches}
+        counts = {rows: n for rows, n in counts.items() if rows in extra} | {
+            rows: len(rows) if counts[rows] is None else counts[rows] for rows in indexed - extra.keys()
+        }
+    reads = [
+        GroupRead(
+            group.rows,
+            counts[group.rows],
+            _distinct(p.file.name for f in (*needed, *extra.get(group.rows, ())) for p in group.providers(f)),
+        )
+        for group, _ in pieces
+        if group.rows in counts
+    ]
+    indexes = tuple(_index_read(state, file) for file in used)
+    return Plan(state.snapshot_id, tuple(reads), indexes, len(state.groups()), len(state.files()))
+
+
+def _distinct(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))
+
+
+def _index_read(state: TableState, file: IndexFile) -> IndexRead:
+    assert file.covers
+    return IndexRead(state.schema.by_id[file.covers.field_id].name, file.kind, file.covers.rows, file.name)

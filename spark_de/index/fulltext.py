@@ -1,0 +1,86 @@
+"""BM25 search with paimon-ftindex."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Iterable, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from spark_de.errors import CorruptTable, InvalidInput
+from spark_de.format.btree import encode_bitmap
+from spark_de.format.index_manifest import IndexFile
+from spark_de.index.native import Hits, library, opened
+from spark_de.storage import Store
+
+
+def _native(name: str) -> Any:
+    """A class of the library. Without `_ptr`, one that failed to open would fail again when collected."""
+    return type(name, (getattr(library("paimon_ftindex", "full-text"), name),), {"_ptr": None})
+
+
+def as_query(query: Any, settings: Mapping[str, str]) -> str:
+    """Text is words to match, never syntax. A dict is a query in the library's JSON language."""
+    if not isinstance(query, str | Mapping):
+        raise InvalidInput(
+            'The query of a text column is text, or a dict such as {"match_phrase": {"query": ...}}.'
+        )
+    try:
+        text = json.dumps(
+            {"match": {"query": query.replace("\0", " ")}} if isinstance(query, str) else dict(query)
+        )
+        if not isinstance(query, str):  # so that an error in it is not taken for a damaged file
+            search_texts([(0, "a")], settings, text, 1, None)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise InvalidInput(f"The full-text query is not valid: {error}") from error
+    return text
+
+
+def settings_of(file: IndexFile) -> dict[str, str]:
+    try:
+        raw = json.loads((file.covers and file.covers.index_meta) or b"{}")
+        return {str(key): str(value) for key, value in raw.items()}
+    except (ValueError, AttributeError):
+        raise CorruptTable(f"The options of {file.name} are not JSON. Drop the index.") from None
+
+
+def build(documents: Iterable[tuple[int, str | None]], settings: Mapping[str, str]) -> tuple[bytes, bytes]:
+    """The file, and its entry in the index manifest."""
+    out = io.BytesIO()
+    try:
+        with _native("FullTextIndexWriter")(dict(settings)) as writer:
+            for position, text in documents:
+                if text is not None:
+                    writer.add_document(position, text.replace("\0", " "))  # the library would stop there
+            writer.write(out)
+    except RuntimeError as error:
+        raise InvalidInput(f"Cannot build the full-text index: {error}. Check its options.") from error
+    return out.getvalue(), json.dumps(dict(settings), separators=(",", ":")).encode()
+
+
+def _search(index: Any, query: str, k: int, allowed: np.ndarray | None) -> Hits:
+    positions, scores = index.search(query, k, None if allowed is None else encode_bitmap(allowed))
+    return Hits(np.array(positions, np.int64), np.array(scores, np.float64))
+
+
+def probe(store: Store, path: str, query: str, k: int, allowed: np.ndarray | None) -> Hits:
+    """The best of one file's rows, counted from its start."""
+    with opened(_native("FullTextIndexReader"), store, path) as index:
+        return _search(index, query, k, allowed)
+
+
+def search_texts(
+    documents: Iterable[tuple[int, str | None]],
+    settings: Mapping[str, str],
+    query: str,
+    k: int,
+    allowed: np.ndarray | None,
+) -> Hits:
+    """Search rows that no file covers, through an index made for this query."""
+    data, _ = build(documents, settings)
+    source = SimpleNamespace(pread=lambda offset, length: data[offset : offset + length])
+    with _native("FullTextIndexReader")(source) as index:
+        return _search(index, query, k, allowed)

@@ -1,0 +1,69 @@
+"""What the vector and full-text libraries have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spark_de.errors import Unsupported
+from spark_de.read.damage import reading
+from spark_de.storage import Store
+
+
+class Hits(NamedTuple):
+    """A higher score is a better match."""
+
+    row_ids: np.ndarray
+    scores: np.ndarray
+
+
+def best(parts: Sequence[Hits], k: int) -> Hits:
+    """Best first, and equal scores in row-id order."""
+    row_ids = np.concatenate([np.empty(0, np.int64), *(part.row_ids for part in parts)])
+    scores = np.concatenate([np.empty(0), *(part.scores for part in parts)])
+    order = np.lexsort((row_ids, -scores))[:k]
+    return Hits(row_ids[order], scores[order])
+
+
+def library(module: str, extra: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise Unsupported(
+            f"A {extra} index needs the package {module.replace('_', '-')}: pip install 'spark-de[{extra}]'."
+        ) from error
+
+
+class _Input:
+    """The libraries hide why a read failed, so it is kept here."""
+
+    def __init__(self, store: Store, path: str) -> None:
+        self._store, self._path = store, path
+        self.error: Exception | None = None
+
+    def pread_many(self, spans: Sequence[tuple[int, int]]) -> Sequence[bytes | memoryview]:
+        try:
+            return self._store.read_ranges(self._path, spans)
+        except Exception as error:
+            self.error = error
+            raise
+
+    def pread(self, offset: int, length: int) -> bytes:
+        return bytes(self.pread_many([(offset, length)])[0])
+
+
+@contextmanager
+def opened(reader: Any, store: Store, path: str) -> Iterator[Any]:
+    source = _Input(store, path)
+    with reading(store, path):
+        try:
+            with reader(source) as index:
+                yield index
+        except RuntimeError:
+            if source.error:
+                raise source.error from None
+            raise

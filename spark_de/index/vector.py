@@ -1,0 +1,151 @@
+"""Nearest neighbours: exactly with NumPy, and approximately with paimon-vindex."""
+
+from __future__ import annotations
+
+import io
+import json
+import math
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from spark_de.errors import InvalidInput
+from spark_de.format.btree import encode_bitmap
+from spark_de.format.index_manifest import IndexFile
+from spark_de.format.nested import split_list
+from spark_de.format.paths import index_path
+from spark_de.format.schema import Schema
+from spark_de.index.native import Hits, best, library, opened
+from spark_de.storage import Store
+
+#: Our names, and Paimon's.
+METRICS = {"l2": "l2", "cosine": "cosine", "dot": "inner_product", "inner_product": "inner_product"}
+DEFAULT_METRIC = "l2"
+
+_PROBED_SHARE = 0.2
+_LEAST_PROBES = 24
+
+
+def vindex() -> Any:
+    return library("paimon_vindex", "vector")
+
+
+def metric_named(name: str) -> str:
+    if not isinstance(name, str) or name.lower() not in METRICS:
+        raise InvalidInput(f"`metric` is {name!r}, but it must be 'l2', 'cosine' or 'dot'.")
+    return METRICS[name.lower()]
+
+
+def as_query(query: Any) -> np.ndarray:
+    with suppress(TypeError, ValueError), np.errstate(over="ignore"):
+        values = np.asarray(query.as_py() if isinstance(query, pa.Scalar) else query, np.float32)
+        values = values[0] if values.ndim == 2 and len(values) == 1 else values
+        if values.ndim == 1 and len(values) and np.isfinite(values).all():
+            return values
+    raise InvalidInput("The query of a vector column is one vector: a flat list or array of finite numbers.")
+
+
+def as_matrix(
+    row_ids: np.ndarray, vectors: pa.Array, size: int | None, name: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that have a vector of finite numbers, and those vectors. `size` defaults to the first's."""
+    lengths, items = split_list(vectors)
+    present = vectors.is_valid().to_numpy(zero_copy_only=False)
+    row_ids, lengths = row_ids[present], lengths[present]
+    size = size or max(int(lengths[0]) if len(lengths) else 0, 1)
+    if len(wrong := np.flatnonzero(lengths != size)):
+        raise InvalidInput(
+            f"`{name}` has {lengths[wrong[0]]} elements in the row with `_ROW_ID` {row_ids[wrong[0]]}, where "
+            f"{size} are expected. The query and all vectors must have one length."
+        )
+    matrix = items.to_numpy(zero_copy_only=False).reshape(len(row_ids), size)
+    if np.isfinite(matrix).all():
+        return row_ids, matrix
+    finite = np.isfinite(matrix).all(axis=1)
+    return row_ids[finite], matrix[finite]
+
+
+def _scores(distances: np.ndarray, metric: str) -> np.ndarray:
+    """As Paimon gives them. The L2 distance is squared."""
+    distances = distances.astype(np.float64)
+    return 1 / (1 + distances) if metric == "l2" else 1 - distances if metric == "cosine" else -distances
+
+
+def exact(batches: Iterable[pa.RecordBatch], query: np.ndarray, metric: str, k: int) -> Hits:
+    """`batches` have the row ids, then the vectors."""
+    found = best([], k)
+    for batch in batches:
+        row_ids, matrix = as_matrix(
+            batch.column(0).to_numpy(), batch.column(1), len(query), batch.schema.names[1]
+        )
+        if metric == "l2":
+            offsets = matrix - query
+            distances = np.einsum("ij,ij->i", offsets, offsets)
+        else:
+            products = np.einsum("ij,j->i", matrix, query)
+            if metric == "cosine":
+                norms = np.sqrt(np.einsum("ij,ij->i", matrix, matrix)) * np.linalg.norm(query)
+                products = np.divide(products, norms, out=np.zeros_like(products), where=norms > 0) - 1
+            distances = -products
+        found = best([found, Hits(row_ids, _scores(distances, metric))], k)
+    return found
+
+
+def build(
+    index_type: str, settings: Mapping[str, str], positions: np.ndarray, matrix: np.ndarray
+) -> tuple[bytes, bytes]:
+    """The file, and its entry in the index manifest."""
+    native, out = vindex(), io.BytesIO()
+    chosen = {**settings, "index.type": index_type.replace("-", "_")}
+    try:
+        with (
+            native.VectorIndexTrainer.train(chosen, matrix) as training,
+            native.VectorIndexWriter(training) as writer,
+        ):
+            writer.add_vectors(positions, matrix)
+            writer.write(out)
+    except RuntimeError as error:
+        raise InvalidInput(f"Cannot build the {index_type} index: {error}. Check its options.") from error
+    return out.getvalue(), json.dumps({"metric": settings["metric"]}).encode()
+
+
+def metric_of(store: Store, schema: Schema, file: IndexFile) -> str:
+    """Paimon records it only inside the file."""
+    with suppress(ValueError, KeyError, TypeError):
+        return METRICS[json.loads((file.covers and file.covers.index_meta) or b"")["metric"]]
+    with opened(vindex().VectorIndexReader, store, index_path(schema, file)) as index:
+        return str(index.metadata().metric)
+
+
+def probe(
+    store: Store, path: str, query: np.ndarray, k: int, allowed: np.ndarray | None, probes: int | None
+) -> Hits | None:
+    """The best of one file's rows, counted from its start. None if it could not find enough of them."""
+    native = vindex()
+    with opened(native.VectorIndexReader, store, path) as index:
+        about = index.metadata()
+        if about.dimension != len(query):
+            raise InvalidInput(
+                f"The query has {len(query)} elements, but the vectors have {about.dimension}."
+            )
+        count = about.total_vectors if allowed is None else min(len(allowed), about.total_vectors)
+        k, bitmap = min(k, count), None if allowed is None else encode_bitmap(allowed)
+        if not k:
+            return best([], 0)
+        # A filter thins every list, so more of them are needed to see as many rows.
+        usual = max(_LEAST_PROBES, about.nlist * _PROBED_SHARE) * about.total_vectors / count
+        if about.index_type == "diskann":
+            tries = [native.SearchParams.diskann(k, max(probes or 200, k))]
+        else:
+            widths = {min(probes or math.ceil(usual), about.nlist), about.nlist}
+            tries = [native.SearchParams.ivf(k, width) for width in sorted(widths)]
+        for each in tries:
+            positions, distances = index.search(query, each, bitmap)
+            if (found := positions >= 0).all():
+                break
+        if about.index_type == "diskann" and not found.all():
+            return None
+        return Hits(positions[found], _scores(distances[found], about.metric))
