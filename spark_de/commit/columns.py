@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 from spark_de.commit.change import Change
 from spark_de.commit.rebase import Recut
@@ -55,11 +56,12 @@ class Placer:
     def _task(self, latest: TableState, group: RangeGroup, edits: Sequence[Edit]) -> Recut:
         base = self._change.base
         staged = []
-        for rows in dict.fromkeys(edit.rows for edit in edits):
-            files = [base.resolve(file) for edit in edits if edit.rows == rows for file in edit.files]
+        for rows, same in groupby(edits, key=lambda edit: edit.rows):
+            own = list(same)
+            files = [base.resolve(file) for edit in own for file in edit.files]
             normal = tuple(each for each in files if each.file.kind == "normal")
             dedicated = tuple(each for each in files if each.file.kind != "normal")
-            fields = _as_in(latest.schema, (f for edit in edits if edit.rows == rows for f in edit.fields))
+            fields = _as_in(latest.schema, (field for edit in own for field in edit.fields))
             staged.append((RangeGroup(group.partition, rows, normal, dedicated), fields))
         return Recut(Target(latest.store, latest.schema), group, tuple(staged))
 

@@ -1,7 +1,8 @@
 """Judge a change against the latest state.
 
-The two states are compared by their files. That needs no snapshot in between, and no writer's own
-account of what it did, so it holds for every engine, after expiry, and across restores.
+The two states are compared by their files. That needs no writer's own account of what it did, so it
+holds for every engine and across restores. Snapshots in between only clear up doubts; without them a
+doubt is a conflict.
 """
 
 from __future__ import annotations
@@ -27,7 +28,8 @@ from spark_de.read.deletes import hidden_rows
 from spark_de.read.state import TableState, state_at
 
 _SEARCHED_SNAPSHOTS = 20
-_RETRACED_SNAPSHOTS = 200
+_RETRACED_SNAPSHOTS = 1000
+_RETRACED_COMPACTIONS = 20
 
 
 class Comparison:
@@ -35,6 +37,9 @@ class Comparison:
 
     def __init__(self, base: TableState, latest: TableState, partitions: Iterable[Partition]) -> None:
         self.base, self.latest, self._partitions = base, latest, set(partitions)
+        # Thousands of planned groups may have been joined into one, which is then looked at only once.
+        self._repeating: dict[tuple[str, int], bool] = {}
+        self._hidden_rows: dict[tuple[object, ...], np.ndarray] = {}
 
     @cached_property
     def before(self) -> list[RangeGroup]:
@@ -85,7 +90,10 @@ class Comparison:
         for name, each in old.items():
             if name not in new and ranges.subtract(ranges.common(each.rows, rows), (f.rows for f in fresh)):
                 return False
-        return all(self._repeats(each, field) for each in fresh) or None
+        for each in fresh:
+            if (key := (each.file.name, field.id)) not in self._repeating:
+                self._repeating[key] = self._repeats(each, field)
+        return all(self._repeating[each.file.name, field.id] for each in fresh) or None
 
     def _repeats(self, compacted: GroupFile, field: Field) -> bool:
         """It repeats the base's values if its version is one that the base had, and no older."""
@@ -98,11 +106,15 @@ class Comparison:
 
     @cached_property
     def _steps(self) -> list[Comparison]:
-        """The commits in between, one by one; none if they are too many or not all kept."""
+        """The same span of commits, cut before and after each compaction; none if there are too many."""
         ids = range(self.base.snapshot_id + 1, self.latest.snapshot_id)
-        found = [self.base.log.find_snapshot(each) for each in ids] if len(ids) <= _RETRACED_SNAPSHOTS else []
-        between = [TableState(self.base.log, each, self.latest.schema) for each in found if each]
-        if not between or len(between) < len(ids):
+        if len(ids) > _RETRACED_SNAPSHOTS:
+            return []
+        found = [each for each in map(self.base.log.find_snapshot, ids) if each]
+        compactions = {s.id for s in (*found, self.latest.snapshot) if s and s.commit_kind == "COMPACT"}
+        cuts = (each for each in found if compactions & {each.id, each.id + 1})
+        between = [TableState(self.base.log, each, self.latest.schema) for each in cuts]
+        if not between or len(compactions) > _RETRACED_COMPACTIONS:
             return []
         return [Comparison(*pair, self._partitions) for pair in pairwise([self.base, *between, self.latest])]
 
@@ -142,9 +154,12 @@ class Comparison:
         )
 
     def _hidden(self, groups: Sequence[RangeGroup], rows: range) -> np.ndarray:
-        parts = [hidden_rows(self.base.store, self.base.schema, g.deletion, g.rows) for g in groups]
-        hidden = np.concatenate([np.empty(0, np.int64), *parts])
-        return hidden[ranges.inside(hidden, rows)]
+        parts = [np.empty(0, np.int64)]
+        for deletion, span in ((each.deletion, each.rows) for each in groups if each.deletion):
+            if (key := (deletion.file.name, deletion.slot, span)) not in self._hidden_rows:
+                self._hidden_rows[key] = hidden_rows(self.base.store, self.base.schema, deletion, span)
+            parts.append(self._hidden_rows[key][ranges.inside(self._hidden_rows[key], rows)])
+        return np.concatenate(parts)
 
 
 def _names(files: Iterable[DataFile]) -> set[str]:

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 import spark_de as de
+from tests.support.faults import intercepted
 from tests.support.tables import (
     VECTOR_FILES,
     assert_sound,
@@ -48,6 +49,18 @@ def test_the_rest_of_a_widened_range_comes_from_the_latest_snapshot(tmp_path):
     tx.commit()
     assert tuples(t, "v", "w") == [(10, 1), (11, 1), (2, 1), (7, 1), (4, 1)]
     assert_sound(t)
+
+
+def test_a_joined_groups_deletion_vector_is_not_read_again_for_each_planned_group(tmp_path):
+    t = filled(tmp_path, 60, options={"target-file-row-num": 2})
+    t.delete("id = 0")
+    tx = t.transaction()
+    tx.update({"v": "1"})
+    t.compact()
+    name, reads = groups(t)[0].deletion.file.name, []
+    with intercepted(lambda call, arguments, run: reads.append(name in str(arguments[-2:])) or run()):
+        tx.commit()
+    assert 1 <= sum(reads) <= 2
 
 
 def test_a_column_renamed_meanwhile_is_rebased(tmp_path):
