@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from spark_de.errors import Unsupported
 from spark_de.format import foreign_files
 from spark_de.format.arrow_types import to_arrow
 from spark_de.format.types import DataType, Field
@@ -27,7 +28,15 @@ class OrcSource:
     def read(self, names: Sequence[str], spans: Sequence[range], batch_rows: int) -> Batches:
         position = 0
         for index in range(self._file.nstripes):
-            stripe = self._file.read_stripe(index, list(names))
+            try:
+                stripe = self._file.read_stripe(index, list(names))
+            except pa.ArrowInvalid as error:
+                if "out of range for nanosecond" not in str(error):
+                    raise
+                raise Unsupported(
+                    "pyarrow cannot read ORC timestamps outside the years 1678 to 2261. Leave that column out, "
+                    "or have Apache Paimon compact the table with `file.format` = parquet."
+                ) from error
             for offset in range(0, stripe.num_rows, batch_rows):
                 yield position + offset, stripe.slice(offset, batch_rows)
             position += stripe.num_rows

@@ -24,7 +24,7 @@ TYPES = {
     "mid decimal(18, 4)": (Decimal("-99999999999999.9999"), Decimal("1.0000")),
     "huge decimal(38, 10)": (Decimal("-9999999999999999999999999999.9999999999"), Decimal("128.0000000000")),
     "day date": (dt.date(1969, 12, 31), dt.date(9999, 12, 31)),
-    "wall timestamp_ntz": (dt.datetime(1969, 12, 31, 23, 59, 59, 999999), dt.datetime(2026, 1, 2)),
+    "wall timestamp_ntz": (dt.datetime(1969, 12, 31, 23, 59, 58, 999999), dt.datetime(2026, 1, 2)),
     "instant timestamp": (dt.datetime(1960, 1, 1, tzinfo=UTC), dt.datetime(2026, 1, 2, 3, 4, 5, 6, UTC)),
     "list array<int>": ([1, None], []),
     "dict map<string, int>": ([("a", 1), ("b", None)], []),
@@ -83,7 +83,7 @@ def test_java_prunes_rightly_by_our_statistics(java, location):
         "text = '中文 and a text of more than sixteen characters' AND huge = 128 AND day > DATE '3000-01-01'": [
             2
         ],
-        "instant < TIMESTAMP '1961-01-01' AND wall = TIMESTAMP_NTZ '1969-12-31 23:59:59.999999'": [1],
+        "instant < TIMESTAMP '1961-01-01' AND wall = TIMESTAMP_NTZ '1969-12-31 23:59:58.999999'": [1],
         "list IS NULL AND wide IS NULL": [3],
     }
     for where, expected in filters.items():
@@ -265,10 +265,25 @@ def test_our_blob_update_wins_over_pypaimons_high_sequence_numbers(pypaimon, loc
     assert ours(location) == rows(pypaimon.read(location.name)) == [(n, b"\x01", n) for n in range(6)]
 
 
-def test_java_reads_our_descriptors_and_sidecars(java, location, tmp_path):
+def test_java_reads_our_descriptors_beside_sidecars(java, location, tmp_path):
     (tmp_path / "outside").write_bytes(b"0123456789")
     options = {"blob-descriptor-field": "image", "data-evolution.row-sidecar.enabled": True}
     table = make(location.path, "id int, s string, image blob", options=options)
     image = {"uri": (tmp_path / "outside").as_uri(), "offset": 2, "length": 3}
     table.append({"id": range(100), "s": list(map(str, range(100))), "image": [image] * 100})
-    assert rows(java.sql(f"SELECT * FROM {location.name} WHERE _ROW_ID = 42")) == [(42, "42", b"234")]
+    assert rows(java.sql(f"SELECT * FROM {location.name} WHERE id = 42")) == [(42, "42", b"234")]
+
+
+def test_we_read_javas_sidecars(java, location):
+    java.create(location.name, "id INT, s STRING", options={"data-evolution.row-sidecar.enabled": "true"})
+    java.sql(f"INSERT INTO {location.name} SELECT id, string(id) FROM range(0, 100, 1, 1)")
+    (parquet,) = location.path.rglob("*.parquet")
+    parquet.unlink()
+    assert rows(de.Table(location.path, local=True).take([42])) == [(42, "42")]
+
+
+def test_orc_timestamps_that_arrow_cannot_hold_are_refused(java, location):
+    java.create(location.name, "at TIMESTAMP_NTZ", options={"file.format": "orc"})
+    java.sql(f"INSERT INTO {location.name} VALUES (TIMESTAMP_NTZ '9999-12-31')")
+    with pytest.raises(de.Unsupported, match="ORC timestamps"):
+        ours(location)

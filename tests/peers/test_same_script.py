@@ -12,6 +12,7 @@ SCRIPT = """
     DELETE FROM {t} WHERE id IN (3, 4);
     ALTER TABLE {t} ADD COLUMN score DOUBLE;
     ALTER TABLE {t} RENAME COLUMN note TO remark;
+    UPDATE {t} SET score = 0 WHERE id = 1;
     MERGE INTO {t} t USING (SELECT int(id) id, id / 4 score FROM range(2, 15)) s ON t.id = s.id
         WHEN MATCHED AND s.id = 5 THEN DELETE
         WHEN MATCHED AND s.id < 9 THEN UPDATE SET t.score = s.score
