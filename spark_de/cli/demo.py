@@ -122,9 +122,8 @@ class _Demo:
         for file in (file for file in files if file["partition"] == "{12}"):
             rows = f"[{file['first_row_id']}, {file['first_row_id'] + file['record_count']})"
             columns = ", ".join(file["write_cols"] or ["all loaded columns"])
-            print(
-                f"  snapshot {file['max_sequence_number']}  row ids {rows}  {file['file_size_in_bytes']:>9,} bytes  {columns}"
-            )
+            snapshot, size = file["max_sequence_number"], file["file_size_in_bytes"]
+            print(f"  snapshot {snapshot}  row ids {rows}  {size:>9,} bytes  {columns}")
 
     def show_costs(self) -> None:
         print(f"\n{'':34}{'rows':>9}{'seconds':>9}{'bytes written':>15}{'as whole rows':>15}{'saving':>8}")

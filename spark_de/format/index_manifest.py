@@ -83,7 +83,7 @@ def decode_index_manifest(data: bytes, partition_types: Sequence[DataType]) -> l
     definition, rows = avro.read(data)
     unknown = avro.unknown_fields(definition, _definition(_COVERAGE))
     unknown_coverage = avro.unknown_fields(avro.member(definition, "_GLOBAL_INDEX"), _COVERAGE)
-    files = {}
+    files: dict[str, IndexFile] = {}
     for row in rows:
         check_version(row, 1, "index manifests")
         slots, covers = row.get("_DELETIONS_VECTORS_RANGES"), row.get("_GLOBAL_INDEX")

@@ -113,7 +113,8 @@ def _follow_name(schema: Schema, path: Sequence[Field], new: str | None) -> Sche
     """Paimon refuses a schema whose options name a column that it lacks."""
     if len(path) > 1:
         return schema
-    old, result = path[0].name, {}
+    old = path[0].name
+    result: dict[str, str] = {}
     for key, value in schema.options.items():
         if key in _NAME_LISTS:
             value = ",".join(filter(None, (new if each == old else each for each in options.names(value))))

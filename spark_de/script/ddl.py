@@ -99,7 +99,7 @@ def create_table(tables: Tables, place: Place, wanted: Definition, if_absent: bo
             return None
         raise InvalidInput(f"There is already a table at {table.path}. Drop it, or write IF NOT EXISTS.")
     try:
-        return rows and table.append(rows)
+        return table.append(rows) if rows else None
     except Exception:
         if not table._log.snapshot_ids():  # a failed AS SELECT leaves no table
             table._log.store.delete_tree("schema")

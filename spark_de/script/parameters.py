@@ -55,7 +55,7 @@ def bind(text: str, arguments: Arguments) -> str:
     if isinstance(arguments, Mapping):
         # In struct<a:int> and in variant:path, the colon touches what stands before it.
         markers = [
-            (colon.start, name.stop, arguments[name.name])
+            (colon.start, name.stop, arguments[str(name.name)])
             for colon, name in pairwise(tokens)
             if colon.word == ":" and colon.stop == name.start and name.name in arguments
             if not re.match(r"[\w`)\]]", text[colon.start - 1 : colon.start])

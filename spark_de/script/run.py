@@ -56,7 +56,7 @@ def sql(
     register(spark)
     if args and (versions.setting(spark, "spark.sql.parser.escapedStringLiterals") or "").lower() == "true":
         raise Unsupported("`args` cannot be used while spark.sql.parser.escapedStringLiterals is on.")
-    tables = Tables(spark, warehouse and os.fspath(warehouse), storage_options)
+    tables = Tables(spark, os.fspath(warehouse) if warehouse else None, storage_options)
     script = list(statements(bind(text, args)))
     if not script:
         raise InvalidInput("The SQL is empty.")

@@ -7,7 +7,7 @@ meaning, and sqlglot's grammar lacks Paimon's CALL, VECTOR and most of ALTER.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import pyarrow as pa
 from sqlglot.dialects.spark import Spark
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class _Tokenizer(Spark.Tokenizer):
-    COMMANDS = frozenset()  # type: ignore[assignment]  # would swallow the rest of a CALL
+    COMMANDS: ClassVar[Any] = frozenset()  # would swallow the rest of a CALL
 
 
 class Token(NamedTuple):

@@ -11,6 +11,7 @@ from spark_de.format.types import ROW_ID, Field, quote
 from spark_de.ops.actions import Action, assigned_paths
 from spark_de.ops.clauses import Clause, Merge, When
 from spark_de.spark.sqltext import Reference, mentioned, references, rewrite
+from spark_de.write.patch import Path
 from spark_de.write.rolling import check_given
 
 
@@ -89,7 +90,7 @@ class Names:
         inserting = clause.kind == "insert"
         if clause.values is None:
             fields = self._star(inserting)
-            paths = tuple((field,) for field in fields)
+            paths: tuple[Path, ...] = tuple((field,) for field in fields)
             values = tuple(self._from_source(self.source[field.name.lower()]) for field in fields)
         else:
             paths = assigned_paths(self.schema, map(self._unaliased, clause.values), inserting=inserting)

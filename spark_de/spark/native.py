@@ -150,11 +150,11 @@ class _ByPlace:
         runs = np.flatnonzero((np.diff(keys) != 0) | (np.diff(positions) <= 0)) + 1
         if len(runs) > 64:
             places, back = np.unique(np.stack([keys, positions]), axis=1, return_inverse=True)
-            return self._in_runs(*places, np.flatnonzero(np.diff(places[0])) + 1).take(back.ravel())
+            return self._in_runs(places[0], places[1], np.flatnonzero(np.diff(places[0])) + 1).take(back.ravel())
         return self._in_runs(keys, positions, runs)
 
     def _in_runs(self, keys: np.ndarray, positions: np.ndarray, runs: np.ndarray) -> pa.Array:
-        parts = []
+        parts: list[pa.Array] = []
         for start, stop in pairwise([0, *runs, len(keys)]):
             group = self.groups[int(keys[start])]
             parts += self.values(group, positions[start:stop] + group.rows.start)

@@ -151,7 +151,7 @@ class _PushdownReader(_Reader):
 
 
 def _translate(pushed: Any, columns: pa.Schema) -> Expression | None:
-    kind, path = type(pushed).__name__, getattr(pushed, "attribute", ())
+    kind, path = type(pushed).__name__, list(getattr(pushed, "attribute", []))
     signs = {
         "EqualTo": "=",
         "LessThan": "<",

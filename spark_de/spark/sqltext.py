@@ -52,7 +52,8 @@ def mentioned(
     other_alias: str | None = None,
 ) -> tuple[Field, ...]:
     """The fields that some SQL texts or Columns may refer to. A name under `other_alias` is not one."""
-    fields, names = tuple(fields), set()
+    fields = tuple(fields)
+    names: set[str] = set()
     for expression in filter(lambda each: each is not None, expressions):
         text = expression if isinstance(expression, str) else str(expression).removeprefix("Column<'")[:-2]
         if any(match["star"] for match in _LEXEME.finditer(text)):

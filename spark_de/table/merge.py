@@ -45,7 +45,7 @@ class MergeBuilder:
 
     def __init__(self, table: TableBase, source: Any, on: str | Column | Sequence[str]) -> None:
         keys = isinstance(on, list | tuple)
-        if keys and not (on and all(isinstance(name, str) for name in on)):  # type: ignore[union-attr]
+        if keys and not (on and all(isinstance(name, str) for name in on)):
             raise InvalidInput('`on` needs at least one key column by name, such as ["id"].')
         self._table, self._source = table, source
         self._merge = Merge(tuple(on) if keys else as_expression(on, "The merge condition"))  # type: ignore[arg-type]

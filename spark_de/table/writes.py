@@ -10,6 +10,8 @@ from spark_de.commit.rerun import ATTEMPTS
 from spark_de.errors import InvalidInput, Unsupported
 from spark_de.ops import append, update
 from spark_de.ops.actions import assigned_paths
+from spark_de.ops.append import Mode
+from spark_de.ops.update import Bound
 from spark_de.ops.data import as_arrow, as_table
 from spark_de.read.state import TableState, Version, find_version
 from spark_de.table.base import TableBase, is_spark_frame
@@ -80,7 +82,7 @@ class Writes(TableBase):
         """Start a MERGE. In expressions the table is `t` and the source is `s`."""
         return MergeBuilder(self, source, on)
 
-    def _write(self, data: Any, mode: append.Mode, key: str | None) -> WriteResult:
+    def _write(self, data: Any, mode: Mode, key: str | None) -> WriteResult:
         def stage(state: TableState, done: Collection[range]) -> Change:
             if is_spark_frame(data):
                 from spark_de.spark.append import write_frame
@@ -110,7 +112,7 @@ class Writes(TableBase):
 
     def _bind(
         self, state: TableState, values: Mapping[str, Any] | None, where: Any
-    ) -> tuple[update.Bound | None, InvalidInput | None]:
+    ) -> tuple[Bound | None, InvalidInput | None]:
         """Within the subset the tasks evaluate for themselves, so no row passes through the JVM.
 
         What the subset rejects is put to Spark, if there is a session; its message is kept in case Spark agrees.

@@ -18,7 +18,8 @@ def test_a_table_lives_its_whole_life_in_sql(sql, tmp_path):
         CREATE DATABASE IF NOT EXISTS db;
         CREATE TABLE db.t (id INT NOT NULL, v DECIMAL(5, 2) COMMENT 'a;b', s STRUCT<a: INT, b: MAP<STRING, INT>>,
             image BLOB, e VECTOR<FLOAT, 2>) PARTITIONED BY (p STRING) TBLPROPERTIES ('owner.name' = 'x');
-        INSERT INTO db.t VALUES (1, 1.5, struct(1, map('k', 2)), X'01', array(0.5, 1), 'a'), (2, 2, NULL, NULL, NULL, 'b');
+        INSERT INTO db.t VALUES (1, 1.5, struct(1, map('k', 2)), X'01', array(0.5, 1), 'a'),
+            (2, 2, NULL, NULL, NULL, 'b');
         INSERT INTO db.t PARTITION (p = 'c') (v, id) SELECT v + 1, id + 2 FROM db.t;
         UPDATE db.t AS x SET x.v = x.v * 2, s.a = 9 WHERE x.id = 2;
         DELETE FROM db.t WHERE id IN (SELECT max(id) FROM db.t);
