@@ -17,7 +17,7 @@ from spark_de.derive.hashing import digest
 from spark_de.derive.identity import name_of
 from spark_de.derive.job import Bound, Job
 from spark_de.derive.plan import Step, plan, share
-from spark_de.derive.task import Spilled, Work
+from spark_de.derive.task import HandedBack, Spilled, Unit, Work
 from spark_de.errors import CommitConflict, Error
 from spark_de.layout import ranges
 from spark_de.ops import create, query
@@ -164,16 +164,24 @@ def stage(
             results = list(step.ready)
             if step.units:
                 with bar.following(state.store, work.scratch, sum(unit.size for unit in step.units)):
-                    results += _compute(work, step, runner)
+                    results += _compute(work, step, runner, not job.looks_slow)
                 if checkpoint.describe() is None:  # its files may since have been removed as orphans
                     raise CommitConflict("The checkpoint was dropped while the backfill ran. Run it again.")
             yield step, results
 
 
-def _compute(work: Work, step: Step, runner: Runner) -> list[Finished]:
-    tasks = [partial(work.run, units) for units in share(step.units, runner.slots, work.batch_size)]
+def _compute(work: Work, step: Step, runner: Runner, trial: bool) -> list[Finished]:
+    def run(units: Sequence[Unit], trial: bool) -> list[Finished | Spilled | HandedBack]:
+        tasks = [partial(work.run, own) for own in share(units, runner.slots, work.batch_size, trial=trial)]
+        return [each for results in runner.run(tasks) for each in results]
+
+    tried: dict[range, Finished] = {}
     try:
-        outcomes = [each for results in runner.run(tasks) for each in results]
+        outcomes = run(step.units, trial)
+        tried = {each.so_far.edit.rows: each.so_far for each in outcomes if isinstance(each, HandedBack)}
+        if tried:
+            slow = (unit for unit in step.units if unit.piece.group.rows in tried)
+            outcomes += run([u._replace(saved=(tried[u.piece.group.rows], *u.saved)) for u in slow], False)
         parts: dict[range, list[Spilled]] = {}
         for each in outcomes:
             if isinstance(each, Spilled):
@@ -181,6 +189,7 @@ def _compute(work: Work, step: Step, runner: Runner) -> list[Finished]:
         joins = [partial(work.join, group, parts[group.rows]) for group in step.groups if group.rows in parts]
         joined = [each for results in runner.run(joins) for each in results] if joins else []
     finally:
+        work.target.discard(file for each in tried.values() for file in each.edit.files)
         with suppress(Error):
             work.target.store.delete_tree(work.scratch)
     return [each for each in outcomes if isinstance(each, Finished)] + joined

@@ -43,6 +43,12 @@ def base_of(state: TableState) -> tuple[int, str]:
     return state.snapshot_id, state.snapshot.delta_manifest_list if state.snapshot else ""
 
 
+def spare(target: Target, stem: str, files: Sequence[DataFile]) -> None:
+    """Orphan removal leaves alone what a `.keep` file names."""
+    paths = "".join(f"{path}\n" for file in files for path in target.paths(file))
+    target.store.replace(f"{stem}.keep", paths.encode())
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     """`key` is a digest of the call, a dash, and a digest of the function.
@@ -85,7 +91,6 @@ class Checkpoint:
 
     def record(self, target: Target, finished: Finished) -> None:
         edit, stem = finished.edit, f"{self.folder}/groups/{finished.edit.rows.start}-{uuid.uuid4().hex}"
-        paths = "".join(f"{path}\n" for file in edit.files for path in target.paths(file))
         raw = {
             "base": finished.base,
             "partition": edit.partition.stored.hex(),
@@ -96,7 +101,7 @@ class Checkpoint:
             "computed": finished.computed.serialize().hex(),
             "failures": finished.failures,
         }
-        self.log.store.replace(f"{stem}.keep", paths.encode())
+        spare(target, stem, edit.files)
         self.log.store.replace(f"{stem}.json", json.dumps(raw).encode())
 
     def finished(self, state: TableState) -> Iterator[Finished]:

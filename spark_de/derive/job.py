@@ -98,9 +98,13 @@ class Job:
             raise InvalidInput("Name at least one column to fill.")
 
     @property
+    def looks_slow(self) -> bool:
+        """Whether the call has the marks of one that runs a model."""
+        return bool(self.checkpoint or self.batch_size or isinstance(self.function.code, type))
+
+    @property
     def batch_rows(self) -> int:
-        slow = self.checkpoint or isinstance(self.function.code, type)
-        return int(self.batch_size or (_MODEL_BATCH_ROWS if slow else BATCH_ROWS))
+        return int(self.batch_size or (_MODEL_BATCH_ROWS if self.looks_slow else BATCH_ROWS))
 
     def identity(self) -> str | None:
         """None if a later call could not be told to have the same function."""

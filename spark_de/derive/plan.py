@@ -142,17 +142,19 @@ class _Earlier:
         return self._comparisons[finished.base]
 
 
-def share(units: Sequence[Unit], slots: int, batch_rows: int) -> list[list[Unit]]:
-    """At most one task a slot. A group well above a slot's share is cut into parts."""
+def share(units: Sequence[Unit], slots: int, batch_rows: int, *, trial: bool) -> list[list[Unit]]:
+    """At most one task a slot. A group well above a slot's share is cut into parts, or put on `trial`."""
     total = sum(unit.size for unit in units)
     count = max(min(slots, total // min(batch_rows, _WORTH_A_TASK)), 1)
-    parts = [part for unit in units for part in _cut(unit, total / count)]
+    parts = [part for unit in units for part in _cut(unit, total / count, trial)]
     return pack(parts, [part.size for part in parts], count)
 
 
-def _cut(unit: Unit, share: float) -> list[Unit]:
+def _cut(unit: Unit, share: float, trial: bool) -> list[Unit]:
     if unit.size <= 1.25 * share:
         return [unit]
+    if trial:
+        return [unit._replace(trial=True)]
     (group, only), count = unit.piece, max(round(unit.size / share), 2)
     count *= 1 if abs(unit.size / count - share) < 0.05 * share else 4  # finer parts pack more evenly
     parts = []

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ import pyarrow as pa
 from pyroaring import BitMap
 
 from spark_de.derive import sidecar
-from spark_de.derive.checkpoint import Checkpoint, Finished
+from spark_de.derive.checkpoint import Checkpoint, Finished, spare
 from spark_de.derive.function import Failure, Function, concat
 from spark_de.derive.hashing import hash_rows
 from spark_de.derive.progress import Reporter
@@ -30,13 +31,20 @@ from spark_de.write.editor import Editor
 from spark_de.write.patch import Assignment
 from spark_de.write.target import Target
 
+#: Seconds in the function, spent and still expected, from which sharing a group pays for its temporary files.
+_MEASURABLE, _WORTH_SHARING = 0.02, 1.0
+
 
 class Unit(NamedTuple):
-    """A group, or with `part` a stretch of one that is too large for a single worker."""
+    """A group, or with `part` a stretch of one that is too large for a single worker.
+
+    With `trial`, such a group stays whole unless its function turns out to be slow.
+    """
 
     piece: Piece
     saved: tuple[Finished, ...] = ()
     part: range | None = None
+    trial: bool = False
 
     @property
     def size(self) -> int:
@@ -54,6 +62,19 @@ class Spilled(NamedTuple):
     part: range
     paths: list[str]
     failures: list[Failure]
+
+
+class HandedBack(NamedTuple):
+    """A trial that was given up. Its files only carry the values so far, and are never committed."""
+
+    so_far: Finished
+
+
+@dataclass
+class _Tally:
+    failures: list[Failure] = field(default_factory=list)
+    seconds: float = 0.0
+    given_up: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,18 +96,29 @@ class Work:
     report: bool
     on_finished: Callable[[Target, RangeGroup, Finished], None] | None
 
-    def run(self, units: Sequence[Unit]) -> list[Finished | Spilled]:
+    def run(self, units: Sequence[Unit]) -> list[Finished | Spilled | HandedBack]:
         reporter = Reporter(self.target.store, self.scratch if self.report else None)
-        results: list[Finished | Spilled] = []
+        results: list[Finished | Spilled | HandedBack] = []
         for unit in units:
-            failures: list[Failure] = []
-            values = self._values(unit, failures, reporter)
+            tally, group = _Tally(), unit.piece.group
+            values = self._values(unit, tally, reporter)
             if unit.part:
-                results.append(Spilled(unit.part, self._spill(values), failures))
+                results.append(Spilled(unit.part, self._spill(values), tally.failures))
             else:
-                results.extend(self._write(unit.piece.group, values, failures))
-            reporter.finish(unit.size)
+                for written in self._write(group, values, tally.failures):
+                    results.append(self._hand_back(written) if tally.given_up else self._keep(group, written))
+            reporter.finish(0 if tally.given_up else unit.size)
         return results
+
+    def _keep(self, group: RangeGroup, finished: Finished) -> Finished:
+        if self.on_finished:
+            self.on_finished(self.target, group, finished)
+        self.checkpoint.record(self.target, finished)
+        return finished
+
+    def _hand_back(self, so_far: Finished) -> HandedBack:
+        spare(self.target, f"{self.scratch}/{uuid.uuid4().hex}", so_far.edit.files)
+        return HandedBack(so_far)
 
     def join(self, group: RangeGroup, parts: Sequence[Spilled]) -> list[Finished]:
         def values() -> Iterator[Values]:
@@ -96,7 +128,8 @@ class Work:
                 for batch in table.to_batches():
                     yield Values(batch.column(0).to_numpy(), batch.columns[1:])
 
-        return self._write(group, values(), [failure for part in parts for failure in part.failures])
+        failures = [failure for part in parts for failure in part.failures]
+        return [self._keep(group, written) for written in self._write(group, values(), failures)]
 
     def _write(self, group: RangeGroup, values: Iterable[Values], failures: list[Failure]) -> list[Finished]:
         computed, start = BitMap(), group.rows.start
@@ -112,12 +145,7 @@ class Work:
             edits = editor.close()
         computed -= BitMap(failure.row_id - start for failure in failures)
         computed.run_optimize()
-        results = [Finished(edit, computed, tuple(failures), self.base) for edit in edits]
-        for finished in results:
-            if self.on_finished:
-                self.on_finished(self.target, group, finished)
-            self.checkpoint.record(self.target, finished)
-        return results
+        return [Finished(edit, computed, tuple(failures), self.base) for edit in edits]
 
     def _spill(self, values: Iterable[Values]) -> list[str]:
         paths: list[str] = []
@@ -126,7 +154,7 @@ class Work:
             sidecar.write_table(self.target.store, paths[-1], pa.Table.from_batches(batches))
         return paths
 
-    def _values(self, unit: Unit, failures: list[Failure], reporter: Reporter) -> Iterator[Values]:
+    def _values(self, unit: Unit, tally: _Tally, reporter: Reporter) -> Iterator[Values]:
         groups = [SavedGroup(self.target, each, self.outputs) for each in unit.saved]
         batches = SavedBatches(self.checkpoint, unit.piece.group.rows) if self.save_batches else None
         for row_ids, inputs in self._inputs(unit):
@@ -141,14 +169,21 @@ class Work:
                 todo[at] = False
             if todo.any():
                 due, batch = (row_ids, inputs) if todo.all() else (row_ids[todo], inputs.filter(todo))
+                began = time.perf_counter()
                 columns, failed = self.function(due, batch, self.outputs, self.target.time_zone)
+                tally.seconds += time.perf_counter() - began
                 parts.append(Values(due, columns))
-                failures += failed
+                tally.failures += failed
                 if batches:
                     good = ~np.isin(due, [each.row_id for each in failed])
                     batches.save(parts[-1].where(good), hashes[todo][good])
             yield parts[0] if len(parts) == 1 else self._in_order(parts)
-            reporter.advance(unit.done_by(int(row_ids[-1])))
+            done = unit.done_by(int(row_ids[-1]))
+            reporter.advance(done)
+            expected = tally.seconds * (unit.size - done) / done
+            if unit.trial and tally.seconds >= _MEASURABLE and expected >= _WORTH_SHARING:
+                tally.given_up = True
+                return
 
     def _in_order(self, parts: Sequence[Values]) -> Values:
         row_ids = np.concatenate([part.row_ids for part in parts])
@@ -174,12 +209,18 @@ class Work:
         if unit.part and piece.only is None:
             piece = Piece(piece.group, np.arange(unit.part.start, unit.part.stop))
         blobs = [] if self.descriptors else [f.name for f in self.inputs if f.type.kind == "BLOB"]
+        probe = max(unit.size // 32, 64) if unit.trial else None  # a slow function shows early
         for run in _runs(_cut(scan.batches([piece]), self.batch_size), self.batch_size):
             for batch in with_bytes(
                 store, schema, run[0] if len(run) == 1 else pa.concat_batches(run), blobs
             ):
                 inputs = batch.select(range(len(self.inputs))).rename_columns(self.names)
-                yield batch.column(fields.index(ROW_ID)).to_numpy(), inputs
+                row_ids = batch.column(fields.index(ROW_ID)).to_numpy()
+                if probe and probe < len(batch):
+                    yield row_ids[:probe], inputs[:probe]
+                    row_ids, inputs = row_ids[probe:], inputs[probe:]
+                probe = None
+                yield row_ids, inputs
 
 
 def _cut(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:

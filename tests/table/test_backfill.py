@@ -1,6 +1,7 @@
 import itertools
 import pickle
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -150,6 +151,18 @@ def test_one_large_group_spreads_over_workers_that_each_load_the_model_once(path
     assert table.backfill("w", Model, inputs=["v"], batch_size=10).files_written == 1
     assert len(loads) == 3
     assert tuples(table, "id", "w") == [(n, n * 10) for n in range(1000) if n % 7]
+    assert_sound(table)
+
+
+@pytest.mark.parametrize("seconds", [0, 5])
+def test_a_plain_function_shares_a_large_group_only_if_it_is_slow(path, monkeypatch, seconds):
+    table, seen, clock = filled(path, 10_000), [], itertools.count(0, seconds)
+    table._runner = lambda: LocalRunner(2)
+    table.delete("id = 9")
+    monkeypatch.setattr("spark_de.derive.task.time", SimpleNamespace(perf_counter=lambda: next(clock)))
+    table.backfill("w", watched(seen), inputs=["v"])
+    assert sorted(map(len, seen)) == ([312, 4687, 5000] if seconds else [312, 9687])
+    assert table.count("w = v * 10") == 9999
     assert_sound(table)
 
 
