@@ -25,8 +25,8 @@ from spark_de.storage import Store
 METRICS = {"l2": "l2", "cosine": "cosine", "dot": "inner_product", "inner_product": "inner_product"}
 DEFAULT_METRIC = "l2"
 
-_PROBED_SHARE = 0.2
-_LEAST_PROBES = 24
+_PROBED_SHARE = 0.35
+_LEAST_PROBES = 32
 
 
 def vindex() -> Any:
