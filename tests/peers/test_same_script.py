@@ -9,10 +9,10 @@ SCRIPT = """
                        'deletion-vectors.enabled' = 'true');
     INSERT INTO {t} SELECT int(id), id * 10, 'old', named_struct('a', int(id), 'b', 'x'), string(id % 3) FROM range(12);
     UPDATE {t} SET v = v + 1, note = upper(note) WHERE id % 2 = 0;
-    DELETE FROM {t} WHERE id IN (3, 4);
     ALTER TABLE {t} ADD COLUMN score DOUBLE;
     ALTER TABLE {t} RENAME COLUMN note TO remark;
-    UPDATE {t} SET score = 0 WHERE id = 1;
+    -- Java cannot update an added column until some commit has followed the change.
+    DELETE FROM {t} WHERE id IN (3, 4);
     MERGE INTO {t} t USING (SELECT int(id) id, id / 4 score FROM range(2, 15)) s ON t.id = s.id
         WHEN MATCHED AND s.id = 5 THEN DELETE
         WHEN MATCHED AND s.id < 9 THEN UPDATE SET t.score = s.score

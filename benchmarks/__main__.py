@@ -1,0 +1,56 @@
+"""Run every system in a process and environment of its own, one after the other, then report."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shutil
+
+from benchmarks import data, report
+from benchmarks.launch import ON_SPARK, launch
+from run import ROOT, cache_directory
+from tests.support import environments
+
+LOCAL = ("floor", "spark-de, no Spark", "Lance", "pypaimon")
+TOPICS = ("metadata", "media", "search", "remote")
+DATA = ("wide-tenth", "wide", "lineitem")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python run.py bench", description=__doc__)
+    parts = (*ON_SPARK, *LOCAL, *TOPICS)
+    parser.add_argument(
+        "--only", nargs="+", choices=parts, default=parts, help="the systems and topics to run"
+    )
+    parser.add_argument(
+        "--data", nargs="+", choices=DATA, default=DATA, help="the first also warms up the JVM"
+    )
+    parser.add_argument("--report", action="store_true", help="only print the last run's tables again")
+    parser.add_argument("--publish", action="store_true", help="write the tables and the chart into docs/")
+    arguments = parser.parse_args()
+    home = cache_directory() / "benchmarks"
+    out, scratch = home / "results.jsonl", home / "scratch"
+    if not arguments.report:
+        needed = arguments.data if set(arguments.only) - set(TOPICS) else ()
+        folders = [data.prepare(name, home).folder for name in needed]
+        home.mkdir(parents=True, exist_ok=True)
+        out.unlink(missing_ok=True)
+        for part in arguments.only:
+            shutil.rmtree(scratch, ignore_errors=True)
+            scratch.mkdir()
+            if part in ON_SPARK:
+                jars = os.pathsep.join(str(environments.maven_jar(each)) for each in ON_SPARK[part])
+                launch(part, "on_spark", part, out, scratch, jars, *folders)
+            elif part in LOCAL:
+                launch(part, "local", part, out, scratch, *folders)
+            else:
+                launch("ours", part, out, scratch)
+        shutil.rmtree(scratch)
+    results = report.Results(out)
+    print(report.tables(results))
+    if arguments.publish:
+        report.publish(results, ROOT / "docs")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,201 @@
+"""The same work without Spark: spark-de, Lance, pypaimon, and bare pyarrow as the floor."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from benchmarks.data import Data
+from benchmarks.measure import Recorder
+
+
+def score_of(batch: pa.RecordBatch, offset: int) -> pa.Array:
+    return pa.array(batch.column(0).to_numpy() * 2.0 + batch.column(1).to_numpy() + offset)
+
+
+class Floor:
+    """Plain Parquet files with zstd. A backfill reads the inputs and writes a file beside each."""
+
+    package = "pyarrow"
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def load(self, parts: Iterable[pa.Table], partition: str | None) -> None:
+        self.folder.mkdir(parents=True)
+        for number, part in enumerate(parts):
+            pq.write_table(
+                part, self.folder / f"rows-{number:03}.parquet", compression="zstd", row_group_size=2**17
+            )
+
+    def scan(self, columns: list[str] | None = None) -> pa.Table:
+        files = sorted(self.folder.glob("score-*" if columns == ["score"] else "rows-*"))
+        return pq.read_table(files, columns=columns)
+
+    def prepare_backfill(self) -> None:
+        for file in self.folder.glob("score-*"):
+            file.unlink()
+
+    def backfill(self, inputs: list[str], offset: int) -> None:
+        def one(file: Path) -> None:
+            schema, out = pa.schema([("score", pa.float64())]), file.with_name(f"score-{file.name}")
+            with pq.ParquetWriter(out, schema, compression="zstd", use_dictionary=False) as writer:
+                for batch in pq.ParquetFile(file).iter_batches(2**17, columns=inputs):
+                    writer.write_batch(pa.record_batch([score_of(batch, offset)], schema))
+
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(one, self.folder.glob("rows-*")))
+
+
+class SparkDe(Floor):
+    package = "spark-de"
+
+    def load(self, parts: Iterable[pa.Table], partition: str | None) -> None:
+        import spark_de
+
+        for number, part in enumerate(parts):
+            if not number:
+                self.table = spark_de.Table.create(
+                    self.folder, part.schema, partition_by=partition or (), local=True
+                )
+            self.table.append(part)
+
+    def scan(self, columns: list[str] | None = None) -> pa.Table:
+        return self.table.to_arrow(columns)
+
+    def prepare_backfill(self) -> None:
+        if "score" in self.table.schema.names:
+            self.table.drop_column("score")
+
+    def backfill(self, inputs: list[str], offset: int) -> None:
+        self.table.backfill("score", lambda batch: score_of(batch, offset), inputs=inputs, dtype="double")
+
+
+class Lance(Floor):
+    package = "pylance"
+
+    def load(self, parts: Iterable[pa.Table], partition: str | None) -> None:
+        import lance
+
+        for number, part in enumerate(parts):
+            if "embedding" in part.column_names:  # Lance's own layout for vectors
+                vectors = part["embedding"].cast(pa.list_(pa.float32(), 384))
+                part = part.drop_columns("embedding").append_column("embedding", vectors)
+            self.dataset = lance.write_dataset(part, self.folder, mode="append" if number else "create")
+
+    def scan(self, columns: list[str] | None = None) -> pa.Table:
+        return self.dataset.to_table(columns)
+
+    def prepare_backfill(self) -> None:
+        if "score" in self.dataset.schema.names:
+            self.dataset.drop_columns(["score"])
+
+    def backfill(self, inputs: list[str], offset: int) -> None:
+        import lance
+
+        schema = pa.schema([("score", pa.float64())])
+        function = lance.batch_udf(schema)(lambda batch: pa.record_batch([score_of(batch, offset)], schema))
+        self.dataset.add_columns(function, read_columns=inputs, batch_size=2**17)
+
+
+class PyPaimon(Floor):
+    package = "pypaimon"
+
+    def __init__(self, folder: Path) -> None:
+        from pypaimon import CatalogFactory
+
+        super().__init__(folder)
+        self.catalog, self.name = CatalogFactory.create({"warehouse": str(folder)}), "default.t"
+
+    def load(self, parts: Iterable[pa.Table], partition: str | None) -> None:
+        from pypaimon import Schema
+
+        self.catalog.create_database("default", True)
+        for part in parts:
+            options = {"row-tracking.enabled": "true", "data-evolution.enabled": "true"}
+            schema = Schema.from_pyarrow_schema(
+                part.schema, partition_keys=[partition] * bool(partition), options=options
+            )
+            self.catalog.create_table(self.name, schema, True)
+            builder = self.catalog.get_table(self.name).new_batch_write_builder()
+            writer = builder.new_write()
+            writer.write_arrow(part)
+            builder.new_commit().commit(writer.prepare_commit())
+
+    def scan(self, columns: list[str] | None = None) -> pa.Table:
+        builder = self.catalog.get_table(self.name).new_read_builder()
+        builder = builder.with_projection(columns) if columns else builder
+        return builder.new_read().to_arrow(builder.new_scan().plan().splits())
+
+    def prepare_backfill(self) -> None:
+        from pypaimon.schema.data_types import AtomicType
+        from pypaimon.schema.schema_change import SchemaChange
+
+        if "score" not in self.catalog.get_table(self.name).field_names:
+            self.catalog.alter_table(
+                self.name, [SchemaChange.add_column("score", AtomicType("DOUBLE"))], False
+            )
+
+    def backfill(self, inputs: list[str], offset: int) -> None:
+        builder = self.catalog.get_table(self.name).new_batch_write_builder()
+
+        def shard(number: int) -> list[Any]:
+            update = builder.new_update().with_update_type(["score"])
+            update.with_read_projection(inputs)
+            updator = update.new_shard_updator(number, 2)
+            for batch in updator.arrow_reader():
+                updator.update_by_arrow_batch(pa.record_batch({"score": score_of(batch, offset)}))
+            return list(updator.prepare_commit())
+
+        with ThreadPoolExecutor(2) as pool:
+            builder.new_commit().commit([message for part in pool.map(shard, range(2)) for message in part])
+
+
+SYSTEMS = {"floor": Floor, "spark-de, no Spark": SparkDe, "Lance": Lance, "pypaimon": PyPaimon}
+
+
+def run(system: Floor, data: Data, record: Recorder) -> None:
+    def total(column: str, table: pa.Table) -> tuple[int, Any]:
+        return table.num_rows, pc.sum(table[column]).as_py()
+
+    def scanned(number: int, table: pa.Table) -> tuple[Any, Any]:
+        return total(data.a, table), (data.rows, data.sum_a)
+
+    def filled(number: int, result: object) -> tuple[Any, Any]:
+        return total("score", system.scan(["score"])), (
+            data.rows,
+            2 * data.sum_a + data.sum_b + number * data.rows,
+        )
+
+    two = [data.a, data.b]
+    system.load(map(pq.read_table, sorted(Path(data.files).iterdir())), data.partition)
+    record.time("scan all", lambda n: system.scan(), check=scanned)
+    record.time("scan 2", lambda n: system.scan(two), check=scanned)
+    record.time(
+        "backfill",
+        lambda n: system.backfill(two, n),
+        folder=system.folder,
+        check=filled,
+        before=system.prepare_backfill,
+    )
+    shutil.rmtree(system.folder)
+
+
+def main(system: str, out: str, scratch: str, *folders: str) -> None:
+    kind = SYSTEMS[system]
+    Recorder(out, system, "").note("version", text=f"{kind.package} {version(kind.package)}")
+    for data in map(Data.load, folders):
+        run(kind(Path(scratch, data.name)), data, Recorder(out, system, data.name))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,91 @@
+"""Time one piece of work, with the bytes it writes and the memory it takes. Runs in each system's process."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+RUNS = 5
+#: Work is not repeated once it has taken this many seconds in all.
+BUDGET = 8
+
+
+def folder_bytes(folder: str | Path) -> int:
+    return sum(os.path.getsize(Path(top, name)) for top, _, names in os.walk(folder) for name in names)
+
+
+class Memory(threading.Thread):
+    """The peak resident size of this process and its children together, and of the largest Python child."""
+
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self.total = self.worker = 0
+        self._over = threading.Event()
+
+    def run(self) -> None:
+        me = psutil.Process()
+        while True:
+            sizes = []
+            for process in (me, *me.children(recursive=True)):
+                with suppress(psutil.Error):
+                    sizes.append(process.memory_info().rss)
+                    if process is not me and "python" in process.name():
+                        self.worker = max(self.worker, sizes[-1])
+            self.total = max(self.total, sum(sizes))
+            if self._over.wait(0.25):
+                return
+
+    def __enter__(self) -> Memory:
+        self.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._over.set()
+        self.join()
+
+
+class Recorder:
+    """Appends one JSON line for each measurement."""
+
+    def __init__(self, out: str, system: str, data: str, only: str | None = None) -> None:
+        self.out, self.system, self.data, self.only = out, system, data, only
+
+    def note(self, work: str, **figures: Any) -> None:
+        line = {"data": self.data, "work": work, "system": self.system, **figures}
+        with open(self.out, "a") as file:
+            print(json.dumps(line), file=file)
+        print(line, flush=True)
+
+    def time(
+        self,
+        work: str,
+        run: Callable[[int], Any],
+        *,
+        folder: str | Path | None = None,
+        check: Callable[[int, Any], tuple[Any, Any]] | None = None,
+        before: Callable[[], Any] | None = None,
+        runs: int = RUNS,
+    ) -> None:
+        """`run` gets the number of the run. `check` gives what the last run left, and what is right."""
+        seconds: list[float] = []
+        with Memory() as memory:
+            while len(seconds) < runs and sum(seconds) < BUDGET:
+                if before:
+                    before()
+                size, started = folder_bytes(folder) if folder else 0, time.perf_counter()
+                result = run(len(seconds))
+                seconds.append(time.perf_counter() - started)
+        written = folder_bytes(folder) - size if folder else None
+        if check:
+            found, right = check(len(seconds) - 1, result)
+            if found != right:
+                raise AssertionError(f"{self.system}, {work} on {self.data}: {found} where {right} is right")
+        self.note(work, seconds=seconds, bytes=written, memory=memory.total, worker_memory=memory.worker)

@@ -1,0 +1,100 @@
+"""The parts of the single topics that a peer runs, in its own environment."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from benchmarks.measure import Recorder
+
+
+def picks(rows: int, number: int) -> list[int]:
+    """1,000 random row ids, different in each run. Every table has them in its `id` column too."""
+    return sorted(np.random.default_rng(number).choice(rows, 1000, replace=False).tolist())
+
+
+def time_take(record: Recorder, rows: int, take: Any) -> None:
+    def check(number: int, table: Any) -> tuple[Any, Any]:
+        return sorted(table["id"].to_pylist()), picks(rows, number)
+
+    asked = [picks(rows, number) for number in range(9)]
+    record.time("take", lambda number: take(asked[number]), check=check, runs=9)
+
+
+def _pypaimon_table(path: str) -> Any:
+    from pypaimon import CatalogFactory
+
+    folder = Path(path)
+    return CatalogFactory.create({"warehouse": str(folder.parents[1])}).get_table(f"default.{folder.name}")
+
+
+def pypaimon_plan(record: Recorder, path: str, files: str) -> None:
+    def plan(number: int) -> int:
+        splits = _pypaimon_table(path).new_read_builder().new_scan().plan().splits()
+        return sum(len(split.files) for split in splits)
+
+    record.time("plan", plan, check=lambda number, found: (found, int(files)))
+
+
+def pypaimon_take(record: Recorder, path: str, rows: str) -> None:
+    table = _pypaimon_table(path)
+
+    def take(row_ids: list[int]) -> Any:
+        builder = table.new_read_builder().with_projection([*table.field_names, "_ROW_ID"])
+        builder = builder.with_filter(builder.new_predicate_builder().is_in("_ROW_ID", row_ids))
+        return builder.new_read().to_arrow(builder.new_scan().plan().splits())
+
+    time_take(record, int(rows), take)
+
+
+def lance_take(record: Recorder, parquet: str, rows: str) -> None:
+    import lance
+    import pyarrow as pa
+
+    file = pq.ParquetFile(parquet)
+    dataset = lance.write_dataset(
+        pa.RecordBatchReader.from_batches(file.schema_arrow, file.iter_batches(1024)), f"{parquet}.lance"
+    )
+    time_take(record, int(rows), dataset.take)
+
+
+def time_search(record: Recorder, work: str, folder: str, search: Any) -> None:
+    """`search` gives the ids of a query's ten nearest. Recall is against NumPy's exact answer."""
+    queries, truth = np.load(f"{folder}/queries.npy"), np.load(f"{folder}/truth.npy")
+    found: list[Any] = []
+
+    def run(number: int) -> None:
+        found[:] = map(search, queries)
+
+    record.time(work, run, runs=3)
+    recall = np.mean(
+        [len(set(ids) & set(right)) / 10 for ids, right in zip(found, truth.tolist(), strict=True)]
+    )
+    record.note(f"{work}, recall", value=float(recall))
+
+
+def lance_search(record: Recorder, folder: str) -> None:
+    import lance
+
+    dataset = lance.write_dataset(pq.read_table(f"{folder}/vectors.parquet"), f"{folder}/vectors.lance")
+
+    def search(query: Any) -> list[int]:
+        nearest = {"column": "embedding", "q": query, "k": 10, "metric": "cosine"}
+        return list(dataset.to_table(["id", "_distance"], nearest=nearest)["id"].to_pylist())
+
+    time_search(record, "exact search", folder, search)
+    record.time(
+        "build index",
+        lambda n: dataset.create_index("embedding", "IVF_FLAT", metric="cosine", target_partition_size=256),
+        runs=1,
+    )
+    time_search(record, "indexed search", folder, search)
+
+
+if __name__ == "__main__":
+    function, out, system, name, *arguments = sys.argv[1:]
+    globals()[function](Recorder(out, system, name), *arguments)

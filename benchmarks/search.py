@@ -1,0 +1,79 @@
+"""Vector search on real embeddings: sentences from Python libraries' documentation, by all-MiniLM-L6-v2."""
+
+from __future__ import annotations
+
+import importlib.util
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import spark_de as de
+from benchmarks.launch import ask_peer
+from benchmarks.measure import Recorder
+from benchmarks.peer import time_search
+from run import cache_directory
+
+MODEL, TEXTS, QUERIES = "Xenova/all-MiniLM-L6-v2", 20_000, 200
+
+
+def sentences() -> list[str]:
+    found = set()
+    for package in ("numpy", "pandas", "pyspark", "scipy", "skimage"):
+        for file in Path(importlib.util.find_spec(package).origin).parent.rglob("*.py"):
+            found.update(
+                re.findall(r"\b[A-Z][a-z]+(?: [a-z,-]+){5,20}\.", " ".join(file.read_text("utf-8").split()))
+            )
+    return np.random.default_rng(0).permutation(sorted(found))[: TEXTS + QUERIES].tolist()
+
+
+def embeddings() -> np.ndarray:
+    cached = cache_directory() / "benchmarks" / "embeddings.npy"
+    if not cached.exists():
+        import onnxruntime
+        from huggingface_hub import hf_hub_download
+        from tokenizers import Tokenizer
+
+        model = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"))
+        tokenizer, texts, parts = (
+            Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")),
+            sentences(),
+            [],
+        )
+        tokenizer.enable_padding()
+        for start in range(0, len(texts), 64):
+            encoded = tokenizer.encode_batch(texts[start : start + 64])
+            ids, mask = np.array([e.ids for e in encoded]), np.array([e.attention_mask for e in encoded])
+            tokens = model.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})[0]
+            parts.append((tokens * mask[..., None]).sum(1))
+        vectors = np.concatenate(parts).astype(np.float32)
+        np.save(cached, vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+    return np.load(cached)
+
+
+def main(out: str, scratch: Path) -> None:
+    queries, vectors = np.split(embeddings(), [QUERIES])
+    np.save(scratch / "queries.npy", queries)
+    np.save(scratch / "truth.npy", np.argsort(-queries @ vectors.T)[:, :10])
+    column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
+    rows = pa.table({"id": np.arange(len(vectors)), "embedding": column})
+    pq.write_table(rows, scratch / "vectors.parquet")
+    table = de.Table.create(scratch / "vectors", rows.schema, local=True)
+    table.append(rows)
+    record = Recorder(out, "spark-de", "embeddings")
+    record.note("vectors", value=len(vectors))
+
+    def search(query: np.ndarray) -> list[int]:
+        return list(table.search("embedding", query, columns=["id"], metric="cosine")["id"].to_pylist())
+
+    time_search(record, "exact search", str(scratch), search)
+    record.time("build index", lambda n: table.create_index("embedding", "vector", metric="cosine"), runs=1)
+    time_search(record, "indexed search", str(scratch), search)
+    ask_peer("Lance", "lance_search", out, record.data, scratch)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))

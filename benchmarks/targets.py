@@ -1,0 +1,118 @@
+"""The project's speed targets, each a ratio of two measurements from one run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+#: The data, the system and the work; then what was measured of it.
+Figure = tuple[str, str, str, str]
+OURS, LOCAL = "spark-de", "spark-de, no Spark"
+
+
+class Target(NamedTuple):
+    """`top / bottom` should be at least `limit`, or at most. Without a limit the ratio is only shown."""
+
+    label: str
+    top: Figure
+    bottom: Figure
+    at_least: bool
+    limit: float | None
+
+
+def faster(data: str, work: str, peer: str, limit: float | None, ours: str = OURS) -> Target:
+    where = ", without Spark" if ours == LOCAL else ""
+    return Target(
+        f"{work}{where}: speed against {peer}",
+        (data, peer, work, "seconds"),
+        (data, ours, work, "seconds"),
+        True,
+        limit,
+    )
+
+
+def within(data: str, work: str, peer: str, limit: float | None, ours: str = OURS) -> Target:
+    where = ", without Spark" if ours == LOCAL else ""
+    return Target(
+        f"{work}{where}: time against {peer}",
+        (data, ours, work, "seconds"),
+        (data, peer, work, "seconds"),
+        False,
+        limit,
+    )
+
+
+def own(label: str, data: str, work: str, other: str, limit: float | None) -> Target:
+    return Target(label, (data, OURS, work, "seconds"), (data, OURS, other, "seconds"), False, limit)
+
+
+def _main(data: str) -> Iterator[Target]:
+    wide = data == "wide"
+    for work, java, rewriters in (
+        ("backfill", 3, 10),
+        ("update", 1, 5),
+        ("merge 100%", 1, 5),
+        ("merge 1%", 1, None),
+    ):
+        yield faster(data, work, "Java Paimon", java)
+        yield from (faster(data, work, peer, rewriters if wide else None) for peer in ("Delta", "Iceberg"))
+    yield from (faster(data, "backfill", peer, 1, LOCAL) for peer in ("Lance", "pypaimon"))
+    yield within(data, "backfill", "floor", 1.3, LOCAL)
+    yield within(data, "backfill", "floor", 1.5)
+    yield Target(
+        "backfill: bytes against the column alone",
+        (data, OURS, "backfill", "bytes"),
+        (data, "floor", "backfill", "bytes"),
+        False,
+        1.1,
+    )
+    for work in ("scan all", "scan 2"):
+        yield within(data, work, "Java Paimon", 1.0)
+        yield within(data, work, "Spark Parquet", 1.1)
+        yield from (faster(data, work, peer, 1, LOCAL) for peer in ("Lance", "pypaimon"))
+        yield within(data, work, "floor", 1.1, LOCAL)
+    for work, other in (("to_df, all, fresh", "scan all"), ("to_df, 2, fresh", "scan 2")):
+        label = f"{work}: time against Spark Parquet"
+        yield Target(
+            label, (data, OURS, work, "seconds"), (data, "Spark Parquet", other, "seconds"), False, None
+        )
+    yield own("to_df(), all columns: time against naming them", data, "to_df, all", "to_df, all, named", 1.3)
+    yield own(
+        "to_df(), 2 columns of a partition: time against naming them",
+        data,
+        "to_df, 2 in a partition",
+        "to_df, 2 in a partition, named",
+        1.5,
+    )
+    if wide:
+        yield own(
+            "scan after 10 column updates: time against compacted",
+            data,
+            "scan all, updated",
+            "scan all, compacted",
+            1.15,
+        )
+    yield from (within(data, work, "Java Paimon", 1.1) for work in ("append", "compact"))
+
+
+def targets() -> Iterator[Target]:
+    yield from _main("wide")
+    for work in ("append", "backfill", "merge 100%", "scan all"):
+        for measure, limit in (("seconds", 11), ("worker_memory", None)):
+            label = f"10 times the rows, {work}: {'time' if limit else 'worker memory'}"
+            yield Target(
+                label, ("wide", OURS, work, measure), ("wide-tenth", OURS, work, measure), False, limit
+            )
+    yield from _main("lineitem")
+    yield faster("100,000 files", "plan", "pypaimon", 5)
+    yield own("commit 2,000: time against commit 20", "one-row appends", "commit 2000", "commit 20", 1.5)
+    for data in ("flights", "images"):
+        yield within(data, "take", "Lance", 2)
+        yield faster(data, "take", "pypaimon", 20)
+    sidecars = ("flights", "spark-de with sidecars", "take", "seconds")
+    yield Target(
+        "take, with sidecars: time against Lance", sidecars, ("flights", "Lance", "take", "seconds"), False, 2
+    )
+    exact, indexed = (("embeddings", OURS, work, "seconds") for work in ("exact search", "indexed search"))
+    yield Target("indexed search: speed against exact search", exact, indexed, True, None)
+    yield within("embeddings", "indexed search", "Lance", None)
