@@ -85,6 +85,7 @@ def delete_branch(log: Log, name: str) -> None:
             f"The table has no branch {name!r}. Its branches: {', '.join(log.branch_names()) or 'none'}."
         )
     log.store.delete_tree(Log(log.store, name).prefix)
+    log.store.delete_tree(f"_spark_de/{Log(log.store, name).prefix}")  # its checkpoints and fingerprints
 
 
 def restore(log: Log, version: int | str) -> WriteResult:

@@ -217,3 +217,12 @@ def test_identity_follows_code_helpers_and_values():
     found = [made(source) for source in sources]
     assert None not in found and len(set(found)) == len(sources)
     assert found == [made(f"# moved down\n{source}") for source in sources]
+
+
+def test_deleting_a_branch_drops_its_checkpoints(path):
+    table = filled(path, 2, 2)
+    table.create_branch("try")
+    killed(de.Table(path, branch="try", local=True), 2)
+    assert (table.checkpoints(), table.remove_orphan_files(older_than="0 s").paths) == ([], ())
+    table.delete_branch("try")
+    assert len(table.remove_orphan_files(older_than="0 s").paths) == 1
