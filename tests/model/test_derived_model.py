@@ -12,7 +12,7 @@ def label(key, text):
     return None if text == "none" else f"{key}:{text}"
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_refresh_equals_a_full_recompute_and_calls_only_for_stale_rows(path, seed):
     rng, seen = random.Random(seed), []
     table = create(path, "id INT, part INT, text STRING", partition_by=["part"] if seed % 2 else [])

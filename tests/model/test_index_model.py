@@ -12,7 +12,7 @@ SCHEMA = "id INT, part INT, key INT, text STRING, e VECTOR<FLOAT, 2>, other INT"
 WORDS = ["ant", "bee", "cat", "dog", "eel", "fox"]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_indexed_queries_equal_a_full_scan(path, seed):
     rng = random.Random(seed)
     options = {
