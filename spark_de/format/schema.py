@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from spark_de.errors import InvalidInput, unknown_name
@@ -98,6 +98,7 @@ def find(fields: Iterable[Field], name: str, what: str = "column") -> Field:
     return matches[0]
 
 
+@lru_cache(maxsize=32)  # every call on a table reads its schema again
 def decode_schema(data: bytes) -> Schema:
     raw = json.loads(data)
     version = raw.get("version", 1)

@@ -160,6 +160,29 @@ def delete_branch(table: Table, branch: str) -> None:
         table.delete_branch(name.strip())
 
 
+def _index_kind(index_type: str) -> tuple[Any, str | None]:
+    """Paimon names a vector index by its algorithm."""
+    name = index_type.lower()
+    return (name, None) if name in ("btree", "full-text") else ("vector", name)
+
+
+@_procedure("index_column index_type partitions options")
+def create_global_index(table: Table, index_column: str, index_type: str, options: str | None = None) -> Any:
+    kind, algorithm = _index_kind(index_type)
+    given = {
+        key.removeprefix(f"{index_type}."): value
+        for key, value in (_pairs(options) if options else {}).items()
+    }
+    metric: Any = given.pop("metric", None)
+    metric = "dot" if metric == "inner_product" else metric
+    return table.create_index(index_column, kind, metric=metric, algorithm=algorithm, options=given or None)
+
+
+@_procedure("index_column index_type partitions dry_run")
+def drop_global_index(table: Table, index_column: str, index_type: str) -> Any:
+    return table.drop_index(index_column, _index_kind(index_type)[0])
+
+
 @_procedure("version snapshot tag")
 def rollback(
     table: Table, version: str | None = None, snapshot: int | None = None, tag: str | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ from spark_de.errors import InvalidInput
 from spark_de.format.arrow_types import VARIANT, field_from_arrow
 from spark_de.format.ddl import parse_type
 from spark_de.format.nested import relabel
-from spark_de.format.types import DataType, Field
+from spark_de.format.types import DataType, Field, assign_ids
 
 if TYPE_CHECKING:
     from pyspark.sql import types as spark_types
@@ -69,7 +70,8 @@ def to_spark_table(table: pa.Table, time_zone: str) -> pa.Table:
     columns = []
     for field, column in zip(table.schema, table.columns, strict=True):
         if not pa.types.is_null(field.type):
-            values = conform(column, _micros(field_from_arrow(field).type), field.name, time_zone)
+            numbered = assign_ids(field_from_arrow(field), count().__next__)
+            values = conform(column, _micros(numbered.type), field.name, time_zone)
             column = relabel(values, spark_layout(values.type))
         columns.append(column)
     return pa.table(columns, names=table.column_names)

@@ -15,7 +15,6 @@ from spark_de.format.arrow_types import to_arrow
 from spark_de.format.nested import relabel
 from spark_de.format.statistics import chunk_stats
 from spark_de.format.types import FLOATS, ORDERED, DataType, Field
-from spark_de.read.parquet import leaf_indexes
 from spark_de.write.target import Target
 
 ROW_GROUP_BYTES = 32 * 2**20
@@ -37,6 +36,11 @@ def _physical(name: str, of: DataType, own_id: int, owner: int, depth: int = 0) 
     else:
         stored = to_arrow(of)
     return pa.field(name, stored, metadata={"PARQUET:field_id": str(own_id)})
+
+
+def _leaf_count(of: pa.DataType) -> int:
+    """How many Parquet columns a type takes."""
+    return sum(_leaf_count(of.field(index).type) for index in range(of.num_fields)) if of.num_fields else 1
 
 
 def _repetitive(array: pa.Array, path: str) -> Iterator[str]:
@@ -128,15 +132,16 @@ class ParquetFileWriter:
         self._writer.close()
         size = self.size
         self._sink.close()
-        metadata, leaves = self._writer.writer.metadata, leaf_indexes(self._schema)
+        metadata, leaf = self._writer.writer.metadata, 0
         blocks = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
         stats = []
         for field, nulls, has_nan in zip(self._fields, self._nulls, self._has_nan, strict=True):
-            leaf, of = leaves[field.name][0], self._schema.field(field.name).type
+            of = self._schema.field(field.name).type
             parts = [chunk_stats(block.column(leaf), field.type, of, block.num_rows) for block in blocks]
             # Parquet leaves NaN out of its bounds, while to Spark and Paimon it is the largest value.
             low, high = (None, None) if has_nan else _bounds(parts)
             stats.append(ColumnStats(low, high, nulls, metadata.num_rows))
+            leaf += _leaf_count(of)
         return size, stats
 
     def abandon(self) -> None:

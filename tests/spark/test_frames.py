@@ -1,6 +1,8 @@
 """`Table.to_df`."""
 
+import datetime
 import os
+import shutil
 
 import pyarrow as pa
 import pytest
@@ -72,3 +74,15 @@ def test_a_large_table_is_not_broadcast_in_a_join(spark, path, capsys):
     table.append(pa.table({"id": pa.array(range(3_000_000))}))
     table.to_df(["id"]).join(spark.range(10**8), "id").explain()
     assert "Broadcast" not in capsys.readouterr().out
+
+
+def test_a_later_filter_skips_partitions_whose_folders_spark_can_read(spark, path):
+    days = [datetime.date(1969, 12, 31), datetime.date(2026, 1, 2)]
+    data = [(1, "007", days[0], -1), (2, "7", days[1], 2)]
+    table = make(path, "id int, code string, day date, n long", data, partition_by=["code", "day", "n"])
+    table.update({"id": "id * 10"})
+    frame = de.Table(path, spark=spark).to_df()
+    assert rows(frame) == rows(table)
+    if not spark.version.startswith("4.0"):
+        shutil.rmtree(f"{path}/code=7")
+    assert rows(frame.where("day < '2000-01-01'")) == [(10, "007", days[0], -1)]

@@ -117,11 +117,14 @@ def test_procedures_go_by_paimons_names(sql, tmp_path):
         CALL sys.compact(table => 't', partitions => 'p=1')
     """)
     assert len(written(table, 2)) == table.files().num_rows == 1
+    sql("CALL sys.create_global_index('t', 'id', 'btree')")
+    assert rows(sql("SELECT index_field_name FROM `t$table_indexes`")) == [("id",)]
+    sql("CALL sys.drop_global_index('t', 'id', 'btree')")
     sql(
         "CALL sys.rollback(table => :path, version => 'one'); CALL sys.expire_snapshots('t', 1, 1)",
         args={"path": table.path},
     )
-    assert rows(sql("SELECT snapshot_id FROM `t$snapshots`")) == [(4,)]
+    assert rows(sql("SELECT snapshot_id FROM `t$snapshots`")) == [(6,)]
     assert rows(sql("SELECT id FROM t UNION ALL SELECT id FROM `t$branch_side`")) == [(1,), (1,), (9,)]
 
 
