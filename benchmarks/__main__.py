@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import os
 import shutil
+import subprocess
+from pathlib import Path
 
 from benchmarks import data, report
 from benchmarks.launch import ON_SPARK, launch
@@ -16,9 +18,19 @@ TOPICS = ("metadata", "media", "search", "remote")
 DATA = ("wide-tenth", "wide", "lineitem")
 
 
+def run_part(part: str, out: Path, scratch: Path, folders: list[str]) -> None:
+    if part in ON_SPARK:
+        jars = os.pathsep.join(str(environments.maven_jar(each)) for each in ON_SPARK[part])
+        launch(part, "on_spark", part, out, scratch, jars, *folders)
+    elif part in LOCAL:
+        launch(part, "local", part, out, scratch, *folders)
+    else:
+        launch("spark-de", part, out, scratch)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python run.py bench", description=__doc__)
-    parts = (*ON_SPARK, *LOCAL, *TOPICS)
+    parts = (*TOPICS, *LOCAL, *ON_SPARK)
     parser.add_argument(
         "--only", nargs="+", choices=parts, default=parts, help="the systems and topics to run"
     )
@@ -30,6 +42,7 @@ def main() -> None:
     arguments = parser.parse_args()
     home = cache_directory() / "benchmarks"
     out, scratch = home / "results.jsonl", home / "scratch"
+    failed = []
     if not arguments.report:
         needed = arguments.data if set(arguments.only) - set(TOPICS) else ()
         folders = [data.prepare(name, home).folder for name in needed]
@@ -38,16 +51,15 @@ def main() -> None:
         for part in arguments.only:
             shutil.rmtree(scratch, ignore_errors=True)
             scratch.mkdir()
-            if part in ON_SPARK:
-                jars = os.pathsep.join(str(environments.maven_jar(each)) for each in ON_SPARK[part])
-                launch(part, "on_spark", part, out, scratch, jars, *folders)
-            elif part in LOCAL:
-                launch(part, "local", part, out, scratch, *folders)
-            else:
-                launch("ours", part, out, scratch)
+            try:
+                run_part(part, out, scratch, folders)
+            except subprocess.SubprocessError:
+                failed.append(part)
         shutil.rmtree(scratch)
     results = report.Results(out)
     print(report.tables(results))
+    if failed:
+        raise SystemExit(f"These failed or gave a wrong result: {', '.join(failed)}")
     if arguments.publish:
         report.publish(results, ROOT / "docs")
 

@@ -55,8 +55,8 @@ class Memory(threading.Thread):
 class Recorder:
     """Appends one JSON line for each measurement."""
 
-    def __init__(self, out: str, system: str, data: str, only: str | None = None) -> None:
-        self.out, self.system, self.data, self.only = out, system, data, only
+    def __init__(self, out: str, system: str, data: str, runs: int = RUNS) -> None:
+        self.out, self.system, self.data, self.runs = out, system, data, runs
 
     def note(self, work: str, **figures: Any) -> None:
         line = {"data": self.data, "work": work, "system": self.system, **figures}
@@ -72,12 +72,12 @@ class Recorder:
         folder: str | Path | None = None,
         check: Callable[[int, Any], tuple[Any, Any]] | None = None,
         before: Callable[[], Any] | None = None,
-        runs: int = RUNS,
+        runs: int | None = None,
     ) -> None:
         """`run` gets the number of the run. `check` gives what the last run left, and what is right."""
         seconds: list[float] = []
         with Memory() as memory:
-            while len(seconds) < runs and sum(seconds) < BUDGET:
+            while len(seconds) < (runs or self.runs) and sum(seconds) < BUDGET:
                 if before:
                     before()
                 size, started = folder_bytes(folder) if folder else 0, time.perf_counter()

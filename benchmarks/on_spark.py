@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from benchmarks.data import Data
-from benchmarks.measure import Recorder
+from benchmarks.measure import RUNS, Recorder
 
 
 def start(settings: dict[str, str]) -> SparkSession:
@@ -138,7 +138,7 @@ class JavaPaimon(System):
     def add_score(self) -> None:
         """Java Paimon 2.1.0 cannot update an added column until some commit has followed the change."""
         super().add_score()
-        self.sql(f"UPDATE {self.name} SET {self.data.b} = {self.data.b} WHERE {self.data.keys[0]} = 1")
+        self.sql(f"UPDATE {self.name} SET {self.data.b} = {self.data.b} + 0 WHERE {self.data.keys[0]} = 1")
 
     def more(self, record: Recorder) -> None:
         self.update_others()
@@ -254,7 +254,8 @@ def main(system: str, out: str, scratch: str, jars: str, *folders: str) -> None:
     spark = start(kind.settings(root) | ({"spark.driver.extraClassPath": jars} if jars else {}))
     Recorder(out, system, "").note("version", text=f"Spark {spark.version}")
     for data in map(Data.load, folders):
-        kind(spark, root, data).run(Recorder(out, system, data.name))
+        warming_up = data.name == "wide-tenth" and kind is not SparkDe
+        kind(spark, root, data).run(Recorder(out, system, data.name, 1 if warming_up else RUNS))
 
 
 if __name__ == "__main__":

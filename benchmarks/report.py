@@ -70,7 +70,8 @@ def tables(results: Results) -> str:
         if platform.system() == "Linux"
         else None
     )
-    machine = f"{os.cpu_count()} cores ({cpu[1] if cpu else platform.machine()}), {psutil.virtual_memory().total / 2**30:.0f} GiB"
+    processor, memory = cpu[1] if cpu else platform.machine(), psutil.virtual_memory().total / 2**30
+    machine = f"{os.cpu_count()} cores ({processor}), {memory:.0f} GiB"
     parts = [
         f"Measured on {machine}, Python {platform.python_version()}. {'; '.join(versions)}.",
         "### Ratios",
