@@ -248,11 +248,11 @@ def _table_indexes(state: TableState) -> Rows:
         )
 
 
-def history(log: Log) -> pa.Table:
-    """One row for each kept snapshot, newest first."""
+def history(log: Log, limit: int | None = None) -> pa.Table:
+    """One row for each kept snapshot, or for the last `limit`, newest first."""
     log.latest_schema()
     rows = []
-    for snapshot in reversed(list(_snapshots(log))):
+    for snapshot in filter(None, map(log.find_snapshot, log.snapshot_ids()[::-1][:limit])):
         note, state = snapshot.note, state_at(log, snapshot)
         rows.append(
             (

@@ -11,6 +11,7 @@ from spark_de.format.ddl import parse_names
 from spark_de.ops import create
 from spark_de.table.alterations import Alterations, as_fields
 from spark_de.table.derived import Derived
+from spark_de.table.display import Display
 from spark_de.table.indexes import Indexes
 from spark_de.table.reads import Reads
 from spark_de.table.transaction import Transaction
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 
-class Table(Indexes, Reads, Writes, Alterations, Versions, Derived, Upkeep):
+class Table(Indexes, Reads, Writes, Alterations, Versions, Derived, Upkeep, Display):
     """A Paimon table at a path. Every call sees its latest snapshot.
 
     Tasks run on `spark`, else on the active session, else in this process, which `local` forces.
