@@ -42,11 +42,11 @@ def speed(batch: pa.RecordBatch) -> pa.Array:
     return pc.round(pc.divide(pc.multiply(batch["distance"], 60.0), batch["air_time"]), 1)
 
 
-def run(path: str | None = None) -> None:
+def run(path: str | None, start_spark: Callable[[], SparkSession]) -> None:
     """Works in a temporary folder unless `path` is given."""
     flights, weather = flight_data("flights"), flight_data("weather")
     print("Starting Spark ...", flush=True)
-    spark = de.session()
+    spark = start_spark()
     with tempfile.TemporaryDirectory() as scratch:
         _Demo(spark, path or f"{scratch}/flights", Path(scratch)).run(flights, weather)
 

@@ -1,25 +1,43 @@
-"""Parse the command line."""
+"""Run a command, and turn its failure into one line and an exit code."""
 
 from __future__ import annotations
 
-import argparse
+import json
+import os
 import sys
+from importlib import import_module
 
-from spark_de.errors import Error
+from spark_de import errors
+from spark_de.cli.arguments import parser
+
+_EXIT_CODES: dict[type[Exception], int] = {
+    errors.InvalidInput: 2,
+    errors.NotFound: 3,
+    errors.Unsupported: 4,
+    errors.CorruptTable: 5,
+    errors.StorageError: 6,
+    errors.CommitConflict: 7,
+    errors.Error: 1,
+    OSError: 6,
+}
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 def main(argv: list[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="spark-de")
-    demo = parser.add_subparsers(required=True).add_parser(
-        "demo", help="add columns to a table of real flights"
-    )
-    demo.add_argument("path", nargs="?", help="where to keep the table; by default a temporary folder")
-    arguments = parser.parse_args(argv)
-    from spark_de.cli.demo import run
-
+    arguments = parser().parse_args(argv)
+    module, _, function = arguments.run.partition(":")
     try:
-        run(arguments.path)
-    except Error as error:
-        print(f"spark-de: {error}", file=sys.stderr)
-        return 1
+        getattr(import_module(f"spark_de.cli.{module}"), function)(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        print("spark-de: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it again on exit
+        return _PIPE_CLOSED
+    except (errors.Error, OSError) as error:
+        kind = next(kind for kind in _EXIT_CODES if isinstance(error, kind))
+        report = {"error": kind.__name__, "message": str(error)}
+        print(json.dumps(report) if arguments.json else f"spark-de: {error}", file=sys.stderr)
+        return _EXIT_CODES[kind]
     return 0

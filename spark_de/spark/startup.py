@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from spark_de.errors import Error
+from spark_de.spark.quiet import routine_lines_dropped
 from spark_de.tasks import cpu_count
 
 if TYPE_CHECKING:
@@ -21,9 +22,16 @@ _registered: WeakSet[SparkSession] = WeakSet()
 def register(spark: SparkSession) -> None:
     """Make `format("paimon_de")` known to a session. Calling it again does nothing."""
     if spark not in _registered:
+        from pyspark.errors import AnalysisException
+
         from spark_de.spark.source import PaimonDataSource
 
-        spark.dataSource.register(PaimonDataSource)
+        try:
+            spark.dataSource.register(PaimonDataSource)
+        except AnalysisException as error:
+            # Spark 4.0 refuses a format that it has found among the installed packages.
+            if "DATA_SOURCE_ALREADY_EXISTS" not in str(error):
+                raise
         _registered.add(spark)
 
 
@@ -45,26 +53,40 @@ def session() -> SparkSession:
 
 
 def _start() -> SparkSession:
+    from pyspark.errors import PySparkRuntimeError
     from pyspark.sql import SparkSession
 
     builder = SparkSession.builder.appName("spark-de")
     # Under spark-submit or Spark Connect, someone else has chosen the cluster and its settings.
-    if not os.environ.keys() & {"SPARK_REMOTE", "PYSPARK_GATEWAY_PORT"}:
-        if not os.environ.get("JAVA_HOME") and not shutil.which("java"):
-            raise Error(
-                "Spark needs Java 17 or newer, and there is none on PATH. Install one, or set JAVA_HOME."
-            )
-        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-        # Our calls hand Spark Arrow data, never pandas.
-        warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
-        builder = builder.config(map=dict(local_settings()))
-    return builder.getOrCreate()
+    if os.environ.keys() & {"SPARK_REMOTE", "PYSPARK_GATEWAY_PORT"}:
+        return builder.getOrCreate()
+    home = os.environ.get("JAVA_HOME")
+    if not shutil.which("java", path=os.path.join(home, "bin") if home else None):
+        where = f"under JAVA_HOME ({home})" if home else "on PATH"
+        raise Error(
+            f"Spark needs Java 17 or newer, and there is none {where}. Install one, or set JAVA_HOME."
+        )
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    # Our calls hand Spark Arrow data, never pandas.
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
+    try:
+        with routine_lines_dropped():
+            return builder.config(map=dict(local_settings())).getOrCreate()
+    except PySparkRuntimeError as error:
+        if error.getCondition() != "JAVA_GATEWAY_EXITED":
+            raise
+        raise Error(
+            "Java exited while starting Spark; its reason is printed above. Spark needs Java 17 or newer."
+        ) from None
 
 
 def local_settings() -> dict[str, str]:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 2**33
     return {
         "spark.master": f"local[{cpu_count()}]",
+        # A laptop's own address comes and goes with its network.
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.memory": f"{max(memory // 4 >> 20, 1024)}m",
         "spark.sql.shuffle.partitions": str(2 * cpu_count()),
         "spark.sql.execution.arrow.maxRecordsPerBatch": "32768",

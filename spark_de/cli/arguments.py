@@ -1,0 +1,129 @@
+"""The commands and their flags. It imports nothing heavy, so that `--help` is quick."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, ArgumentTypeError
+from typing import Any
+
+
+def parser() -> ArgumentParser:
+    top = ArgumentParser(
+        prog="spark-de",
+        description="Work with Apache Paimon Data Evolution tables. Only sql and demo start Spark.",
+    )
+    top.set_defaults(json=False)
+    commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, run: str, summary: str, **positional: str) -> ArgumentParser:
+        """`run` is module:function."""
+        new: ArgumentParser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        new.set_defaults(run=run)
+        for key, text in positional.items():
+            new.add_argument(key, metavar=key.upper(), help=text)
+        if positional:
+            new.add_argument("--json", action="store_true", help="print JSON; rows come one to a line")
+            _pairs(new, "--storage-option", "a setting of the file system, such as region=eu-west-1")
+        if "table" in positional:
+            new.add_argument("--branch", help="use this branch of the table")
+        return new
+
+    table = "the table's folder or URL"
+    summary = "load Parquet, CSV, JSON lines or a folder of media files"
+    _import_flags(command("import", "load:run", summary, source="a file or folder", table=table))
+
+    summary = "write the rows to a Parquet, CSV or JSON lines file"
+    export = command("export", "export:run", summary, table=table, file="the file, or - for standard output")
+    _row_flags(export)
+    export.add_argument("--format", choices=("parquet", "csv", "jsonl"), help="default: by the file's name")
+    export.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
+
+    show = command("show", "commands:show", "print the first rows", table=table)
+    _row_flags(show)
+    _limit(show, 20)
+    command("describe", "commands:describe", "print the schema, the options and the size", table=table)
+    _version(command("files", "commands:files", "list the live data files", table=table))
+    _limit(command("history", "commands:history", "list the snapshots, newest first", table=table), None)
+
+    layout = command("layout", "commands:layout", "draw which files provide which columns", table=table)
+    _version(layout)
+    layout.add_argument("--svg", metavar="FILE", help="also write the picture to this local file")
+    layout.add_argument("--no-stale", action="store_true", help="do not read data to find stale rows")
+
+    sql = command("sql", "commands:sql", "run SQL on Spark", text="statements, or - to read standard input")
+    sql.add_argument("--warehouse", metavar="PATH", help="where names such as db.table are found")
+    _pairs(sql, "--arg", "the text for a :KEY marker")
+    _limit(sql, 1000)
+
+    compact = command("compact", "commands:compact", "fold column files and join small groups", table=table)
+    compact.add_argument("--where", metavar="FILTER", help="only these partitions")
+    expire = command("expire", "commands:expire", "remove old snapshots and their files", table=table)
+    expire.add_argument("--retain-min", type=_count, metavar="N", help="keep at least this many")
+    expire.add_argument("--retain-max", type=_count, metavar="N", help="keep at most this many")
+    expire.add_argument("--older-than", metavar="AGE", help="such as '7 d'")
+    for each in (compact, expire):
+        each.add_argument("--dry-run", action="store_true", help="only say what would be done")
+
+    verify = command("verify", "commands:verify", "check that the table is whole", table=table)
+    _version(verify)
+    verify.add_argument("--deep", action="store_true", help="read every value and checksum")
+    command("health", "commands:health", "measure the layout, and say what to run", table=table)
+
+    demo = command("demo", "commands:demo", "add columns to a table of real flights")
+    demo.add_argument(
+        "path", nargs="?", metavar="PATH", help="keep the table here; default: a temporary folder"
+    )
+    return top
+
+
+def _import_flags(command: ArgumentParser) -> None:
+    command.add_argument("--format", help="parquet, csv, tsv, jsonl or media; default: by name or content")
+    existing = command.add_mutually_exclusive_group()
+    existing.add_argument("--append", action="store_true", help="add to the table if it exists")
+    existing.add_argument("--overwrite", action="store_true", help="replace the table's rows if it exists")
+    command.add_argument("--partition-by", metavar="COLUMNS", help="partition columns, separated by commas")
+    _pairs(command, "--option", "an option of the new table")
+    csv = command.add_argument_group("CSV", "Needed only where the file can be read in more than one way.")
+    csv.add_argument("--separator", metavar="CHARACTER", help="between the values of a row")
+    csv.add_argument("--encoding", help="such as cp1252")
+    csv.add_argument("--date-format", metavar="PATTERN", help="such as %%d/%%m/%%Y")
+    csv.add_argument("--decimal", metavar="MARK", help="a point or a comma")
+    csv.add_argument("--skip-rows", type=_count, metavar="LINES", help="lines above the header")
+    csv.add_argument("--skip-footer", type=_count, metavar="ROWS", help="rows below the data")
+    csv.add_argument("--no-header", action="store_true", help="the first row is data")
+    repeated: dict[str, Any] = {"action": "append", "default": []}
+    csv.add_argument("--text", metavar="COLUMN", help="keep as written; may be repeated", **repeated)
+    csv.add_argument("--null", metavar="VALUE", help="read as NULL; may be repeated", **repeated)
+
+
+def _row_flags(command: ArgumentParser) -> None:
+    command.add_argument("--columns", help="names separated by commas; _ROW_ID is allowed")
+    command.add_argument("--where", metavar="FILTER", help="such as \"origin = 'JFK' AND month < 3\"")
+    _version(command)
+
+
+def _version(command: ArgumentParser) -> None:
+    command.add_argument("--version", help="a snapshot id or a tag; default: the latest")
+
+
+def _limit(command: ArgumentParser, default: int | None) -> None:
+    text = f"at most this many rows; default: {default or 'all'}"
+    command.add_argument("-n", "--limit", type=_count, default=default, metavar="N", help=text)
+
+
+def _pairs(command: ArgumentParser, flag: str, text: str) -> None:
+    command.add_argument(
+        flag, type=_pair, action="append", default=[], metavar="KEY=VALUE", help=f"{text}; may be repeated"
+    )
+
+
+def _pair(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not key or not equals:
+        raise ArgumentTypeError("write it as KEY=VALUE")  # the text may be a secret
+    return key, value
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)

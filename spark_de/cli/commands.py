@@ -1,0 +1,180 @@
+"""The commands that are one call of the library each."""
+
+from __future__ import annotations
+
+import logging
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from spark_de.cli import layout_text
+from spark_de.cli.output import as_json, print_facts, print_rows
+from spark_de.ops import system_tables
+from spark_de.read.state import Version, version_in_text
+from spark_de.table import picture
+from spark_de.table.display import layout_grid
+from spark_de.table.table import Table
+
+_FILE_COLUMNS = (
+    *("partition", "first_row_id", "record_count", "file_size_in_bytes"),
+    *("max_sequence_number", "write_cols"),
+)
+
+
+def open_table(arguments: Namespace) -> Table:
+    options = dict(arguments.storage_option)
+    return Table(arguments.table, storage_options=options, branch=arguments.branch, local=True)
+
+
+def chosen_version(table: Table, arguments: Namespace) -> Version:
+    return None if arguments.version is None else version_in_text(table._log, arguments.version)
+
+
+def show(arguments: Namespace) -> None:
+    table = open_table(arguments)
+    reader = table.to_batches(
+        arguments.columns,
+        where=arguments.where,
+        version=chosen_version(table, arguments),
+        blobs="descriptor",
+        batch_size=1024,
+    )
+    print_rows(reader.schema.names, islice(_rows(reader), arguments.limit), arguments.json)
+
+
+def describe(arguments: Namespace) -> None:
+    table = open_table(arguments)
+    schema = table._log.latest_schema()
+    facts = {
+        "path": table.path,
+        "snapshot_id": table.version,
+        "rows": table.count(),
+        "partition_by": table.partition_by,
+        **({"comment": schema.comment} if schema.comment else {}),
+    }
+    names = ("name", "type", "comment")
+    columns = [(field.name, str(field.type), field.description or "") for field in schema.fields]
+    if arguments.json:
+        described = [dict(zip(names, column, strict=True)) for column in columns]
+        print(as_json(facts | {"columns": described, "options": table.options}))
+    else:
+        print_facts(facts | {"options": [f"{key} = {value}" for key, value in table.options.items()]}, False)
+        print()
+        print_rows(names, columns, False)
+
+
+def files(arguments: Namespace) -> None:
+    table = open_table(arguments)
+    found = table.files(version=chosen_version(table, arguments))
+    if not arguments.json:
+        names = pa.array([path.rpartition("/")[2] for path in found["file_path"].to_pylist()], pa.string())
+        found = found.select(_FILE_COLUMNS).append_column("file", names)
+    _print_table(found, arguments)
+
+
+def history(arguments: Namespace) -> None:
+    _print_table(system_tables.history(open_table(arguments)._log, arguments.limit), arguments)
+
+
+def layout(arguments: Namespace) -> None:
+    table = open_table(arguments)
+    state = table._state(chosen_version(table, arguments))
+    runner = None if arguments.no_stale else table._runner()
+    if arguments.svg:
+        drawn = picture.draw(layout_grid(state, runner, picture.MOST_BANDS))
+        Path(arguments.svg).write_text(drawn, encoding="utf-8")
+    grid = layout_grid(state, runner, layout_text.MOST_BANDS)
+    if arguments.json:
+        bands = [band._asdict() | {"rows": [band.rows.start, band.rows.stop]} for band in grid.bands]
+        lines = [
+            {"columns": names, "cells": [cell._asdict() for cell in cells]} for names, cells in grid.lines
+        ]
+        print(as_json(vars(grid) | {"bands": bands, "lines": lines}))
+    else:
+        print("\n".join(layout_text.draw(grid)))
+
+
+def sql(arguments: Namespace) -> None:
+    from spark_de.script.run import sql as run
+    from spark_de.spark.errors import on_driver
+
+    text = sys.stdin.read() if arguments.text == "-" else arguments.text
+    frame = run(
+        _start_spark(),
+        text,
+        args=dict(arguments.arg),
+        warehouse=arguments.warehouse,
+        storage_options=dict(arguments.storage_option),
+    )
+    if frame.columns:
+        with on_driver():
+            rows = frame.limit(min(arguments.limit + 1, 2**31 - 1)).toArrow()
+        _print_table(rows.slice(0, arguments.limit), arguments)
+        if rows.num_rows > arguments.limit:
+            print(f"spark-de: there are more rows than --limit {arguments.limit}", file=sys.stderr)
+
+
+def compact(arguments: Namespace) -> None:
+    _print_result(open_table(arguments).compact(where=arguments.where, dry_run=arguments.dry_run), arguments)
+
+
+def expire(arguments: Namespace) -> None:
+    result = open_table(arguments).expire_snapshots(
+        retain_min=arguments.retain_min,
+        retain_max=arguments.retain_max,
+        older_than=arguments.older_than,
+        dry_run=arguments.dry_run,
+    )
+    _print_result(result, arguments)
+
+
+def verify(arguments: Namespace) -> None:
+    table = open_table(arguments)
+    result = table.verify(version=chosen_version(table, arguments), deep=arguments.deep)
+    print_facts({"whole": True} | vars(result), arguments.json)
+
+
+def health(arguments: Namespace) -> None:
+    print_facts(vars(open_table(arguments).health()), arguments.json)
+
+
+def demo(arguments: Namespace) -> None:
+    from spark_de.cli.demo import run
+
+    run(arguments.path, _start_spark)
+
+
+def _start_spark() -> Any:
+    from spark_de.spark.startup import session
+
+    spark = session()
+    # PySpark's own handler calls into the JVM in the middle of another call, and prints stack traces.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    logging.disable(logging.ERROR)  # py4j logs an interrupt with its stack trace
+    return spark
+
+
+def _print_result(result: Any, arguments: Namespace) -> None:
+    """A person gets the counts that are not zero, and JSON everything."""
+    facts = vars(result)
+    if not arguments.json:
+        facts = {name: value for name, value in facts.items() if isinstance(value, int) and value}
+        if not facts.keys() - {"snapshot_id"}:
+            print("There is nothing to do.")
+            return
+    print_facts(facts | ({"dry_run": True} if arguments.dry_run else {}), arguments.json)
+
+
+def _print_table(table: pa.Table, arguments: Namespace) -> None:
+    print_rows(table.column_names, _rows(table.to_batches()), arguments.json)
+
+
+def _rows(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Any, ...]]:
+    for batch in batches:
+        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)

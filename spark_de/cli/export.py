@@ -1,0 +1,85 @@
+"""`spark-de export`: stream a table's rows into one file."""
+
+from __future__ import annotations
+
+import posixpath
+import sys
+import uuid
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+from pyarrow import csv, parquet
+
+from spark_de.cli.commands import chosen_version, open_table
+from spark_de.cli.output import as_json
+from spark_de.errors import InvalidInput
+from spark_de.format.arrow_types import is_bytes
+
+_BY_SUFFIX = {".parquet": "parquet", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+
+
+def run(arguments: Namespace) -> None:
+    table, name = open_table(arguments), arguments.file
+    by_name = _BY_SUFFIX.get(posixpath.splitext(name)[1].lower())
+    format = arguments.format or (("jsonl" if arguments.json else "csv") if name == "-" else by_name)
+    if format is None:
+        raise InvalidInput(f"End {name} in .parquet, .csv or .jsonl, or pass --format.")
+    reader = table.to_batches(
+        arguments.columns, where=arguments.where, version=chosen_version(table, arguments), blobs="bytes"
+    )
+    for field in reader.schema if format == "csv" else ():
+        if pa.types.is_nested(field.type) or is_bytes(field.type):
+            raise InvalidInput(
+                f"CSV cannot hold `{field.name}` ({field.type}). Choose other --columns, or another --format."
+            )
+    if name == "-":
+        _write(reader, format, sys.stdout.buffer)
+        return
+    with _new_file(name, arguments.overwrite) as file:
+        rows = _write(reader, format, file)
+    done = f"Exported {rows:,} row{'s' * (rows != 1)} to {name}."
+    print(as_json({"rows": rows, "path": name}) if arguments.json else done)
+
+
+@contextmanager
+def _new_file(name: str, overwrite: bool) -> Iterator[BinaryIO]:
+    """It gets its name only once it is whole."""
+    if "://" in name:
+        raise InvalidInput("export writes a local file. For other storage, export to - and pipe that.")
+    path = Path(name).expanduser().resolve()
+    if not path.parent.is_dir():
+        raise InvalidInput(f"There is no folder {path.parent}.")
+    if path.exists() and not path.is_file():
+        raise InvalidInput(f"{name} is not a plain file. Name one, or - for standard output.")
+    if path.exists() and not overwrite:
+        raise InvalidInput(f"{name} exists. Pass --overwrite to replace it.")
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _write(reader: pa.RecordBatchReader, format: str, file: BinaryIO) -> int:
+    rows = 0
+    if format == "jsonl":
+        for batch in reader:
+            file.writelines(f"{as_json(row)}\n".encode() for row in batch.to_pylist())
+            rows += batch.num_rows
+        return rows
+    schema = reader.schema
+    with (
+        csv.CSVWriter(file, schema)
+        if format == "csv"
+        else parquet.ParquetWriter(file, schema, compression="zstd")
+    ) as writer:
+        for batch in reader:
+            writer.write_batch(batch)
+            rows += batch.num_rows
+    return rows
