@@ -1,0 +1,39 @@
+"""The public surface, one line for each name and argument. Run this module to record additions."""
+
+import dataclasses
+import inspect
+from pathlib import Path
+
+import spark_de as de
+from spark_de.spark.options import OPTIONS
+from spark_de.table.merge import MergeBuilder
+from spark_de.table.transaction import Transaction
+
+RECORD = Path(__file__).with_name("surface.txt")
+
+
+def arguments(name, function):
+    """Each argument with its position, unless it is keyword-only, and its default."""
+    given = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    required = [each.name for each in given if each.default is each.empty]
+    yield f"{name}({', '.join(required)})"
+    for position, each in enumerate(given):
+        if each.default is not each.empty:
+            yield f"{name} {'*' if each.kind is each.KEYWORD_ONLY else position} {each.name}={each.default!r}"
+
+
+def surface():
+    yield from (f"de.{name}" for name in de.__all__)
+    yield from (f"option {name}" for name in OPTIONS)
+    yield from (f"WriteResult.{field.name}" for field in dataclasses.fields(de.WriteResult))
+    for function in (de.register, de.session, de.sql, de.Table):
+        yield from arguments(f"de.{function.__name__}", function)
+    for kind in (de.Table, MergeBuilder, Transaction):
+        for name in (name for name in dir(kind) if not name.startswith("_")):
+            member, label = getattr(kind, name), f"{kind.__name__}.{name}"
+            own = kind is not Transaction or name in ("commit", "abort")
+            yield from arguments(label, member) if callable(member) and own else [label]
+
+
+if __name__ == "__main__":
+    RECORD.write_text("".join(f"{line}\n" for line in surface()))

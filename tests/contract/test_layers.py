@@ -1,0 +1,61 @@
+import ast
+from pathlib import Path
+
+import spark_de
+
+LAYERS = [
+    "cli __main__",
+    "script",
+    "table",
+    "spark",
+    "derive maintenance",
+    "ops index",
+    "commit",
+    "write",
+    "read",
+    "layout tasks",
+    "format",
+    "expr",
+    "storage",
+    "errors",
+]
+DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
+ROOT = Path(spark_de.__file__).parent
+
+
+def imports():
+    """The part that imports, the module imported, and whether only the type checker sees it."""
+    for file in ROOT.rglob("*.py"):
+        part, tree = file.relative_to(ROOT).parts[0].removesuffix(".py"), ast.parse(file.read_text())
+        guards = (
+            n for n in ast.walk(tree) if isinstance(n, ast.If) and ast.unparse(n.test) == "TYPE_CHECKING"
+        )
+        typing_only = {id(node) for guard in guards for node in ast.walk(guard)}
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import | ast.ImportFrom) and part != "__init__":
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                yield from ((part, prefix + alias.name, id(node) in typing_only) for alias in node.names)
+
+
+def test_imports_point_down():
+    ours = [(part, name.split(".")[1]) for part, name, _ in imports() if name.startswith("spark_de.")]
+    assert len(ours) > 100
+    # A name that is no layer is one of the package's public names, which only the command line may use.
+    assert {(part, other) for part, other in ours if DEPTH.get(other, 0) < DEPTH[part]} == set()
+
+
+def test_only_the_spark_layer_imports_pyspark():
+    assert {part for part, name, typing in imports() if name.startswith("pyspark") and not typing} == {
+        "spark"
+    }
+
+
+def test_the_spark_layer_uses_nothing_that_connect_lacks():
+    used = {
+        node.attr
+        for file in ROOT.rglob("*.py")
+        for node in ast.walk(ast.parse(file.read_text()))
+        if isinstance(node, ast.Attribute)
+    }
+    assert "mapInArrow" in used
+    assert not used & {"rdd", "_jvm", "_jdf", "_jsparkSession", "sparkContext"}
