@@ -287,3 +287,13 @@ def test_orc_timestamps_that_arrow_cannot_hold_are_refused(java, location):
     java.sql(f"INSERT INTO {location.name} VALUES (TIMESTAMP_NTZ '9999-12-31')")
     with pytest.raises(de.Unsupported, match="ORC timestamps"):
         ours(location)
+
+
+@pytest.mark.parametrize("format", ["vortex", "lance"])
+def test_vortex_and_lance_vectors_go_both_ways_with_pypaimon(pypaimon, location, format):
+    options = {"vector.file.format": format}
+    table = make(location.path, "id int, e vector<float, 2>", [(1, [1, 2]), (2, [3, 4])], options=options)
+    pypaimon.append(location.name, arrow(table, [(3, [5, 6])]))
+    table.update_by_row_id({"_ROW_ID": [0], "e": [[9, 9]]})
+    expected = [(1, [9, 9], 0), (2, [3, 4], 1), (3, [5, 6], 2)]
+    assert ours(location) == rows(pypaimon.read(location.name)) == expected

@@ -33,7 +33,7 @@ def java_paimon_python():
 
 def pypaimon_python():
     indexes = ("paimon-vindex>=0.5,<0.6", "paimon-ftindex>=0.1,<0.2")
-    return python_with("pypaimon", f"pypaimon=={PAIMON_VERSION}", *indexes)
+    return python_with("pypaimon", f"pypaimon[vortex,lance]=={PAIMON_VERSION}", *indexes)
 
 
 def spark_4_0_python():
