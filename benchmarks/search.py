@@ -43,10 +43,13 @@ def embeddings() -> np.ndarray:
             sentences(),
             [],
         )
-        tokenizer.enable_padding()
+        tokenizer = (
+            tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+        )  # since tokenizers 1.0
         for start in range(0, len(texts), 64):
             encoded = tokenizer.encode_batch(texts[start : start + 64])
             ids, mask = np.array([e.ids for e in encoded]), np.array([e.attention_mask for e in encoded])
+            ids, mask = (each[:, : mask.sum(1).max()] for each in (ids, mask))  # it pads to 128
             tokens = model.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})[0]
             parts.append((tokens * mask[..., None]).sum(1))
         vectors = np.concatenate(parts).astype(np.float32)

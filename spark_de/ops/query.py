@@ -22,6 +22,7 @@ from spark_de.index.coverage import BTREE, usable_files
 from spark_de.layout import prune, ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece
+from spark_de.read.blobs import with_bytes
 from spark_de.read.deletes import hidden_rows, live_count
 from spark_de.read.scan import Scan
 from spark_de.read.state import TableState
@@ -159,6 +160,19 @@ def take(
     asked = as_row_ids(row_ids)
     distinct, order = np.unique(asked, return_inverse=True)
     pieces = live_pieces(state, state.groups(), distinct)
-    scan = Scan(state.store, state.schema, fields, descriptors=descriptors, threads=len(pieces) == 1)
-    table = read_table(scan, pieces)
-    return table if np.array_equal(asked, distinct) else table.take(order)
+    table = read_table(
+        Scan(state.store, state.schema, fields, descriptors=True, threads=len(pieces) == 1), pieces
+    )
+    table = table if np.array_equal(asked, distinct) else table.take(order)
+    blobs = [field.name for field in fields if field.type.kind == "BLOB"]
+    if descriptors or not blobs:
+        return table
+
+    def fetch(rows: pa.RecordBatch) -> list[pa.RecordBatch]:
+        return list(with_bytes(state.store, state.schema, rows, blobs))
+
+    # BLOBs come last, so that putting the rows in order does not copy them.
+    runner = LocalRunner()
+    shares = table.to_batches(max(len(table) // (2 * runner.slots), 1))
+    parts = runner.run([partial(fetch, share) for share in shares])
+    return pa.Table.from_batches([batch for part in parts for batch in part], arrow_schema(fields))

@@ -84,7 +84,7 @@ def fetch(store: Store, descriptors: pa.Array, sizes: np.ndarray, managed: bool)
     which, starts = files.indices.fill_null(-1).to_numpy(), offsets.fill_null(0).to_numpy()
     ends = np.concatenate(([0], np.cumsum(sizes)))
     data = pa.allocate_buffer(int(ends[-1]))
-    view = memoryview(data).cast("B")
+    view = np.frombuffer(data, np.uint8)  # NumPy copies without holding the interpreter lock
     for number, uri in enumerate(files.dictionary.to_pylist()):
         rows = np.flatnonzero(which == number)
         with reading(store, uri):
@@ -97,7 +97,7 @@ def fetch(store: Store, descriptors: pa.Array, sizes: np.ndarray, managed: bool)
             for row, payload in zip(rows, payloads, strict=True):
                 if len(payload) != sizes[row]:
                     raise ValueError("it ends inside a BLOB")
-                view[ends[row] : ends[row + 1]] = memoryview(payload).cast("B")
+                view[ends[row] : ends[row + 1]] = np.frombuffer(payload, np.uint8)
     validity = descriptors.is_valid().buffers()[1]
     return pa.Array.from_buffers(pa.large_binary(), len(descriptors), [validity, pa.py_buffer(ends), data])
 
