@@ -8,6 +8,7 @@ do not trust it: a DataFrame read from the table carries it along, and would be 
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -51,6 +52,16 @@ def registered(spark: SparkSession, parts: Sequence[str]) -> tuple[str, str | No
     given = recall(spark.table(_sql_name(parts)).schema) if knows(spark, parts) else {}
     if not given or given.keys() - {"path", "branch"}:
         return None
-    facts = spark.sql(f"DESCRIBE TABLE EXTENDED {_sql_name(parts)}").collect()
-    ours = any(row[0] in ("Name", "Provider") and str(row[1]).lower() == "paimon_de" for row in facts)
-    return (given["path"], given.get("branch")) if ours else None
+    return (given["path"], given.get("branch")) if _is_ours(spark, parts) else None
+
+
+def _is_ours(spark: SparkSession, parts: Sequence[str]) -> bool:
+    """A view or a copy of our table has the same metadata. DESCRIBE does not give the provider on every Spark."""
+    *namespace, name = parts
+    if not re.fullmatch(r"\w+", name):  # only a view can have such a name
+        return False
+    within = f"IN {_sql_name(namespace)}" if namespace else ""
+    found = spark.sql(f"SHOW TABLE EXTENDED {within} LIKE '{name}'").collect()
+    if not namespace and any(row.isTemporary for row in found):
+        return False
+    return any(re.search(r"(?im)^Provider: paimon_de$", row.information) for row in found)

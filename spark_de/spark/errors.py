@@ -16,6 +16,25 @@ _MISSING = re.compile(r"No module named '(spark_de|pyarrow|numpy|pyroaring|fsspe
 _USERS_FAULT = ("Analysis", "Parse", "Arithmetic", "NumberFormat", "DateTime", "ArrayIndex", "SparkRuntime")
 # These print every error as JSON, even one that is caught.
 _NOISY = ("SQLQueryContextLogger", "DataFrameQueryContextLogger")
+_INSTALL = (
+    "Install spark-de with pip into the Python that the workers use (spark.pyspark.python), on every node; "
+    "on Databricks, add it as a cluster library."
+)
+
+
+class SentToWorkers:
+    """For objects that Spark itself ships. A worker that lacks this package says how to install it."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # A nested function is pickled as code, so it runs where nothing of ours can be imported.
+        def blank(module: str, name: str, advice: str) -> object:
+            try:
+                kind = getattr(__import__(module, fromlist=[name]), name)
+            except ModuleNotFoundError as error:
+                raise ModuleNotFoundError(f"{error}. {advice}") from None
+            return kind.__new__(kind)
+
+        return blank, (type(self).__module__, type(self).__name__, _INSTALL), vars(self)
 
 
 @contextmanager
@@ -63,10 +82,7 @@ def _shortened(error: Exception) -> Error:
         vars(rebuilt).update(details)
         return rebuilt
     if missing := _MISSING.search(text):
-        return Error(
-            f"A Spark worker cannot import {missing[1]}. Install spark-de with pip into the Python that the workers "
-            "use (spark.pyspark.python), on every node; on Databricks, add it as a cluster library."
-        )
+        return Error(f"A Spark worker cannot import {missing[1]}. {_INSTALL}")
     lines = [line.strip() for line in text.splitlines() if line.strip()] or [type(error).__name__]
     if type(error).__name__.startswith(_USERS_FAULT):
         return InvalidInput(lines[0].rstrip(";"))

@@ -51,6 +51,7 @@ def table_frame(
             frame = scan_frame(spark, scan, pieces)
         if where is not None:
             frame = frame.where(as_column(where))
+            _ = frame.schema  # Spark Connect would not look at the filter until the first action
         return frame.select([quote(field.name) for field in fields]) if extra else frame
 
 

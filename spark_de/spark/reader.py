@@ -20,7 +20,7 @@ from spark_de.ops import query, system_tables
 from spark_de.ops.versions import parse_time
 from spark_de.read.scan import Scan
 from spark_de.read.state import TableState, load_state, version_at_time, version_in_text
-from spark_de.spark.errors import on_worker
+from spark_de.spark.errors import SentToWorkers, on_worker
 from spark_de.spark.frame import blob_warning
 from spark_de.spark.options import Options
 from spark_de.spark.types import (
@@ -128,7 +128,7 @@ def read(scan: Scan, layout: pa.Schema, partition: InputPartition | None) -> Ite
         yield from to_spark_batches(scan.batches(partition.value or () if partition else ()), layout)
 
 
-class _Reader(DataSourceReader):
+class _Reader(SentToWorkers, DataSourceReader):
     """It has no `pushFilters`: Spark keeps the last filtered plan on a loaded DataFrame, so a later
     query on it would lose the rows that an earlier one's filter let us skip."""
 
@@ -177,7 +177,7 @@ def _translate(pushed: Any, columns: pa.Schema) -> Expression | None:
         return None
 
 
-class _MetadataReader(DataSourceReader):
+class _MetadataReader(SentToWorkers, DataSourceReader):
     def __init__(self, table: pa.Table) -> None:
         self._table = table
 

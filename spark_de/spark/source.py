@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 
 from pyspark.sql.datasource import DataSource
 
+from spark_de.spark.errors import SentToWorkers
+
 if TYPE_CHECKING:
     from pyspark.sql.datasource import (
         DataSourceReader,
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
     from spark_de.spark.reader import Request
 
 
-class PaimonDataSource(DataSource):
+class PaimonDataSource(SentToWorkers, DataSource):
     #: Spark pickles the instance after `schema`, which pins the DataFrame to the snapshot read there.
     _request: Request | None = None
 

@@ -13,6 +13,7 @@ from spark_de.format import options as table_options
 from spark_de.format.snapshot import Snapshot
 from spark_de.ops import stream
 from spark_de.ops.stream import Offset
+from spark_de.spark.errors import SentToWorkers
 from spark_de.spark.reader import Request, partitions, read
 from spark_de.spark.types import to_arrow_schema
 
@@ -27,7 +28,7 @@ else:
     _BASES = (DataSourceStreamReader, SupportsTriggerAvailableNow)
 
 
-class StreamReader(*_BASES):  # type: ignore[misc]
+class StreamReader(SentToWorkers, *_BASES):  # type: ignore[misc]
     def __init__(self, request: Request, schema: StructType) -> None:
         options = request.options
         if request.is_metadata or options.get("versionAsOf") or options.get("timestampAsOf"):

@@ -12,6 +12,7 @@ from pyspark.sql import datasource
 
 from spark_de.commit.change import Writer
 from spark_de.errors import Error, InvalidInput
+from spark_de.spark.errors import SentToWorkers
 from spark_de.spark.options import Options
 from spark_de.spark.writer import Destination, Written
 
@@ -23,7 +24,7 @@ _ARROW = hasattr(datasource, "DataSourceStreamArrowWriter")
 _Base: Any = datasource.DataSourceStreamArrowWriter if _ARROW else datasource.DataSourceStreamWriter
 
 
-class StreamWriter(_Base):
+class StreamWriter(SentToWorkers, _Base):
     def __init__(self, given: Mapping[str, str], schema: StructType, overwrite: bool) -> None:
         options = Options(given)
         self._schema, self._user = schema, options.get("commitUser") or _query_id(options)

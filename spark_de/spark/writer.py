@@ -20,7 +20,7 @@ from spark_de.format.ddl import parse_names
 from spark_de.format.features import check_writable
 from spark_de.ops import alter, append, create
 from spark_de.read.state import TableState, load_state
-from spark_de.spark.errors import on_worker
+from spark_de.spark.errors import SentToWorkers, on_worker
 from spark_de.spark.options import Options
 from spark_de.spark.types import fields_from_spark, to_arrow_schema
 from spark_de.spark.zones import needs_zone
@@ -121,7 +121,7 @@ def _existing(state: TableState, options: Options, schema: StructType, keys: lis
     return state
 
 
-class BatchWriter(DataSourceArrowWriter):
+class BatchWriter(SentToWorkers, DataSourceArrowWriter):
     def __init__(self, given: Mapping[str, str], schema: StructType, overwrite: bool) -> None:
         options = Options(given)
         self._writer = keyed_writer(options.get("idempotencyKey"))

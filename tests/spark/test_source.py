@@ -81,8 +81,11 @@ def test_a_frame_is_pinned_and_options_choose_version_columns_and_rows(spark, pa
     table = numbers(spark, path)
     table.create_tag("first")
     pinned = load(spark, path, columns="v, `_ROW_ID`", where="id = 3")
+    ours = table.to_df(["v", "_ROW_ID"], where="id = 3")
     table.update({"v": "-1"})
-    assert rows(pinned) == [(3, 3)]
+    assert rows(ours) == [(3, 3)]
+    # Spark Connect resolves a `load` anew for every action.
+    assert rows(pinned) == [(-1 if "connect" in type(spark).__module__ else 3, 3)]
     assert rows(load(spark, path, versionAsOf="first", where="id = 4")) == [(4, 4)]
     assert rows(load(spark, path, timestampAsOf="2999-01-01 00:00:00Z", where="id = 4")) == [(4, -1)]
     assert rows(load(spark, path + "$row_tracking", where="id = 30")) == [(30, -1, 30, 2)]
@@ -133,6 +136,10 @@ def test_a_catalog_table_follows_the_table_and_is_never_written_by_mistake(spark
         assert rows(spark.sql("SELECT count(*) FROM numbers WHERE id < 10")) == [(10,)]
         de.sql(spark, "DELETE FROM numbers WHERE id = 0")
         assert rows(spark.sql("SELECT count(*) FROM numbers")) == [(99,)]
+        spark.table("numbers").createTempView("numbers")
+        with pytest.raises(de.Error):
+            de.sql(spark, "DELETE FROM numbers WHERE id = 1")  # it names the view
+        spark.catalog.dropTempView("numbers")
         with pytest.raises(PySparkException, match="spark_de.sql"):
             spark.sql("CREATE TABLE copied USING paimon_de AS SELECT * FROM numbers")
     finally:
