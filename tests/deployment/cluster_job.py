@@ -1,0 +1,71 @@
+"""The driver of test_cluster.py. It is run as a script, so its functions reach the workers as code."""
+
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import pyarrow.compute as pc
+from pyspark.sql import SparkSession
+
+import spark_de as de
+
+ROWS = 4000
+master, location, folder = sys.argv[1], sys.argv[2], Path.cwd()
+storage = json.load(sys.stdin)
+
+
+def wait_for(name):
+    deadline = time.monotonic() + 90
+    while time.monotonic() < deadline and not (folder / name).exists():
+        time.sleep(0.05)
+
+
+def load(spark):
+    return spark.read.format("paimon_de").option("storageOptions", json.dumps(storage)).load(location)
+
+
+def save(frame):
+    frame.write.format("paimon_de").option("storageOptions", json.dumps(storage)).mode("append").save(
+        location
+    )
+
+
+def doubled(batch):
+    worker = os.environ["WORKER"]
+    (folder / f"{worker}.computing").touch()
+    # The doomed worker holds its task until it is killed, and the other waits until it has one.
+    wait_for("written" if worker == "doomed" else "doomed.computing")
+    return pc.multiply(batch["v"], 2)
+
+
+def numbers(spark, start, stop, value):
+    return spark.range(start, stop, numPartitions=2).selectExpr("id", f"{value} AS v")
+
+
+spark = SparkSession.builder.master(master).getOrCreate()
+table = de.Table(location, spark=spark, storage_options=storage)
+save(numbers(spark, 0, ROWS // 2, "id"))
+table.append(numbers(spark, ROWS // 2, ROWS, "id"))
+merge = table.merge(numbers(spark, ROWS - 10, ROWS + 10, "-id"), on=["id"])
+merge.when_matched_update_all().when_not_matched_insert_all().execute()
+table.backfill("twice", doubled, inputs=["v"], dtype="bigint")
+table.compact()
+report = {"sums": []}
+for frame in (load(spark), table.to_df()):
+    frame.explain("extended")
+    frame.explain("formatted")
+    report["sums"].append(frame.groupBy().sum("twice").first()[0])
+
+(folder / "written").touch()
+wait_for("survivor.killed")  # the only worker is now one without the package
+report["missing"] = []
+one = numbers(spark, 0, 1, "id")
+for call in (lambda: table.append(one), lambda: save(one), lambda: load(spark).collect()):
+    try:
+        call()
+    except Exception as error:
+        report["missing"].append(str(error))
+spark.stop()
+(folder / "report.json").write_text(json.dumps(report))

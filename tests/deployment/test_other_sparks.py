@@ -1,0 +1,56 @@
+"""The tests of tests/spark again, over Spark Connect and on the oldest Spark that is supported."""
+
+import subprocess
+import sys
+
+from tests.deployment.servers import ROOT, connect_server, environment
+from tests.support.environments import spark_4_0_python
+
+#: Between them, these make every public call that reaches Spark.
+EVERY_CALL = (
+    "test_backfill_spark.py::test_a_worker_names_the_bad_row_and_a_refresh_resumes",
+    "test_frames.py::test_unnamed_columns_give_the_same_rows_as_arrow",
+    "test_frames.py::test_where_takes_any_spark_sql_and_columns_that_are_not_selected",
+    "test_index_spark.py",
+    "test_merge.py::test_the_first_clause_that_applies_wins_in_one_snapshot",
+    "test_source.py::test_a_catalog_table_follows_the_table_and_is_never_written_by_mistake",
+    "test_source.py::test_overwrite_replaces_the_table_or_only_the_written_partitions",
+    "test_sql.py::test_a_table_lives_its_whole_life_in_sql",
+    "test_sql.py::test_procedures_go_by_paimons_names",
+    "test_sql.py::test_the_magic_binds_notebook_variables",
+    "test_streams.py::test_each_appended_row_arrives_once_across_restarts_and_replays",
+    "test_update.py::test_predicate_row_id_and_backfill_updates_agree",
+)
+#: Connect analyses late, and carries values and errors in its own way.
+CONNECT = (
+    "test_merge.py::test_a_random_source_is_evaluated_once",
+    "test_merge.py::test_two_source_rows_for_one_row_name_the_key",
+    "test_source.py::test_a_frame_is_pinned_and_options_choose_version_columns_and_rows",
+    "test_source.py::test_every_spark_type_comes_back_through_each_reader",
+    "test_sql.py::test_bad_statements_name_their_cause",
+    "test_sql.py::test_parameters_stay_text",
+    "test_update.py::test_errors_are_short_and_commit_nothing",
+    "test_update.py::test_subqueries_and_python_functions_see_live_rows_only",
+)
+
+
+def passes(python, tests, folder, **variables):
+    done = subprocess.run(
+        [python, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={folder}/tests"]
+        + [f"tests/spark/{test}" for test in sorted(tests)],
+        cwd=ROOT,
+        env=environment(python) | variables,
+        capture_output=True,
+        text=True,
+        timeout=540,
+    )
+    assert done.returncode == 0, done.stdout[-10_000:] + done.stderr[-2000:]
+
+
+def test_the_public_api_works_over_spark_connect(tmp_path):
+    with connect_server(tmp_path) as address:
+        passes(sys.executable, EVERY_CALL + CONNECT, tmp_path, SPARK_DE_TEST_REMOTE=address)
+
+
+def test_the_public_api_works_on_spark_4_0(tmp_path):
+    passes(spark_4_0_python(), EVERY_CALL, tmp_path)
