@@ -103,7 +103,7 @@ class Reads(TableBase):
         import pandas as pd
 
         table = self.to_arrow(columns, where=where, version=version, blobs=blobs)
-        frame = table.to_pandas()
+        frame = table.to_pandas(integer_object_nulls=True)
         for name, column in zip(table.column_names, table.columns, strict=True):
             if pa.types.is_integer(column.type) and column.null_count:
                 frame[name] = pd.api.types.pandas_dtype(f"Int{column.type.bit_width}").__from_arrow__(column)

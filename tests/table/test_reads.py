@@ -156,3 +156,10 @@ def test_mistakes_are_named(path):
     ):
         with pytest.raises(de.Error, match=f"(?i){message}"):
             read()
+
+
+def test_pandas_keeps_large_integers_inside_lists_and_structs(path):
+    large = 2**53 + 1
+    table = make(path, "l array<long>, s struct<a: long>", [([large, None], {"a": large}), ([], {"a": None})])
+    first = table.to_pandas().iloc[0]
+    assert (int(first["l"][0]), int(first["s"]["a"])) == (large, large)
