@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ from spark_de.commit.change import Change, WriteResult
 from spark_de.errors import InvalidInput
 from spark_de.format.ddl import to_ddl
 from spark_de.format.schema import Schema
-from spark_de.format.types import Field, quote
+from spark_de.format.types import SYSTEM_FIELDS, Field, quote
 from spark_de.ops import append, query
 from spark_de.ops.clauses import Clause, Merge, When
 from spark_de.ops.update import PartitionFilter
@@ -21,7 +21,7 @@ from spark_de.script.tokens import Cursor
 from spark_de.spark import versions
 from spark_de.spark.append import write_frame
 from spark_de.spark.merge import stage as stage_merge
-from spark_de.spark.sqltext import rewrite, uses
+from spark_de.spark.sqltext import Reference, references, rewrite, uses
 from spark_de.table.table import Table
 
 if TYPE_CHECKING:
@@ -98,12 +98,19 @@ def _alias(cursor: Cursor, default: str, *followers: str) -> str:
     )
 
 
-def _assignments(cursor: Cursor, alias: str, *ends: str) -> dict[str, str]:
+def _without_alias(parts: Sequence[str], alias: str, schema: Schema) -> Sequence[str]:
+    """As in Spark, `a.b` is the column `b` of the table `a` if there is one, else a member of the struct `a`."""
+    if len(parts) == 1 or parts[0].lower() != alias.lower():
+        return parts
+    columns = {field.name.lower() for field in schema.fields + schema.system_fields}
+    return parts if alias.lower() in columns and parts[1].lower() not in columns else parts[1:]
+
+
+def _assignments(cursor: Cursor, alias: str, schema: Schema, *ends: str) -> dict[str, str]:
     def item() -> tuple[str, str]:
         parts = cursor.dotted()
         cursor.expect("=")
-        own = parts[1:] if len(parts) > 1 and parts[0].lower() == alias.lower() else parts
-        return ".".join(map(quote, own)), cursor.until(",", *ends)
+        return ".".join(map(quote, _without_alias(parts, alias, schema))), cursor.until(",", *ends)
 
     return _distinct(cursor.several(item))
 
@@ -118,21 +125,20 @@ def _distinct(pairs: list[tuple[str, str]]) -> dict[str, str]:
 def edit(tables: Tables, table: Table, name: str, cursor: Cursor, updating: bool) -> WriteResult:
     with with_views(tables, "" if cursor.done else cursor.text[cursor.tokens[cursor.at].start :]) as rest:
         cursor = Cursor(rest)
-        alias = _alias(cursor, name, "SET", "WHERE")
-        values = _assignments(cursor, alias, "WHERE") if updating and cursor.expect("SET") else None
+        alias, schema = _alias(cursor, name, "SET", "WHERE"), table._state().schema
+        values = _assignments(cursor, alias, schema, "WHERE") if updating and cursor.expect("SET") else None
         where = cursor.until() if cursor.accept("WHERE") else "true"
         cursor.end()
+
+        def unaliased(name: Reference, text: str) -> str:
+            parts = _without_alias(name.parts, alias, schema)
+            return text if parts == name.parts else ".".join(map(quote, parts))
 
         def bare(text: str) -> str:
             """Without its alias an expression may fit the subset, and it can prune."""
             if uses([text], "select") or "->" in text:
                 return text
-            return rewrite(
-                text,
-                lambda n, own: (
-                    ".".join(map(quote, n.parts[1:])) if n.parts[1:] and n.parts[0] == alias.lower() else own
-                ),
-            )
+            return rewrite(text, unaliased)
 
         return table._edit(
             values and {key: bare(value) for key, value in values.items()}, bare(where), None, alias
@@ -149,7 +155,10 @@ def merge(tables: Tables, table: Table, name: str, cursor: Cursor, evolve: bool)
     if cursor.tokens[cursor.at - 1].word == ")":
         source_alias = _alias_before_list(cursor, first)
     cursor.expect("ON")
-    source = run_query(tables, f"SELECT * FROM {text}")
+    # The source's `*` includes the system columns that the rest of the statement takes from it.
+    taken = {each.parts[:2] for each in references(cursor.text)}
+    system = [f.name for f in SYSTEM_FIELDS if (source_alias.lower(), f.name.lower()) in taken]
+    source = run_query(tables, f"SELECT * FROM {text}", system)
     with with_views(tables, "" if cursor.done else cursor.text[cursor.tokens[cursor.at].start :]) as rest:
         cursor = Cursor(rest)
         spec = Merge(cursor.until(*_NEXT_CLAUSE), (), evolve, alias, source_alias)
@@ -179,7 +188,10 @@ def _clause(cursor: Cursor, table: Table, alias: str) -> Clause:
             return Clause(when, "delete", {}, condition)
         everything = when == "matched" and cursor.accept("*")
         return Clause(
-            when, "update", None if everything else _assignments(cursor, alias, *_NEXT_CLAUSE), condition
+            when,
+            "update",
+            None if everything else _assignments(cursor, alias, table._state().schema, *_NEXT_CLAUSE),
+            condition,
         )
     cursor.expect("INSERT")
     if cursor.accept("*"):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
+from spark_de.errors import Unsupported
 from spark_de.format.types import quote
 from spark_de.ops import system_tables
 from spark_de.ops.versions import parse_time
@@ -51,14 +52,25 @@ class _Use(NamedTuple):
     alias: str  # to add, where the query gives none
 
 
-def run_query(tables: Tables, text: str) -> DataFrame:
-    uses, pieces, frames = list(_uses(tables, text)), [], {}
+def run_query(tables: Tables, text: str, named: Sequence[str] = ()) -> DataFrame:
+    """`named` are system columns that a statement around this query names."""
+    uses, pieces, frames = list(_uses(tables, text, named)), [], {}
     if not uses:
         return tables.spark.sql(text)
+    if _defines_view(Cursor(text)):
+        raise Unsupported(
+            "A view over a Paimon table would not follow its changes. To name the rows that it has now, "
+            "run the SELECT and call createOrReplaceTempView on the result."
+        )
     for number, (use, start) in enumerate(zip(uses, [0, *(use.stop for use in uses)], strict=False)):
         pieces += [_braced(text[start : use.start]), f"{{t{number}}}", _braced(use.alias)]
         frames[f"t{number}"] = use.frame
     return tables.spark.sql("".join(pieces) + _braced(text[uses[-1].stop :]), None, **frames)
+
+
+def _defines_view(cursor: Cursor) -> bool:
+    verb = cursor.accept("CREATE OR REPLACE", "CREATE", "ALTER", "CACHE")
+    return verb == "CACHE" or bool(verb and cursor.sees("VIEW", "GLOBAL", "TEMP VIEW", "TEMPORARY VIEW"))
 
 
 def _braced(text: str) -> str:
@@ -80,14 +92,10 @@ def with_views(tables: Tables, text: str) -> Iterator[str]:
             tables.spark.catalog.dropTempView(name)
 
 
-def _uses(tables: Tables, text: str) -> Iterator[_Use]:
+def _uses(tables: Tables, text: str, named: Sequence[str] = ()) -> Iterator[_Use]:
     cursor = Cursor(text)
     tokens = cursor.tokens
-    defined = {
-        a.name.lower()
-        for a, b, c in zip(tokens, tokens[1:], tokens[2:], strict=False)
-        if a.name and (b.word, c.word) == ("AS", "(")
-    }
+    defined, spelt = _defined(cursor), {name.lower() for name in (*named, *(t.name for t in tokens)) if name}
     # For each open parenthesis: where its FROM clause began, if we are in one.
     froms: list[int | None] = [None]
     selecting = [False]
@@ -102,14 +110,16 @@ def _uses(tables: Tables, text: str) -> Iterator[_Use]:
             start, parts = tokens[cursor.at].start, cursor.dotted()
             shadowed = cursor.sees("(") or (len(parts) == 1 and parts[0].lower() in defined)
             if place := None if shadowed else tables.find(parts):
-                yield _use(
+                use = _use(
                     tables,
                     cursor,
                     place,
                     start,
                     parts[-1],
-                    froms[-1] if before != "(" and selecting[-1] else None,
+                    froms[-1] if before not in ("(", "TABLE") and selecting[-1] else None,
+                    spelt,
                 )
+                yield use._replace(alias="") if before == "TABLE" else use
             continue
         if cursor.sees("("):
             froms.append(cursor.at if opens_item else None)
@@ -124,20 +134,36 @@ def _uses(tables: Tables, text: str) -> Iterator[_Use]:
         cursor.at += 1
 
 
-def _use(tables: Tables, cursor: Cursor, place: Place, start: int, name: str, clause: int | None) -> _Use:
+def _defined(cursor: Cursor) -> set[str]:
+    """The names that WITH gives, as in `name AS (` or `name (columns) AS (`."""
+    names, ahead = set(), copy(cursor)
+    for at, token in enumerate(cursor.tokens):
+        ahead.at = at + 1
+        if token.name and at and cursor.tokens[at - 1].word in ("WITH", "RECURSIVE", ","):
+            if ahead.accept("("):
+                while ahead.at_name or ahead.sees(","):
+                    ahead.at += 1
+                ahead.accept(")")
+            if ahead.sees("AS (", "( SELECT", "MAX RECURSION") or cursor.tokens[at - 1].word != ",":
+                names.add(token.name.lower())
+    return names
+
+
+def _use(
+    tables: Tables, cursor: Cursor, place: Place, start: int, name: str, clause: int | None, spelt: set[str]
+) -> _Use:
     table, spark = tables.open(place), tables.spark
     state = table._state(_version(cursor, table, tables))
-    stop, whole = cursor.tokens[cursor.at - 1].stop, cursor.tokens[0].word == "TABLE"
+    stop = cursor.tokens[cursor.at - 1].stop
     aliased = cursor.accept("AS") or (cursor.at_name and not cursor.sees(*_NOT_ALIASES))
     alias = cursor.name() if aliased else name
     # A sample clause stands between a table and its alias.
-    added = "" if aliased or whole or cursor.sees("TABLESAMPLE", "PIVOT", "UNPIVOT") else f" AS {quote(name)}"
+    added = "" if aliased or cursor.sees("TABLESAMPLE", "PIVOT", "UNPIVOT") else f" AS {quote(name)}"
     if place.system not in (None, system_tables.ROW_TRACKING):
         return _Use(
             start, stop, arrow_frame(spark, system_tables.system_table(state, str(place.system))), added
         )
     renamed, schema = cursor.sees("("), state.schema
-    spelt = {token.name.lower() for token in cursor.tokens if token.name}
     named = [field.name for field in schema.fields + schema.system_fields if field.name.lower() in spelt]
     columns: list[str] | None = named or [schema.normal_fields[0].name]
     if renamed or clause is None or _takes_all(cursor.tokens):
@@ -183,6 +209,9 @@ def _filter(cursor: Cursor, clause: int, alias: str) -> str | None:
     if any(token.word in _RESHAPING for token in cursor.tokens[clause : ahead.at]) or not ahead.accept(
         "WHERE"
     ):
+        return None
+
+    if ahead.sees(*_CLAUSES):  # a column called `offset` or the like
         return None
 
     def change(name: Reference, text: str) -> str:

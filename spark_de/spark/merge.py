@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from spark_de import expr
 from spark_de.commit.change import Change
-from spark_de.errors import CommitConflict
+from spark_de.errors import CommitConflict, InvalidInput
 from spark_de.format import options
 from spark_de.format.features import check_evolvable
 from spark_de.format.types import ROW_ID, Field, quote
@@ -23,7 +23,7 @@ from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece
 from spark_de.ops import alter, create, query
 from spark_de.ops.actions import ActionWriter
-from spark_de.ops.clauses import Merge
+from spark_de.ops.clauses import Merge, When
 from spark_de.ops.update import check_action, edit_change
 from spark_de.read.scan import Scan
 from spark_de.read.state import TableState
@@ -34,7 +34,7 @@ from spark_de.spark.merge_source import Source
 from spark_de.spark.route import ACTION, ROW, by_group, write_actions
 from spark_de.spark.runner import map_batches
 from spark_de.spark.scan import pruning_filter, scan_frame
-from spark_de.spark.sqltext import as_column, uses
+from spark_de.spark.sqltext import as_column, references, uses
 from spark_de.spark.types import fields_from_spark
 from spark_de.write.target import Target
 
@@ -46,7 +46,7 @@ _IN_SOURCE = "__in_source"
 
 def stage(spark: SparkSession, state: TableState, data: Any, merge: Merge) -> Change:
     with on_driver():
-        source = Source(spark, data)
+        source = Source(spark, data, state.schema)
         if not merge.evolve:
             return _stage(spark, state, source, merge)
         added = _new_columns(source, merge)
@@ -64,7 +64,11 @@ def stage(spark: SparkSession, state: TableState, data: Any, merge: Merge) -> Ch
 def _new_columns(source: Source, merge: Merge) -> list[Field]:
     from pyspark.sql.types import StructType
 
-    named = {name.strip("`").lower() for clause in merge.clauses for name in clause.values or ()}
+    assigned = [name for clause in merge.clauses for name in clause.values or ()]
+    alias = merge.target_alias.lower()
+    paths = (each.parts for name in assigned for each in references(name))
+    named = {name.strip("`").lower() for name in assigned}
+    named |= {parts[-1] for parts in paths if parts[:-1] in ((), (alias,))}
     everything = any(clause.values is None for clause in merge.clauses)
     return fields_from_spark(
         StructType([f for f in source.frame.schema.fields if everything or f.name.lower() in named])
@@ -89,6 +93,7 @@ def _stage(spark: SparkSession, state: TableState, source: Source, merge: Merge)
     target = Target(state.store, schema, versions.time_zone(spark))
     writer = ActionWriter(target, [piece.group for piece in pieces], actions, keys)
     read = tuple(field for field in names.target_fields([names.on, *names.expressions]) if field != ROW_ID)
+    _check_side(source.frame.alias(names.s), "not matched", names)
     if _joins_nothing(names, source):
         frame = _decide(_located(state, writer, source.frame, names), F.col(ROW), names)
     else:
@@ -117,9 +122,23 @@ def _joined(
     inserts, orphans = names.merge.has("not matched"), names.merge.has("not matched by source")
     how = "full" if inserts and orphans else "right" if inserts else "left" if orphans else "inner"
     marked = source.withColumn(_IN_SOURCE, F.lit(True)) if orphans else source
-    return (
-        scan_frame(spark, scan, pieces).alias(names.t).join(marked.alias(names.s), as_column(names.on), how)
-    )
+    rows = scan_frame(spark, scan, pieces).alias(names.t)
+    _check_side(rows, "not matched by source", names)
+    return rows.join(marked.alias(names.s), as_column(names.on), how)
+
+
+def _check_side(side: DataFrame, when: When, names: Names) -> None:
+    """A clause that has only one side must resolve there. In the join, the other side would read as NULL."""
+    clauses = (clause for clause in names.clauses if clause.when == when)
+    used = [each for clause in clauses for each in (clause.condition, *clause.values) if each is not None]
+    try:
+        with on_driver():
+            _ = used and side.select(*map(as_column, used)).schema
+    except InvalidInput as error:
+        whose = "source" if when == "not matched" else "table"
+        raise InvalidInput(
+            f"In a WHEN {when.upper()} clause, which sees only the {whose}'s row: {error}"
+        ) from None
 
 
 def _located(state: TableState, writer: ActionWriter, source: DataFrame, names: Names) -> DataFrame:

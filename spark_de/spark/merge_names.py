@@ -10,7 +10,7 @@ from spark_de.format.schema import Schema
 from spark_de.format.types import ROW_ID, Field, quote
 from spark_de.ops.actions import Action, assigned_paths
 from spark_de.ops.clauses import Clause, Merge, When
-from spark_de.spark.sqltext import Reference, mentioned, references, rewrite
+from spark_de.spark.sqltext import Reference, mentioned, own_columns, references, rewrite
 from spark_de.write.patch import Path
 from spark_de.write.rolling import check_given
 
@@ -129,9 +129,11 @@ class Names:
         if not isinstance(expression, str) or when == "matched":
             return expression
         own, other = (self.s, self.t) if when == "not matched" else (self.t, self.s)
+        columns = own_columns(expression)
         for name in references(expression):
             if (
-                len(name.parts) > 1
+                name.start in columns
+                and len(name.parts) > 1
                 and name.parts[0] == other
                 and other not in (self.source if own == self.s else self.target)
             ):
@@ -141,6 +143,7 @@ class Names:
 
         def change(name: Reference, text: str) -> str:
             on_both_sides = name.parts[0] in self.source and name.parts[0] in self.target
-            return f"{quote(own)}.{text}" if on_both_sides and name.parts[:-1] != (own,) else text
+            bare = name.start in columns and (len(name.parts) == 1 or name.parts[0] != own)
+            return f"{quote(own)}.{text}" if on_both_sides and bare else text
 
         return rewrite(expression, change)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ from spark_de.expr import Expression
 from spark_de.format import options
 from spark_de.format.arrow_types import to_arrow
 from spark_de.format.nested import as_array
+from spark_de.format.schema import Schema
 from spark_de.format.types import Field, quote
 from spark_de.ops import query
 from spark_de.ops.data import as_table
@@ -20,6 +22,7 @@ from spark_de.read.state import TableState
 from spark_de.spark import versions
 from spark_de.spark.frame import local_frame
 from spark_de.spark.types import to_spark_table
+from spark_de.write.conform import conform
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -27,13 +30,26 @@ if TYPE_CHECKING:
 _MOST_KEYS = 10_000
 
 
+def _typed(data: Any, schema: Schema, zone: str) -> pa.Table:
+    """Lists that are all empty, and members that are all NULL, have no type; they take the table's."""
+    table, types = as_table(data, schema), {field.name.lower(): field.type for field in schema.fields}
+    for index, field in enumerate(table.schema):
+        if _has_untyped_part(field.type) and (of := types.get(field.name.lower())):
+            values = conform(table.column(index), replace(of, nullable=True), field.name, zone)
+            table = table.set_column(index, field.name, values)
+    return to_spark_table(table, zone)
+
+
+def _has_untyped_part(of: pa.DataType) -> bool:
+    parts = [of.field(index).type for index in range(of.num_fields)]
+    return any(pa.types.is_null(part) or _has_untyped_part(part) for part in parts)
+
+
 class Source:
-    def __init__(self, spark: SparkSession, data: Any) -> None:
+    def __init__(self, spark: SparkSession, data: Any, schema: Schema) -> None:
         from pyspark.sql import DataFrame
 
-        self._local = (
-            None if isinstance(data, DataFrame) else to_spark_table(as_table(data), versions.time_zone(spark))
-        )
+        self._local = None if isinstance(data, DataFrame) else _typed(data, schema, versions.time_zone(spark))
         self.frame: DataFrame = data if self._local is None else local_frame(spark, self._local)
 
     def is_integer(self, name: str) -> bool:

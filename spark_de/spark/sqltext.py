@@ -30,11 +30,26 @@ class Reference(NamedTuple):
 
 def references(text: str) -> Iterator[Reference]:
     """Keywords are among them, so they may be more than the columns, but never fewer."""
+    after = 0
     for match in _LEXEME.finditer(text):
-        if match["chain"] and not text[: match.start()].rstrip().endswith("."):
+        is_member, after = text[after : match.start()].rstrip().endswith("."), match.end()
+        if match["chain"] and not is_member:
             names = re.findall(_NAME, match["chain"])
             parts = tuple((n[1:-1].replace("``", "`") if n[0] == "`" else n).lower() for n in names)
             yield Reference(parts, *match.span(), text[match.end() :].lstrip().startswith("("))
+
+
+def own_columns(text: str) -> set[int]:
+    """Where the names start that are surely columns: no keyword, type, lambda variable or part of a subquery."""
+    import sqlglot
+    from sqlglot import exp
+
+    try:
+        tree = sqlglot.parse_one(text, read="spark")
+    except (sqlglot.errors.SqlglotError, RecursionError):
+        return set()
+    columns = (each for each in tree.find_all(exp.Column) if not each.find_ancestor(exp.Query))
+    return {each.parts[0].meta.get("start", -1) for each in columns}
 
 
 def rewrite(text: str, change: Callable[[Reference, str], str]) -> str:
@@ -54,6 +69,7 @@ def mentioned(
     """The fields that some SQL texts or Columns may refer to. A name under `other_alias` is not one."""
     fields = tuple(fields)
     names: set[str] = set()
+    members = {(f.name.lower(), member.name.lower()) for f in fields for member in f.type.fields}
     for expression in filter(lambda each: each is not None, expressions):
         text = expression if isinstance(expression, str) else str(expression).removeprefix("Column<'")[:-2]
         if any(match["star"] for match in _LEXEME.finditer(text)):
@@ -64,9 +80,10 @@ def mentioned(
                     own_alias and own_alias.lower(),
                     other_alias and other_alias.lower(),
                 )
-                names.update(
-                    parts[:1] if not aliased else parts[1:2] if parts[0] == str(own_alias).lower() else ()
-                )
+                if not aliased or parts[:2] in members:  # a struct column may be named like an alias
+                    names.add(parts[0])
+                if aliased and parts[0] == str(own_alias).lower():
+                    names.add(parts[1])
         else:  # a Column prints names without quotes, and a session may take "x" for a name
             foreign = rf"(?<!\b{re.escape(other_alias)}\.)" if other_alias else ""
             for name in (field.name.lower() for field in fields):

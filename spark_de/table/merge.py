@@ -9,6 +9,8 @@ from copy import copy
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
+import pyarrow as pa
+
 from spark_de.commit.change import WriteResult
 from spark_de.errors import InvalidInput
 from spark_de.ops.clauses import Clause, Kind, Merge, When
@@ -47,7 +49,11 @@ class MergeBuilder:
         keys = isinstance(on, list | tuple)
         if keys and not (on and all(isinstance(name, str) for name in on)):
             raise InvalidInput('`on` needs at least one key column by name, such as ["id"].')
-        self._table, self._source = table, source
+        # A reader gives its rows once, and a merge that is run again would see an empty source.
+        self._table, self._source = (
+            table,
+            source.read_all() if isinstance(source, pa.RecordBatchReader) else source,
+        )
         self._merge = Merge(tuple(on) if keys else as_expression(on, "The merge condition"))  # type: ignore[arg-type]
 
     def when_matched_update(

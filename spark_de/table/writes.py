@@ -11,8 +11,8 @@ from spark_de.errors import InvalidInput, Unsupported
 from spark_de.ops import append, update
 from spark_de.ops.actions import assigned_paths
 from spark_de.ops.append import Mode
-from spark_de.ops.update import Bound
 from spark_de.ops.data import as_arrow, as_table
+from spark_de.ops.update import Bound
 from spark_de.read.state import TableState, Version, find_version
 from spark_de.table.base import TableBase, is_spark_frame
 from spark_de.table.merge import MergeBuilder, as_expression, as_expressions
@@ -71,7 +71,7 @@ class Writes(TableBase):
 
         def stage(state: TableState, done: Collection[range]) -> Change:
             if not is_spark_frame(data):
-                return update.stage_by_row_id(state, as_table(data), self._runner().time_zone)
+                return update.stage_by_row_id(state, as_table(data, state.schema), self._runner().time_zone)
             from spark_de.spark.update import stage_by_row_id
 
             return stage_by_row_id(state, data)
@@ -89,7 +89,7 @@ class Writes(TableBase):
 
                 return append.new_rows(state, write_frame(state, data), mode)
             target = Target(state.store, state.schema, self._runner().time_zone)
-            return append.new_rows(state, append.write_local(target, as_arrow(data)), mode)
+            return append.new_rows(state, append.write_local(target, as_arrow(data, state.schema)), mode)
 
         return self._execute(stage, key=key)
 

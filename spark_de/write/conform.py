@@ -80,7 +80,8 @@ def _nested(array: pa.Array, of: DataType, name: str, zone: str) -> pa.Array | N
         return join_struct(target, members, null_mask(array))
     if pa.types.is_struct(array.type) and of.kind == "ROW":
         unnamed = array.type.names == [f"col{number + 1}" for number in range(len(of.fields))]  # struct(1, 2)
-        names = [member.name for member in of.fields] if unnamed else array.type.names
+        own = [member.name for member in of.fields]
+        names = own if unnamed and set(array.type.names) != set(map(str.lower, own)) else array.type.names
         given = match_columns(names, of.fields, f"member of `{name}` named")
         parts, members = array.flatten(), []
         for member in of.fields:
@@ -134,7 +135,11 @@ def _atomic(array: pa.Array, of: DataType, name: str, zone: str) -> pa.Array | N
 
 def _refuse_where(lost: pa.Array, array: pa.Array, of: DataType, name: str) -> None:
     if pc.any(lost).as_py():
-        value = str(array.filter(lost)[0])
+        first = array.filter(lost)[0]
+        try:
+            value = str(first)
+        except (OverflowError, ValueError):  # a year that Python cannot print
+            value = f"{first.value} ({first.type})"
         raise InvalidInput(
             f"`{name}` has the type {to_ddl(of)}, which cannot hold {value[:80]!r} exactly. "
             "Round or cast the values yourself, or widen the column with alter_column."
@@ -189,7 +194,7 @@ def _moment(array: pa.Array, of: DataType, name: str, zone: str) -> pa.Array:
         array = _exact(array, pa.timestamp("us"), of, name)
     unit = "ns" if array.type.unit == "ns" else "us"
     if bool(array.type.tz) != (of.kind == "TIMESTAMP_LTZ"):
-        array = array.cast(pa.timestamp(unit, array.type.tz and "UTC"))
+        array = _exact(array, pa.timestamp(unit, array.type.tz and "UTC"), of, name)
         array = expr.cast(array, pa.timestamp(unit, None if array.type.tz else "UTC"), zone)
     step = (86_400 * 10**9 if of.kind == "DATE" else 10 ** (9 - of.size)) // NANOS_PER_UNIT[array.type.unit]
     if step > 1:

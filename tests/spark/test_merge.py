@@ -147,3 +147,42 @@ def test_mistakes_are_named_before_any_work(spark, path):
     ):
         with pytest.raises(de.InvalidInput, match=message):
             build().execute()
+
+
+def test_a_one_sided_clause_leaves_subqueries_types_and_lambdas_alone(spark, path):
+    table = make(path, "id int, date string", [(1, None), (2, None), (3, None)], spark=spark)
+    merge = table.merge({"id": [2**40, 4], "date": ["x", "2026-01-02 03:04"]}, on=["id"])
+    merge.when_not_matched_by_source_delete(
+        condition="id IN (SELECT id FROM range(1, 2))"
+    ).when_not_matched_insert(
+        {"id": "transform(array(1), id -> id + 8)[0] + id", "date": "CAST(date AS date)"}, condition="id < 9"
+    ).execute()
+    assert rows(table) == [(2, None), (3, None), (13, "2026-01-02")]
+
+
+def test_a_one_sided_clause_cannot_read_the_absent_row_as_null(spark, path):
+    table = make(path, "id int, v int", [(1, 1)], spark=spark)
+    merge = table.merge({"id": [2], "w": [2]}, on=["id"])
+    for wrong in (
+        merge.when_not_matched_insert({"id": "id", "v": "v"}),
+        merge.when_not_matched_insert({"v": F.col("t.v")}),
+        merge.when_not_matched_by_source_update({"v": "w"}),
+    ):
+        with pytest.raises(de.InvalidInput, match="sees only the"):
+            wrong.execute()
+    assert table.version == 1
+
+
+def test_a_merge_that_is_run_again_sees_its_reader_again(spark, path):
+    table = make(path, "id int", [(1,)], spark=spark)
+    merge = table.merge(pa.table({"id": [1]}).to_reader(), on=["id"]).when_not_matched_by_source_delete()
+    assert [merge.execute().rows_deleted for _ in range(2)] == [0, 0]
+
+
+def test_a_source_may_hold_untyped_parts_and_keys_beyond_the_columns_range(spark, path):
+    table = make(path, "id int, l array<int>, s struct<a: int, b: string>", [(1, [1], None)], spark=spark)
+    source = pd.DataFrame({"id": [1, 2**40], "l": [[], []], "s": [{"a": 1, "b": None}, None], "day": [5, 6]})
+    on = "t.id = s.id AND DATE '2026-01-01' + INTERVAL 1 day > DATE '2026-01-01'"
+    values = {"l": "s.l", "s": "s.s", "t.w": "s.w"}
+    table.merge(source.assign(w=7), on).when_matched_update(values).with_schema_evolution().execute()
+    assert rows(table) == [(1, [], {"a": 1, "b": None}, 7)]

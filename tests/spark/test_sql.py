@@ -163,3 +163,26 @@ def test_the_magic_binds_notebook_variables(spark, path):
     shell.user_ns["least"] = 2
     shown = shell.run_cell_magic("paimon", "", f"SELECT id FROM paimon_de.`{path}` WHERE id >= :least")
     assert shown["id"].tolist() == [2]
+
+
+def test_names_mean_what_they_mean_to_spark(sql, tmp_path):
+    make(tmp_path / "default.db" / "t", "id int, offset int", [(1, 2)])
+    assert rows(sql("WITH t(id) AS (SELECT 9) SELECT id FROM t")) == [(9,)]
+    assert rows(sql("WITH u AS (SELECT 1), t(id) AS (SELECT 9) SELECT id FROM t")) == [(9,)]
+    assert rows(sql("SELECT id FROM t WHERE offset > 1")) == [(1,)]
+    assert rows(sql("SELECT 3, 4 UNION ALL TABLE t")) == [(1, 2), (3, 4)]
+    with pytest.raises(de.Unsupported, match="createOrReplaceTempView"):
+        sql("CREATE OR REPLACE TEMP VIEW recent AS SELECT id FROM t")
+
+
+def test_a_struct_may_be_named_like_its_table(sql, tmp_path):
+    table = make(tmp_path / "default.db" / "t", "id int, t struct<a: int>", [(1, {"a": 5})])
+    sql("UPDATE t SET t.a = hash(t.a) * 0 + t.a + -- then the key.\n t.id, t.id = t.a")
+    assert rows(table) == [(5, {"a": 6})]
+
+
+def test_a_self_merge_by_row_id_equals_the_one_by_key(sql, tmp_path):
+    table = make(tmp_path / "default.db" / "t", "id int, v int", [(1, 1), (2, 2)])
+    for key, expected in (("_ROW_ID", [(1, 2), (2, 4)]), ("id", [(1, 3), (2, 6)])):
+        sql(f"MERGE INTO t USING t s ON t.{key} = s.{key} WHEN MATCHED THEN UPDATE SET v = s.v + t.id")
+        assert rows(table) == expected

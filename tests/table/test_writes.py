@@ -3,6 +3,7 @@ import json
 from decimal import Decimal
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -233,3 +234,40 @@ def test_a_plain_append_table_takes_rows_but_no_updates(path):
     assert rows(table, where="id > 0") == [(1,), (2,)]
     with pytest.raises(de.Unsupported, match="plain append table"):
         table.update({"id": 0})
+
+
+def test_python_maps_and_matrices_are_stored_and_survive_pandas(path):
+    table = make(path, "m map<string, int>, e vector<float, 2>")
+    table.append({"m": [{"a": 1}, None, [("b", None)], {}], "e": np.arange(8).reshape(2, 4).T})
+    table.append(table.to_pandas())
+    assert rows(table) == [([("a", 1)], [0, 4]), (None, [1, 5]), ([("b", None)], [2, 6]), ([], [3, 7])] * 2
+    for bad, message in (({"a": 1.5}, "cannot hold '1.5'"), ({None: 1}, "no key is NULL"), (["ab"], "pairs")):
+        with pytest.raises(de.InvalidInput, match=message):
+            table.append({"m": [bad]})
+
+
+def test_pandas_indexes_and_columns_without_values_are_understood(path):
+    table = make(path, "id int, at timestamp, ok boolean")
+    frame = pd.DataFrame({"id": [1], "at": [np.nan], "ok": [np.nan]})
+    table.append(frame.set_index("id", drop=False))
+    table.append(frame.set_index("id", append=True))
+    assert rows(table) == [(1, None, None)] * 2
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ({"name": "abc"}, "`name` is a single str"),
+        ({"name": 1}, "`name` is a single int"),
+        ({"at": pa.array([2**62], pa.timestamp("s"))}, "cannot hold '4611686018427387904"),
+    ],
+)
+def test_what_is_no_column_of_values_is_refused(path, data, message):
+    with pytest.raises(de.InvalidInput, match=message):
+        make(path, "name string, at timestamp").append(data)
+
+
+def test_members_called_col1_and_col2_match_by_name(path):
+    table = make(path, "s struct<col2: int, col1: int>")
+    table.append({"s": [{"col1": 1, "col2": 2}]})
+    assert rows(table) == [({"col1": 1, "col2": 2},)]
