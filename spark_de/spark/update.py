@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 # A subquery or a window may move rows between tasks.
-_REORDERS = r"select|over|exists|\w*subquery\w*"
+_SUBQUERY = r"select|\w*subquery\w*"
+_REORDERS = rf"over|exists|{_SUBQUERY}"
 _READS_CLOCK = r"now|curdate|localtimestamp|unix_timestamp|current_\w+"
 
 
@@ -81,7 +82,8 @@ def _deterministic(rows: DataFrame, expressions: Sequence[Any]) -> bool:
             rows.agg(*(F.count(as_column(each)) for each in expressions)).schema  # noqa: B018
     except Error:
         return False
-    return not uses(expressions, _READS_CLOCK)
+    # A subquery's tables are pinned, so a second run would compute from what they held before the conflict.
+    return not uses(expressions, f"{_READS_CLOCK}|{_SUBQUERY}")
 
 
 @dataclass(frozen=True)

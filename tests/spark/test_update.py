@@ -68,3 +68,17 @@ def test_only_a_deterministic_update_runs_again_after_a_conflict(table, path, mo
         with pytest.raises(de.CommitConflict):
             table.update({"a": value})
     assert [a for (a,) in rows(table, ["a"])] == ([200, 40, 60] if reruns else [100, 20, 30])
+
+
+def test_an_update_does_not_run_again_on_a_subquery_from_before_the_conflict(spark, table, path, monkeypatch):
+    from spark_de.commit import rerun
+
+    def race_once(change, runner):
+        monkeypatch.undo()
+        de.Table(path, local=True).update({"a": "100"}, where="id = 1")
+        return rerun.try_commit(change, runner)
+
+    monkeypatch.setattr(rerun, "try_commit", race_once)
+    with pytest.raises(de.CommitConflict):
+        de.sql(spark, f"UPDATE paimon_de.`{path}` SET a = (SELECT max(a) FROM paimon_de.`{path}`)")
+    assert rows(table, ["a"]) == [(100,), (20,), (30,)]
