@@ -163,3 +163,14 @@ def test_pandas_keeps_large_integers_inside_lists_and_structs(path):
     table = make(path, "l array<long>, s struct<a: long>", [([large, None], {"a": large}), ([], {"a": None})])
     first = table.to_pandas().iloc[0]
     assert (int(first["l"][0]), int(first["s"]["a"])) == (large, large)
+
+
+def test_a_projection_that_skips_the_anchor_file_keeps_the_row_count_and_the_deletes(path):
+    table = make(path, "id int", [(1,), (2,), (3,)])
+    table.add_column("written", "int")
+    table.add_column("unwritten", "int")
+    table.update({"written": "id * 10"})
+    table.delete("id = 2")
+    assert rows(table, ["written"]) == [(10,), (30,)]
+    assert rows(table, ["unwritten"]) == [(None,), (None,)]
+    assert rows(table, ["_ROW_ID"]) == [(0,), (2,)]
