@@ -152,6 +152,6 @@ def _frame(
         returns = to_spark_schema(pa.schema([("", types[field])]))[0].dataType
         lookups[sources[field.id]] = udf(as_function(Lookup(scan, groups, field)), returns)(*place)
     # As text, since building a Column takes several round trips to the JVM.
-    return frame.withColumns(lookups).selectExpr(
-        *(f"{sources[f.id]} AS {quote(f.name)}" for f in scan.fields)
-    )
+    if lookups:  # Spark Connect refuses an empty set
+        frame = frame.withColumns(lookups)
+    return frame.selectExpr(*(f"{sources[f.id]} AS {quote(f.name)}" for f in scan.fields))
