@@ -5,6 +5,16 @@ import tempfile
 import pytest
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """When two processes share the tests, those that share a JVM or a file's fixtures stay together."""
+    for item in items if config.pluginmanager.hasplugin("xdist") else ():
+        on_spark, with_peers = "spark" in item.fixturenames, item.path.parent.name == "peers"
+        item.add_marker(
+            pytest.mark.xdist_group("peers" if with_peers else "spark" if on_spark else item.path.stem)
+        )
+
+
 @pytest.fixture(scope="session")
 def spark():
     """One session for the whole run, built as a user would: with no setting of ours.
