@@ -67,7 +67,7 @@ SAME = {
     "day first": with_days("15/01/2024", "03/02/2024"),
     "month first": with_days("1/15/2024", "2/3/2024"),
     "month names": with_days("15 January 2024", "3-Feb-2024"),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
@@ -146,7 +146,7 @@ def test_column_gets_the_type_that_loses_nothing(load, cells, expected):
         ("a\n2024-01-31\n2024-02-30\n", "line 3: '2024-02-30'"),
         ("a\n2024-01-31 10:00Z\n2024-01-31 10:00\n", "line 3: .*time zone"),
         ("a\n1.5\n9007199254740993\n", "line 3: .*lose digits"),
-        (gzip.compress(CLEAN.encode())[:-9], "to its end"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "to its end"),
     ],
 )
 def test_csv_that_cannot_be_read_faithfully_is_refused(load, content, message):
