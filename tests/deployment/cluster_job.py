@@ -4,6 +4,7 @@ import json
 import os
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow.compute as pc
@@ -33,10 +34,11 @@ def save(frame):
 
 
 def doubled(batch):
-    worker = os.environ["WORKER"]
-    (folder / f"{worker}.computing").touch()
-    # The doomed worker holds its task until it is killed, and the other waits until it has one.
-    wait_for("written" if worker == "doomed" else "doomed.computing")
+    """The first worker to get here holds its task until it is killed."""
+    with suppress(FileExistsError):
+        (folder / "doomed").symlink_to(os.environ["WORKER"])
+    if os.readlink(folder / "doomed") == os.environ["WORKER"]:
+        wait_for("written")
     return pc.multiply(batch["v"], 2)
 
 

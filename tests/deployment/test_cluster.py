@@ -64,8 +64,7 @@ def run(s3, tmp_path_factory):  # noqa: F811
 
     with ExitStack() as stack:
         stack.enter_context(daemon("master", "master.Master", "--port", port)).wait_for(port)
-        survivor = stack.enter_context(worker("survivor"))
-        doomed = stack.enter_context(worker("doomed"))
+        workers = {name: stack.enter_context(worker(name)) for name in ("first", "second")}
         job = subprocess.Popen(
             [sys.executable, Path(__file__).with_name("cluster_job.py"), url, location],
             cwd=folder,
@@ -84,10 +83,11 @@ def run(s3, tmp_path_factory):  # noqa: F811
             while job.poll() is None and time.monotonic() < deadline and not (folder / name).exists():
                 time.sleep(0.05)
 
-        wait_for("doomed.computing")
-        doomed.kill()
+        wait_for("doomed")
+        assert (folder / "doomed").exists(), (folder / "driver.log").read_text()[-6000:]
+        workers.pop((folder / "doomed").readlink().name).kill()
         wait_for("written")
-        survivor.kill()
+        workers.popitem()[1].kill()
         stack.enter_context(worker("bare", bare_python))
         (folder / "survivor.killed").touch()
         assert job.wait(max(deadline - time.monotonic(), 1)) == 0, (folder / "driver.log").read_text()[-6000:]
@@ -96,7 +96,6 @@ def run(s3, tmp_path_factory):  # noqa: F811
 
 
 def test_the_table_is_right_although_a_worker_died_in_the_backfill(run):
-    assert (run.folder / "doomed.computing").exists()
     assert any("ExecutorLostFailure" in file.read_text() for file in run.folder.glob("eventlog*/events*"))
     assert sorted(tuples(run.table)) == [(number, value, 2 * value) for number, value in VALUES.items()]
     assert run.sums == [2 * sum(VALUES.values())] * 2

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import threading
 import time
 from unittest import mock
 
@@ -65,7 +66,9 @@ def original(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def quick_and_repeatable(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
-    monkeypatch.setattr(time, "sleep", lambda seconds: None)
+    # Only in this thread: others, such as those of a Spark session, would spin.
+    me, sleep = threading.get_ident(), time.sleep
+    monkeypatch.setattr(time, "sleep", lambda seconds: threading.get_ident() == me or sleep(seconds))
     monkeypatch.setattr(tasks, "cpu_count", lambda: 1)
 
 
