@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -15,11 +15,11 @@ from spark_de.format.arrow_types import to_arrow
 from spark_de.format.nested import relabel
 from spark_de.format.statistics import chunk_stats
 from spark_de.format.types import FLOATS, ORDERED, DataType, Field
+from spark_de.write.encodings import DELTA, DICTIONARY, choose_encodings
 from spark_de.write.target import Target
 
 ROW_GROUP_BYTES = 32 * 2**20
 ROW_GROUP_ROWS = 2**17
-_SAMPLE = 4096
 _NESTED_IDS = 536870911  # Java numbers list elements and map entries from here
 
 
@@ -41,19 +41,6 @@ def _physical(name: str, of: DataType, own_id: int, owner: int, depth: int = 0) 
 def _leaf_count(of: pa.DataType) -> int:
     """How many Parquet columns a type takes."""
     return sum(_leaf_count(of.field(index).type) for index in range(of.num_fields)) if of.num_fields else 1
-
-
-def _repetitive(array: pa.Array, path: str) -> Iterator[str]:
-    """The leaves that repeat enough to gain from a dictionary. For the rest it only costs time."""
-    if pa.types.is_struct(array.type):
-        for member, values in zip(array.type, array.flatten(), strict=True):
-            yield from _repetitive(values, f"{path}.{member.name}")
-    elif pa.types.is_map(array.type):
-        yield from (f"{path}.key_value.key", f"{path}.key_value.value")
-    elif pa.types.is_list(array.type):
-        yield from _repetitive(array.slice(0, _SAMPLE).flatten(), f"{path}.list.element")
-    elif len(pc.unique(sample := array.slice(0, _SAMPLE))) <= 0.7 * len(sample):
-        yield path
 
 
 class ParquetFileWriter:
@@ -107,8 +94,7 @@ class ParquetFileWriter:
         self._writer.write_table(table, row_group_size=table.num_rows)
 
     def _open(self, first: pa.Table) -> None:
-        sample = first.slice(0, _SAMPLE)
-        columns = zip(sample.schema.names, sample.columns, strict=True)
+        encodings = choose_encodings(first)
         codec = self._target.option(options.COMPRESSION).replace("uncompressed", "none")
         self._sink = self._target.store.open_output(self._path)
         self._writer = pq.ParquetWriter(
@@ -116,9 +102,8 @@ class ParquetFileWriter:
             self._schema,
             compression=codec,
             compression_level=self._target.option(options.ZSTD_LEVEL) if codec == "zstd" else None,
-            use_dictionary=[
-                leaf for name, column in columns for leaf in _repetitive(column.combine_chunks(), name)
-            ],
+            use_dictionary=[leaf for leaf, encoding in encodings.items() if encoding == DICTIONARY],
+            column_encoding={leaf: encoding for leaf, encoding in encodings.items() if encoding == DELTA},
             write_statistics=[field.name for field in self._fields if field.type.kind in ORDERED],
             store_schema=False,
             store_decimal_as_integer=True,

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 import spark_de as de
+from tests.support.integers import integer_table
 from tests.support.samples import arrow, make, rows
 
 UTC = dt.timezone.utc
@@ -297,3 +298,9 @@ def test_vortex_and_lance_vectors_go_both_ways_with_pypaimon(pypaimon, location,
     table.update_by_row_id({"_ROW_ID": [0], "e": [[9, 9]]})
     expected = [(1, [9, 9], 0), (2, [3, 4], 1), (3, [5, 6], 2)]
     assert ours(location) == rows(pypaimon.read(location.name)) == expected
+
+
+def test_they_read_our_packed_deltas(peer, location):
+    table, data = integer_table(location.path)
+    table.delete("id % 3 = 1")
+    assert rows(peer.read(location.name)) == [(*row, row[0]) for row in rows(data) if row[0] % 3 != 1]

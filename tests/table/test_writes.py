@@ -30,7 +30,7 @@ def test_files_roll_by_rows_and_by_size(path):
         (800, 200),
     ]
     by_size = make(path + "2", "id long", options={"target-file-size": "64 kb"})
-    by_size.append({"id": [n * 2654435761 % 2**61 for n in range(100_000)]})
+    by_size.append({"id": [pow(n, 5, 2**61 - 1) for n in range(100_000)]})
     sizes = by_size.files()["file_size_in_bytes"].to_pylist()
     assert len(sizes) > 4
     assert all(2**16 <= size < 2**17 for size in sizes[:-1])
