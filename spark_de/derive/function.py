@@ -24,6 +24,10 @@ _lock = threading.Lock()
 _idle: dict[str, list[Any]] = {}
 
 
+def holds_instances() -> bool:
+    return bool(_idle)
+
+
 class Failure(NamedTuple):
     row_id: int
     message: str

@@ -155,11 +155,11 @@ def _cut(unit: Unit, share: float, trial: bool) -> list[Unit]:
         return [unit]
     if trial:
         return [unit._replace(trial=True)]
-    (group, only), count = unit.piece, max(round(unit.size / share), 2)
+    (group, only, _), count = unit.piece, max(round(unit.size / share), 2)
     count *= 1 if abs(unit.size / count - share) < 0.05 * share else 4  # finer parts pack more evenly
     parts = []
     for start, stop in pairwise(sorted({unit.size * step // count for step in range(count + 1)})):
         rows = group.rows[start:stop] if only is None else range(only[start], only[stop - 1] + 1)
         saved = tuple(each for each in unit.saved if ranges.common(each.edit.rows, rows))
-        parts.append(Unit(Piece(group, None if only is None else only[start:stop]), saved, rows))
+        parts.append(Unit(Piece(group, None if only is None else only[start:stop], rows), saved))
     return parts

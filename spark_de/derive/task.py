@@ -23,6 +23,7 @@ from spark_de.expr import Expression
 from spark_de.format.types import ROW_ID, Field
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece
+from spark_de.read.ahead import read_ahead
 from spark_de.read.blobs import descriptor_lengths, fetch, with_bytes
 from spark_de.read.parquet import BATCH_BYTES
 from spark_de.read.scan import Scan
@@ -34,25 +35,27 @@ from spark_de.write.target import Target
 #: Seconds in the function, spent and still expected, from which sharing a group pays for its temporary files.
 _MEASURABLE, _WORTH_SHARING = 0.02, 1.0
 
+#: Batches for the function, each with its row ids.
+_Inputs = Iterator[tuple[np.ndarray, pa.RecordBatch]]
+
 
 class Unit(NamedTuple):
-    """A group, or with `part` a stretch of one that is too large for a single worker.
+    """A group, or a part of one that is too large for a single worker.
 
     With `trial`, such a group stays whole unless its function turns out to be slow.
     """
 
     piece: Piece
     saved: tuple[Finished, ...] = ()
-    part: range | None = None
     trial: bool = False
 
     @property
     def size(self) -> int:
-        return len(self.part or self.piece.group.rows) if self.piece.only is None else len(self.piece.only)
+        return self.piece.size
 
     def done_by(self, row_id: int) -> int:
         if self.piece.only is None:
-            return row_id + 1 - (self.part or self.piece.group.rows).start
+            return row_id + 1 - self.piece.rows.start
         return int(self.piece.only.searchsorted(row_id, "right"))
 
 
@@ -99,11 +102,14 @@ class Work:
     def run(self, units: Sequence[Unit]) -> list[Finished | Spilled | HandedBack]:
         reporter = Reporter(self.target.store, self.scratch if self.report else None)
         results: list[Finished | Spilled | HandedBack] = []
-        for unit in units:
+        streams = map(self._inputs, units)
+        for inputs, unit in zip(
+            streams if self.target.store.is_local else read_ahead(streams), units, strict=True
+        ):
             tally, group = _Tally(), unit.piece.group
-            values = self._values(unit, tally, reporter)
-            if unit.part:
-                results.append(Spilled(unit.part, self._spill(values), tally.failures))
+            values = self._values(unit, inputs, tally, reporter)
+            if unit.piece.part:
+                results.append(Spilled(unit.piece.part, self._spill(values), tally.failures))
             else:
                 for written in self._write(group, values, tally.failures):
                     results.append(self._hand_back(written) if tally.given_up else self._keep(group, written))
@@ -154,10 +160,10 @@ class Work:
             sidecar.write_table(self.target.store, paths[-1], pa.Table.from_batches(batches))
         return paths
 
-    def _values(self, unit: Unit, tally: _Tally, reporter: Reporter) -> Iterator[Values]:
+    def _values(self, unit: Unit, stream: _Inputs, tally: _Tally, reporter: Reporter) -> Iterator[Values]:
         groups = [SavedGroup(self.target, each, self.outputs) for each in unit.saved]
         batches = SavedBatches(self.checkpoint, unit.piece.group.rows) if self.save_batches else None
-        for row_ids, inputs in self._inputs(unit):
+        for row_ids, inputs in stream:
             parts, todo = [], np.ones(len(row_ids), bool)
             found = [values for group in groups for values in group.find(row_ids)]
             if batches:
@@ -201,13 +207,11 @@ class Work:
             for field, column in zip(self.outputs, values.columns, strict=True)
         ]
 
-    def _inputs(self, unit: Unit) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
+    def _inputs(self, unit: Unit) -> _Inputs:
         store, schema, piece = self.target.store, self.target.schema, unit.piece
         fields = self.inputs if ROW_ID in self.inputs else (*self.inputs, ROW_ID)
         rows = self.batch_size * max(BATCH_ROWS // self.batch_size, 1)
         scan = Scan(store, schema, fields, self.where, descriptors=True, batch_rows=rows)
-        if unit.part and piece.only is None:
-            piece = Piece(piece.group, np.arange(unit.part.start, unit.part.stop))
         blobs = [] if self.descriptors else [f.name for f in self.inputs if f.type.kind == "BLOB"]
         probe = max(unit.size // 32, 64) if unit.trial else None  # a slow function shows early
         for run in _runs(_cut(scan.batches([piece]), self.batch_size), self.batch_size):
@@ -242,8 +246,8 @@ def _runs(batches: Iterable[pa.RecordBatch], most_rows: int | None) -> Iterator[
             yield run
             run, rows, size = [], 0, 0
         run.append(batch)
-        rows, size = rows + len(batch), size + batch.nbytes
-        if rows == most_rows or size >= BATCH_BYTES:
+        rows += len(batch)
+        if rows == most_rows or (size := size + batch.nbytes) >= BATCH_BYTES:
             yield run
             run, rows, size = [], 0, 0
     if run:

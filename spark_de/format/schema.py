@@ -98,7 +98,7 @@ def find(fields: Iterable[Field], name: str, what: str = "column") -> Field:
     return matches[0]
 
 
-@lru_cache(maxsize=32)  # every call on a table reads its schema again
+@lru_cache(maxsize=256)  # every plan reads the schemas of its files again, one for each added column
 def decode_schema(data: bytes) -> Schema:
     raw = json.loads(data)
     version = raw.get("version", 1)

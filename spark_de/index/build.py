@@ -45,7 +45,7 @@ class Shard:
 
 def piece_of(stretch: Stretch) -> Piece:
     group, rows = stretch
-    return Piece(group, None if rows == group.rows else np.arange(rows.start, rows.stop))
+    return Piece(group, part=rows)
 
 
 def read_column(

@@ -79,7 +79,7 @@ def explain(
         else query.select(state.schema, columns)
     )
     needed = Scan(state.store, state.schema, fields, where).needed
-    counts = {group.rows: None if only is None else len(only) for group, only in pieces}
+    counts = {group.rows: None if only is None else len(only) for group, only, _ in pieces}
     extra: dict[range, list[Field]] = {}
     if searched is not None:
         planned = search.plan(state, searched, where)
@@ -97,7 +97,7 @@ def explain(
             counts[group.rows],
             _distinct(p.file.name for f in (*needed, *extra.get(group.rows, ())) for p in group.providers(f)),
         )
-        for group, _ in pieces
+        for group, _, _ in pieces
         if group.rows in counts
     ]
     indexes = tuple(_index_read(state, file) for file in used)

@@ -26,7 +26,7 @@ from spark_de.index.coverage import FULL_TEXT, TYPES, VECTOR, Stretch, rows_of
 from spark_de.index.definition import Index
 from spark_de.index.native import Hits, best
 from spark_de.layout import ranges
-from spark_de.layout.splits import Piece, pack
+from spark_de.layout.splits import Piece, pack, split
 from spark_de.ops import query
 from spark_de.read.scan import Scan
 from spark_de.read.state import TableState
@@ -117,9 +117,8 @@ def search(
     sizes = [len(each.rows) for each in planned.scanned]
     scanning = runner() if sum(sizes) >= _WORTH_SPARK else local
     if index.kind == VECTOR:
-        tasks = [
-            partial(searcher.vectors, pieces(part)) for part in pack(planned.scanned, sizes, scanning.slots)
-        ]
+        shares = split(pieces(planned.scanned), [index.column], schema, scanning.slots, cut=True)
+        tasks = [partial(searcher.vectors, share) for share in shares]
     else:  # the number of tasks must not depend on the machine, since scores depend on it
         parts = pack(planned.scanned, sizes, -(-sum(sizes) // options.INDEX_SHARD_ROWS(schema.options)))
         others = [each for stretches in planned.files.values() for each in stretches]
@@ -152,7 +151,7 @@ class _Searcher:
 
     def probe(self, file: IndexFile, pieces: Sequence[Piece]) -> Hits:
         rows, path = rows_of(file), index_path(self.schema, file)
-        spans = [len(piece.group.rows if piece.only is None else piece.only) for piece in pieces]
+        spans = [piece.size for piece in pieces]
         allowed = None
         if self.where or sum(spans) < len(rows) or any(piece.group.deletion for piece in pieces):
             allowed = self._allowed(pieces) - rows.start

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from spark_de.format import options
@@ -18,13 +18,24 @@ T = TypeVar("T")
 
 _OPEN_COST = 64 * 1024  # opening a file costs about as much as decoding this many bytes
 _WORTH_A_TASK = 256 * 1024
+_WORTH_A_CUT = 4 * 2**20  # both sides of a cut may decode the row group that it falls in
 
 
 class Piece(NamedTuple):
-    """A group to read. With `only`, no row outside these row ids can match."""
+    """A group to read: all of it, `only` some row ids, or the stretch of them in `part`."""
 
     group: RangeGroup
     only: Positions | None = None
+    part: range | None = None
+
+    @property
+    def rows(self) -> range:
+        return self.part or self.group.rows
+
+    @property
+    def size(self) -> int:
+        """Its number of rows, hidden ones included."""
+        return len(self.rows if self.only is None else self.only)
 
 
 def _width(of: DataType) -> int:
@@ -66,10 +77,34 @@ def pack(items: Sequence[T], sizes: Sequence[int], count: int) -> list[list[T]]:
     return list(runs.values())
 
 
-def split(pieces: Sequence[Piece], fields: Iterable[Field], schema: Schema, slots: int) -> list[list[Piece]]:
-    """Few tasks, since each has a fixed cost, but full rounds of all `slots`. Keeps row-id order."""
+def split(
+    pieces: Sequence[Piece], fields: Iterable[Field], schema: Schema, slots: int, *, cut: bool = False
+) -> list[list[Piece]]:
+    """Few tasks, since each has a fixed cost, but full rounds of all `slots`. Keeps row-id order.
+
+    With `cut`, tasks may share a large group. A task that writes a group needs all of it.
+    """
     size = sizer(fields)
-    sizes = [size(piece.group) for piece in pieces]
+    sizes = [size(piece.group) * len(piece.rows) // len(piece.group.rows) for piece in pieces]
     rounds = math.ceil(sum(sizes) / max(options.SPLIT_SIZE(schema.options), 1) / slots)
-    count = rounds * slots if rounds > 1 else min(slots, math.ceil(sum(sizes) / _WORTH_A_TASK))
-    return pack(pieces, sizes, max(count, 1))
+    count = max(rounds * slots if rounds > 1 else min(slots, math.ceil(sum(sizes) / _WORTH_A_TASK)), 1)
+    if cut and max(sizes, default=0) >= 2 * _WORTH_A_CUT:
+        parts = list(_cut(pieces, sizes, sum(sizes) / count))
+        pieces, sizes = [piece for piece, _ in parts], [size for _, size in parts]
+    return pack(pieces, sizes, count)
+
+
+def _cut(pieces: Sequence[Piece], sizes: Sequence[int], share: float) -> Iterator[tuple[Piece, int]]:
+    """The pieces with their sizes, cut wherever one task's share ends well inside a piece."""
+    least, done = max(_WORTH_A_CUT, share / 10), 0
+    for piece, size in zip(pieces, sizes, strict=True):
+        rows, start = piece.rows, 0
+        for task in (
+            range(int(done / share) + 1, math.ceil((done + size) / share)) if piece.only is None else ()
+        ):
+            stop = int(len(rows) * (task * share - done) / size)
+            if min(stop - start, len(rows) - stop) * size >= least * len(rows):
+                yield piece._replace(part=rows[start:stop]), size * (stop - start) // len(rows)
+                start = stop
+        yield (piece._replace(part=rows[start:]) if start else piece), size - size * start // len(rows)
+        done += size

@@ -75,11 +75,6 @@ def _live(state: TableState, group: RangeGroup) -> np.ndarray:
     return np.setdiff1d(np.arange(group.rows.start, group.rows.stop), hidden, assume_unique=True)
 
 
-def _also_live(state: TableState, row_ids: np.ndarray) -> np.ndarray:
-    pieces = query.locate(state, state.groups(), row_ids)
-    return np.concatenate([row_ids[:0], *(piece.only for piece in pieces if piece.only is not None)])
-
-
 def _step(
     before: TableState, after: TableState, fields: tuple[Field, ...]
 ) -> Iterator[tuple[pa.RecordBatch, str, pa.Array]]:
@@ -90,7 +85,7 @@ def _step(
             if list(ranges.overlapping(other.groups(), group.rows)) == [group]:
                 continue
             live = _live(state, group)
-            both = _also_live(other, live)
+            both = query.live_among(other, other.groups(), live)
             for batch in scan.batches([Piece(group, np.setdiff1d(live, both, assume_unique=True))]):
                 yield batch, kind, pa.nulls(len(batch), _ABOUT.types[1])
             suspects = (

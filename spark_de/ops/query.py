@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -21,7 +22,7 @@ from spark_de.format.types import ROW_ID, Field
 from spark_de.index.coverage import BTREE, usable_files
 from spark_de.layout import prune, ranges
 from spark_de.layout.groups import RangeGroup
-from spark_de.layout.splits import Piece
+from spark_de.layout.splits import Piece, split
 from spark_de.read.blobs import with_bytes
 from spark_de.read.deletes import hidden_rows, live_count
 from spark_de.read.scan import Scan
@@ -95,11 +96,12 @@ def has_scalar_index(state: TableState, field: Field) -> bool:
 
 
 def read_table(scan: Scan, pieces: Sequence[Piece]) -> pa.Table:
-    def read(piece: Piece) -> list[pa.RecordBatch]:
-        return list(scan.batches([piece]))
-
     runner = LocalRunner(None if scan.store.is_local else 8)
-    parts = runner.run([partial(read, piece) for piece in pieces])
+    shares = [[piece] for piece in pieces]
+    if scan.store.is_local:
+        shares = split(pieces, scan.needed, scan.schema, runner.slots, cut=True)
+        scan = replace(scan, threads=len(shares) < runner.slots)  # Arrow's own only slow down busy cores
+    parts: list[list[pa.RecordBatch]] = runner.run([partial(list, scan.batches(share)) for share in shares])
     return pa.Table.from_batches([batch for part in parts for batch in part], scan.arrow_schema)
 
 
@@ -128,8 +130,8 @@ def as_row_ids(values: object) -> np.ndarray:
 def live_pieces(state: TableState, groups: Sequence[RangeGroup], row_ids: np.ndarray) -> list[Piece]:
     """The groups of some ascending, distinct row ids. Raises if one is not a live row."""
     pieces = locate(state, groups, row_ids)
-    if sum(len(piece.only) for piece in pieces if piece.only is not None) < len(row_ids):
-        found = np.concatenate([row_ids[:0], *(piece.only for piece in pieces if piece.only is not None)])
+    if sum(piece.size for piece in pieces) < len(row_ids):
+        found = live_among(state, groups, row_ids)
         raise InvalidInput(
             f"Snapshot {state.snapshot_id} has no row with `_ROW_ID` {np.setdiff1d(row_ids, found)[0]}: it was "
             "deleted, renumbered or never there. Read the row ids again."
@@ -137,8 +139,14 @@ def live_pieces(state: TableState, groups: Sequence[RangeGroup], row_ids: np.nda
     return pieces
 
 
+def live_among(state: TableState, groups: Sequence[RangeGroup], row_ids: np.ndarray) -> np.ndarray:
+    """The live ones among some ascending, distinct row ids."""
+    pieces = locate(state, groups, row_ids)
+    return np.concatenate([row_ids[:0], *(piece.only for piece in pieces if piece.only is not None)])
+
+
 def locate(state: TableState, groups: Sequence[RangeGroup], row_ids: np.ndarray) -> list[Piece]:
-    """The live ones among some ascending, distinct row ids, by group."""
+    """`live_among`, by group."""
     pieces = []
     for group in ranges.overlapping(groups, range(row_ids[0], int(row_ids[-1]) + 1)) if len(row_ids) else ():
         own = row_ids[ranges.inside(row_ids, group.rows)]

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
 from spark_de.errors import InvalidInput, NotFound
 from spark_de.format.schema import Schema
 from spark_de.format.snapshot import Snapshot
@@ -105,6 +103,6 @@ def between(log: Log, schema: Schema, start: Offset, end: Offset) -> list[Piece]
         snapshot = _kept(log, at.snapshot)
         for group in _rows_of(TableState(log, snapshot, schema), at):
             if rows := ranges.common(group.rows, range(at.row_id, end.row_id)):
-                pieces.append(Piece(group, None if rows == group.rows else np.arange(rows.start, rows.stop)))
+                pieces.append(Piece(group, part=rows))
         at = _past(snapshot)
     return pieces

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -38,20 +37,24 @@ class OpenFile:
         self.store, self.schema, self.threads = store, schema, threads
         self.file, self.fields = held.file, held.contents.fields
         self.path = data_path(schema, held.file)
+        self._source: Source | None = None
 
-    @cached_property
+    @property
     def source(self) -> Source:
-        with reading(self.store, self.path):
-            source = self._open()
-            expect("row count", source.row_count, self.file.row_count)
-            return source
+        # Before Python 3.12, `cached_property` has one lock for all instances, so files would open in turn.
+        if self._source is None:
+            with reading(self.store, self.path):
+                source = self._open()
+                expect("row count", source.row_count, self.file.row_count)
+            self._source = source
+        return self._source
 
     def _open(self) -> Source:
         fields = list(self.fields.values())
         if self.file.format in ("vortex", "lance"):
             expect("size", self.store.size(self.path), self.file.size)
             return ForeignSource(self.store, self.path, self.file.format, fields)
-        stream = self.store.open_input(self.path)
+        stream = self.store.open_input(self.path, self.file.size)
         expect("size", stream.size(), self.file.size)
         if self.file.format == "parquet":
             return ParquetSource(stream, not self.store.is_local, self.threads)
@@ -116,7 +119,7 @@ class OpenFile:
 
     def _names(self, fields: Sequence[Field]) -> list[str]:
         names = [self.fields[field.id].name for field in fields]
-        if missing := set(names) - set(self.source.names):
+        if missing := [name for name in names if name not in self.source.names]:
             raise ValueError(f"it lacks the column `{min(missing)}`")
         return names
 

@@ -6,6 +6,7 @@ import re
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from spark_de.errors import CorruptTable, NotFound
@@ -17,6 +18,7 @@ from spark_de.format.schema import Schema, decode_schema
 from spark_de.format.snapshot import Snapshot, decode_snapshot
 from spark_de.read.damage import expect, reading
 from spark_de.storage import Store
+from spark_de.tasks import LocalRunner
 
 T = TypeVar("T")
 
@@ -99,7 +101,7 @@ class Log:
         """The LATEST hint saves a listing, but may lag or be absent."""
         hint = self.hint("LATEST")
         for candidate in range(hint, hint + 4) if hint else ():
-            if not self.store.exists(self.snapshot_path(candidate + 1)):
+            if not self._has_snapshot(candidate + 1):
                 if snapshot := self.find_snapshot(candidate):
                     return snapshot
                 break
@@ -127,9 +129,11 @@ class Log:
         return self.manifest_list(snapshot.delta_manifest_list, snapshot.delta_manifest_list_size)
 
     def manifests(self, snapshot: Snapshot) -> list[Manifest]:
+        read_base = partial(self.manifest_list, snapshot.base_manifest_list, snapshot.base_manifest_list_size)
         try:
-            base = self.manifest_list(snapshot.base_manifest_list, snapshot.base_manifest_list_size)
-            return base + self.delta_manifests(snapshot)
+            runner = LocalRunner(1 if self.store.is_local else 2)
+            base, delta = runner.run([read_base, partial(self.delta_manifests, snapshot)])
+            return base + delta
         except CorruptTable as error:  # the snapshot may be the one that belongs elsewhere
             raise CorruptTable(f"{error} It is named by {self.snapshot_path(snapshot.id)}.") from None
 
@@ -157,6 +161,14 @@ class Log:
             return decode_index_manifest(data, [field.type for field in schema.partition_fields])
 
         return self._decode(snapshot.index_manifest, None, decode)
+
+    def _has_snapshot(self, snapshot_id: int) -> bool:
+        """By reading: asked whether a name exists, an object store's driver also looks for a folder."""
+        try:
+            self.store.read_range(self.snapshot_path(snapshot_id), 0, 1)
+        except FileNotFoundError:
+            return False
+        return True
 
     def _numbers(self, kind: str) -> list[int]:
         matches = (re.fullmatch(rf"{kind}-([0-9]+)", name) for name in self.store.list(self.prefix + kind))

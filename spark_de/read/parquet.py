@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, pairwise
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,36 +12,26 @@ from spark_de.expr import ColumnStats
 from spark_de.format.statistics import chunk_stats
 from spark_de.format.types import Field
 from spark_de.layout import ranges
+from spark_de.read.footers import read_footer
 
 BATCH_BYTES = 16 * 2**20
 _PREFETCH_BYTES = 64 * 2**20
 
 
-def leaf_indexes(paths: Sequence[Sequence[str]]) -> dict[str, list[int]]:
-    """Parquet's column numbers by top-level name. By name, pyarrow would take a dot for nesting."""
-    leaves: dict[str, list[int]] = {}
-    for number, path in enumerate(paths):
-        leaves.setdefault(path[0], []).append(number)
-    return leaves
-
-
 class ParquetSource:
     def __init__(self, source: pa.NativeFile, remote: bool, threads: bool) -> None:
         self._source, self._remote, self._threads = source, remote, threads
-        self._reader = self._open(None, prefetch=False)
-        self._metadata, self._leaves = self._reader.metadata, leaf_indexes(self._reader.column_paths)
-        self.names = list(self._leaves)
-        sizes = (self._metadata.row_group(index).num_rows for index in range(self._metadata.num_row_groups))
-        #: The rows of each row group.
-        self.blocks = [range(*span) for span in pairwise(accumulate(sizes, initial=0))]
+        self._metadata, self._leaves, self.blocks = read_footer(source)
+        self._reader = self._open(prefetch=False)
+        self.names = self._leaves.keys()
         self.row_count = self.blocks[-1].stop if self.blocks else 0
 
-    def _open(self, metadata: pq.FileMetaData | None, prefetch: bool) -> pq.ParquetReader:
+    def _open(self, prefetch: bool) -> pq.ParquetReader:
         # Without prefetching, pages are streamed, so that memory does not grow with the row group.
         reader = pq.ParquetReader()
         reader.open(
             self._source,
-            metadata=metadata,
+            metadata=self._metadata,
             pre_buffer=prefetch,
             buffer_size=0 if prefetch else 2**23 if self._remote else 2**18,
             page_checksum_verification=True,
@@ -75,7 +64,7 @@ class ParquetSource:
                 size = sum(group.column(leaf).total_uncompressed_size for leaf in leaves)
             rows = max(1, min(batch_rows, len(block) * BATCH_BYTES // max(size, 1)))
             prefetch = self._remote and size <= _PREFETCH_BYTES
-            reader = self._open(self._metadata, prefetch) if prefetch else self._reader
+            reader = self._open(prefetch) if prefetch else self._reader
             position = block.start
             for batch in reader.iter_batches(rows, [index], leaves, self._threads):
                 yield position, batch

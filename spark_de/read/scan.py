@@ -15,6 +15,7 @@ from spark_de.format.schema import Schema
 from spark_de.format.types import Field
 from spark_de.layout import ranges
 from spark_de.layout.splits import Piece
+from spark_de.read.ahead import read_ahead
 from spark_de.read.blobs import with_bytes
 from spark_de.read.deletes import hidden_rows
 from spark_de.read.skipping import matching_spans
@@ -58,8 +59,9 @@ class Scan:
         blobs = [field.name for field in self.needed if field.type.kind == "BLOB"]
         tested = [name for name in blobs if where and name in where.value_columns]
         wanted = [] if self.descriptors else [f.name for f in self.fields if f.type.kind == "BLOB"]
-        for piece in pieces:
-            for batch in self._live(piece):
+        streams = map(self._live, pieces)
+        for stream in streams if self.store.is_local else read_ahead(streams):
+            for batch in stream:
                 if where is not None:
                     parts = with_bytes(self.store, self.schema, batch, tested)
                     batch = _keep(
@@ -69,7 +71,7 @@ class Scan:
                     yield from with_bytes(self.store, self.schema, batch, wanted)
 
     def _live(self, piece: Piece) -> Iterator[pa.RecordBatch]:
-        group, only = piece
+        group, only = piece.group, piece.only
         hidden = hidden_rows(self.store, self.schema, group.deletion, group.rows)
         if only is not None:
             only = np.setdiff1d(only, hidden, assume_unique=True)
@@ -80,11 +82,12 @@ class Scan:
             yield reader.take(only)
             return
         spans = [group.rows] if self.where is None else matching_spans(reader, self.where)
-        if only is not None:
-            spans = [part for span in spans if (part := ranges.common(span, range(only[0], only[-1] + 1)))]
+        within = piece.rows if only is None else range(only[0], only[-1] + 1)
+        spans = [part for span in spans if (part := ranges.common(span, within))]
         listed = hidden if only is None else only
         for start, batch in reader.read(spans, self.batch_rows):
-            positions = listed[ranges.inside(listed, range(start, start + batch.num_rows))] - start
+            rows = range(start, start + batch.num_rows)
+            positions = listed[ranges.inside(listed, rows)] - start if len(listed) else listed
             if only is not None or len(positions):
                 mask = np.full(batch.num_rows, only is None)
                 mask[positions] = only is not None

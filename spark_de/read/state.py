@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable
+from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from numbers import Integral
 from typing import Any
@@ -18,6 +19,7 @@ from spark_de.format.snapshot import Snapshot
 from spark_de.layout import prune
 from spark_de.layout.contents import Contents, GroupFile, contents_of
 from spark_de.layout.groups import Deletion, RangeGroup, build_groups, single_file_groups
+from spark_de.read.collector import collector_paused
 from spark_de.read.log import Log
 from spark_de.tasks import LocalRunner
 
@@ -85,7 +87,8 @@ class TableState:
         """The groups, in row-id order, of the partitions in which `where` may hold."""
         if where is None or not where.columns.intersection(self.schema.partition_keys):
             if self._all_groups is None:
-                self._all_groups = self.group(self.files(), self.deletions)
+                with _planning(self.manifests):
+                    self._all_groups = self.group(self.files(), self.deletions)
             return self._all_groups
         return self._select(
             lambda manifest: where.may_match(prune.manifest_stats(manifest, self.schema)),
@@ -110,13 +113,15 @@ class TableState:
         if self._all_groups is not None:
             kept = set(filter(wanted, {group.partition for group in self._all_groups}))
             return [group for group in self._all_groups if group.partition in kept]
-        files = self._live(list(filter(manifest, self.manifests)))
-        kept = set(filter(wanted, {file.partition for file in files}))
-        return self.group((file for file in files if file.partition in kept), self.deletions)
+        with _planning(manifests := list(filter(manifest, self.manifests))):
+            files = self._live(manifests)
+            kept = set(filter(wanted, {file.partition for file in files}))
+            return self.group((file for file in files if file.partition in kept), self.deletions)
 
     def _live(self, manifests: list[Manifest]) -> list[DataFile]:
         runner = LocalRunner(1 if self.store.is_local else 16)
-        lists = runner.run([partial(self.log.entries, each, self.schema) for each in manifests])
+        with _planning(manifests):
+            lists = runner.run([partial(self.log.entries, each, self.schema) for each in manifests])
         # As in Java, a removal cancels its file wherever in the list it stands.
         removed = {file.identity for entries in lists for added, file in entries if not added}
         names = {identity[0] for identity in removed}
@@ -126,6 +131,8 @@ class TableState:
             for added, file in entries
             if added and (file.name not in names or file.identity not in removed)
         ]
+        if not self.store.is_local:  # together, since each added column has brought a schema
+            runner.run([partial(self.schema_of, key) for key in {file.schema_id for file in files}])
         if len({file.name for file in files}) < len(files):
             seen = set()
             for file in files:
@@ -133,6 +140,10 @@ class TableState:
                     raise CorruptTable(f"The manifests of snapshot {self.snapshot_id} add {file.name} twice.")
                 seen.add(file.identity)
         return files
+
+
+def _planning(manifests: Iterable[Manifest]) -> AbstractContextManager[None]:
+    return collector_paused(sum(each.added + each.deleted for each in manifests))
 
 
 def load_state(log: Log, version: Version = None) -> TableState:

@@ -113,7 +113,7 @@ class GroupReader:
                     head if len(head[0]) == count else [c.slice(0, count) for c in head] for head in heads
                 ]
                 heads = [[] if len(head[0]) == count else [c.slice(count) for c in head] for head in heads]
-                yield start, self._assemble(np.arange(start, start + count), parts)
+                yield start, self._assemble(range(start, start + count), parts)
                 start += count
 
     def take(self, row_ids: Positions) -> pa.RecordBatch:
@@ -146,7 +146,7 @@ class GroupReader:
             parts[0] if len(parts) == 1 else [pa.concat_arrays(chunks) for chunks in zip(*parts, strict=True)]
         )
 
-    def _assemble(self, row_ids: Positions, parts: Sequence[Sequence[pa.Array]]) -> pa.RecordBatch:
+    def _assemble(self, row_ids: Positions | range, parts: Sequence[Sequence[pa.Array]]) -> pa.RecordBatch:
         found: dict[int, list[pa.Array]] = {}
         for lane, columns in zip(self._lanes, parts, strict=True):
             for field, column in zip(lane.fields, columns, strict=True):
@@ -159,11 +159,13 @@ class GroupReader:
             return pa.record_batch({"": pa.nulls(len(row_ids))}).select([])
         return pa.RecordBatch.from_arrays(columns, schema=self.arrow_schema)
 
-    def _column(self, field: Field, of: pa.DataType, row_ids: Positions, stored: list[pa.Array]) -> pa.Array:
+    def _column(
+        self, field: Field, of: pa.DataType, row_ids: Positions | range, stored: list[pa.Array]
+    ) -> pa.Array:
         count = len(row_ids)
         if field.id in (ROW_ID.id, SEQUENCE_NUMBER.id):
             sequence = self.group.normal[0].file.max_sequence
-            implied = pa.array(row_ids if field.id == ROW_ID.id else np.full(count, sequence))
+            implied = _longs(_listed(row_ids) if field.id == ROW_ID.id else np.full(count, sequence))
             # Rewritten files of plain row-tracking tables store these two.
             return stored[0].fill_null(implied) if stored else implied
         if len(stored) == 1 and stored[0].type == of:
@@ -172,7 +174,21 @@ class GroupReader:
             return _join_members(field, stored)
         if field.id in self._partition:
             return pa.repeat(from_internal([self._partition[field.id]], field.type)[0], count)
-        return self._blobs[field.id].locate(row_ids)[0] if field.id in self._blobs else pa.nulls(count, of)
+        return (
+            self._blobs[field.id].locate(_listed(row_ids))[0]
+            if field.id in self._blobs
+            else pa.nulls(count, of)
+        )
+
+
+def _listed(row_ids: Positions | range) -> Positions:
+    return np.arange(row_ids.start, row_ids.stop) if isinstance(row_ids, range) else row_ids
+
+
+def _longs(values: np.ndarray) -> pa.Array:
+    """`pa.array` would import pandas, which takes a new worker longer than most scans."""
+    buffer = pa.py_buffer(np.ascontiguousarray(values, np.int64))
+    return pa.Array.from_buffers(pa.int64(), len(values), [None, buffer], 0)
 
 
 def _nulls(fields: Sequence[Field], count: int) -> list[pa.Array]:

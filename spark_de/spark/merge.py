@@ -160,8 +160,7 @@ def _located(state: TableState, writer: ActionWriter, source: DataFrame, names: 
 
 def _live(state: TableState, groups: Sequence[RangeGroup], row_ids: pa.Array) -> pa.Array:
     asked = row_ids.cast(pa.int64()).fill_null(-1).to_numpy()
-    found = [piece.only for piece in query.locate(state, groups, np.unique(asked)) if piece.only is not None]
-    return pa.array(asked, mask=~np.isin(asked, np.concatenate([asked[:0], *found])))
+    return pa.array(asked, mask=~np.isin(asked, query.live_among(state, groups, np.unique(asked))))
 
 
 def _decide(joined: DataFrame, row_id: Column, names: Names) -> DataFrame:

@@ -119,7 +119,7 @@ class Request:
 
 def partitions(scan: Scan, pieces: Sequence[Piece]) -> list[InputPartition]:
     """Spark does not tell a source how many cores it has, so the driver's stand in as the least."""
-    return [InputPartition(part) for part in split(pieces, scan.needed, scan.schema, cpu_count())]
+    return list(map(InputPartition, split(pieces, scan.needed, scan.schema, cpu_count(), cut=True)))
 
 
 def read(scan: Scan, layout: pa.Schema, partition: InputPartition | None) -> Iterator[pa.RecordBatch]:

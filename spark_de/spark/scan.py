@@ -32,11 +32,12 @@ def pruning_filter(spark: SparkSession, schema: Schema, where: Any) -> Expressio
     return expr.pruning_filter(where, query.expression_schema(schema), versions.time_zone(spark))
 
 
-def scan_frame(spark: SparkSession, scan: Scan, pieces: Sequence[Piece]) -> DataFrame:
-    """Each partition holds whole groups, in row-id order."""
-    splits = [
-        pickle.dumps(part) for part in split(pieces, scan.needed, scan.schema, SparkRunner(spark).slots)
-    ]
+def scan_frame(
+    spark: SparkSession, scan: Scan, pieces: Sequence[Piece], *, whole_groups: bool = False
+) -> DataFrame:
+    """In row-id order. With `whole_groups`, no group is shared by two partitions."""
+    parts = split(pieces, scan.needed, scan.schema, SparkRunner(spark).slots, cut=not whole_groups)
+    splits = list(map(pickle.dumps, parts))
 
     def read(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         numbers = [number // step for batch in batches for number in batch.column(0).to_pylist()]

@@ -60,7 +60,7 @@ def stage(
     writer = ActionWriter(target, [piece.group for piece in pieces], (action,))
     try:
         with on_driver():
-            rows = scan_frame(spark, scan, pieces).alias(alias)
+            rows = scan_frame(spark, scan, pieces, whole_groups=True).alias(alias)
             matching = rows if where is None else rows.where(as_column(where))
             new = [as_column(value).alias(f"c{n}") for n, value in enumerate((values or {}).values())]
             frame = matching.select(F.col(ROW_ID.name).alias(ROW), F.lit(0).alias(ACTION), *new)

@@ -24,6 +24,9 @@ class FileInfo:
     modified: float
 
 
+TAIL_SIZE = 64 << 10  # the end of a file, which holds most Parquet footers
+
+
 def temp_name() -> str:
     """A fresh name that listings by Paimon, Hadoop and Spark pass over."""
     return f".{uuid.uuid4().hex}.tmp"

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import fsspec
 
 from spark_de.errors import Unsupported
-from spark_de.storage.backend import Backend, FileInfo, Range, temp_name
+from spark_de.storage.backend import TAIL_SIZE, Backend, FileInfo, Range, temp_name
 from spark_de.storage.location import OBJECT_STORES, Location
 from spark_de.storage.options import s3_arguments
 
@@ -23,7 +23,6 @@ R = TypeVar("R")
 _EXTRAS = {"s3": "s3", "gs": "gcs", "abfs": "azure"}
 _PARALLEL_REQUESTS = 32
 _PART_SIZE = 16 << 20
-_TAIL_SIZE = 64 << 10  # what a Parquet reader asks for first
 _MEMORY_LOCK = threading.Lock()
 
 
@@ -111,8 +110,8 @@ class RemoteBackend(Backend):
     def open_input(self, path: str) -> tuple[int, bytes]:
         if self._protocol != "s3":
             return self.size(path), b""
-        tail = self._read(path, -_TAIL_SIZE, None)
-        return len(tail) if len(tail) < _TAIL_SIZE else self.size(path), tail
+        tail = self._read(path, -TAIL_SIZE, None)
+        return len(tail) if len(tail) < TAIL_SIZE else self.size(path), tail
 
     def open_output(self, path: str) -> Any:
         key = self._key(path)

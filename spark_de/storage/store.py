@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from spark_de.errors import Error, InvalidInput, StorageError
 from spark_de.storage import publish
-from spark_de.storage.backend import Backend, FileInfo, Range
+from spark_de.storage.backend import TAIL_SIZE, Backend, FileInfo, Range
 from spark_de.storage.files import Output, RangeReader
 from spark_de.storage.local import LocalBackend
 from spark_de.storage.location import OBJECT_STORES, Location, is_absolute, parse, parse_root
@@ -86,11 +86,13 @@ class Store:
             results.append(parts[home] if whole else memoryview(parts[home])[start : start + span[1]])
         return results
 
-    def open_input(self, path: str) -> pa.NativeFile:
-        """The file, for random access."""
+    def open_input(self, path: str, likely_size: int | None = None) -> pa.NativeFile:
+        """The file, for random access. A right `likely_size` saves a request; a wrong one does no harm."""
         import pyarrow as pa
 
-        opened = self._run("read", path, lambda backend, at: backend.open_input(at))
+        opened = self._confirm_size(path, likely_size) or self._run(
+            "read", path, lambda backend, at: backend.open_input(at)
+        )
         if not isinstance(opened, tuple):
             return opened
         size, tail = opened
@@ -174,6 +176,14 @@ class Store:
     def scrub(self, text: str) -> str:
         """Another library's message, without this store's credentials."""
         return scrub(text, secret_values(self._options))
+
+    def _confirm_size(self, path: str, size: int | None) -> tuple[int, bytes] | None:
+        """An object's last bytes, asked for with one to spare, also show where it ends."""
+        if not size or size < 0 or self._resolve(path)[0].protocol not in OBJECT_STORES:
+            return None
+        start = max(size - TAIL_SIZE, 0)
+        tail = self.read_range(path, start, size - start + 1)
+        return (size, tail) if len(tail) == size - start else None
 
     def _check_writable(self, directory: str) -> None:
         place = self._resolve(directory)[0]
