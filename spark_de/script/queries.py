@@ -170,7 +170,7 @@ def _use(
         system = [f.name for f in schema.system_fields if place.system or f.name.lower() in spelt]
         columns = [field.name for field in schema.fields] + system if system else None
     hint = None if renamed or clause is None else _filter(cursor, clause, alias)
-    return _Use(start, stop, table_frame(spark, state, columns, None, None, hint=hint), added)
+    return _Use(start, stop, table_frame(spark, state, columns, None, None, hint=hint, ordered=False), added)
 
 
 def _version(cursor: Cursor, table: Table, tables: Tables) -> Version:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 from spark_de import errors
 from spark_de.errors import Error, InvalidInput
+from spark_de.spark.worker import settle
 
 _MARK = re.compile(r"\[spark-de:(\w+):([0-9a-f]*)\]")
 _MISSING = re.compile(r"No module named '(spark_de|pyarrow|numpy|pyroaring|fsspec|pandas)")
@@ -40,6 +41,7 @@ class SentToWorkers:
 @contextmanager
 def on_worker() -> Iterator[None]:
     """Tag our errors so that `on_driver` can find them again."""
+    settle()
     try:
         yield
     except Error as error:

@@ -30,9 +30,14 @@ def table_frame(
     columns: query.Columns,
     where: Any,
     blobs: str | None,
+    *,
     hint: str | None = None,
+    ordered: bool = True,
 ) -> DataFrame:
-    """`hint` is a filter that the caller will apply itself, and so only prunes."""
+    """`hint` is a filter that the caller will apply itself, and so only prunes.
+
+    Named columns come in row-id order, unless `ordered` is off and Spark's faster reader can give them all.
+    """
     schema = state.schema
     if isinstance(where, str) and not where.strip():
         raise InvalidInput("`where` is empty. Write a condition, or leave the argument out.")
@@ -44,7 +49,8 @@ def table_frame(
     scan = Scan(state.store, schema, (*fields, *extra), pruning, exact=False, descriptors=descriptors)
     pieces = query.plan_scan(state, pruning, for_reading=True)
     with on_driver():
-        frame = native_frame(spark, scan, pieces) if columns is None else None
+        native = columns is None or not ordered
+        frame = native_frame(spark, scan, pieces, lookups=columns is None) if native else None
         if frame is None:
             if columns is None and not descriptors and (message := blob_warning(schema)):
                 warnings.warn(message, stacklevel=3)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import pickle
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -24,10 +25,15 @@ from spark_de.spark.types import spark_layout
 _SKIP_BY_READING = 2**17
 
 
-def as_function(lookup: _ByPlace) -> Any:
+def as_function(kind: Callable[..., _ByPlace], packed: bytes) -> Any:
+    """`packed` is the pickled scan and groups."""
+    made: list[_ByPlace] = []
+
     def stitched(keys: pa.Array, positions: pa.Array) -> pa.Array:
         with on_worker():
-            return lookup(keys.to_numpy(), positions.to_numpy())
+            if not made:
+                made.append(kind(*pickle.loads(packed)))
+            return made[0](keys.to_numpy(), positions.to_numpy())
 
     stitched.__annotations__ = {"keys": pa.Array, "positions": pa.Array, "return": pa.Array}
     return stitched

@@ -6,10 +6,11 @@ row's place in that file, and so is read only if the query uses it.
 
 from __future__ import annotations
 
+import pickle
 import re
 import zlib
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -37,16 +38,20 @@ _UDF_BATCH_BYTES = 256 * 2**20
 Stored = tuple[tuple[int, str], ...]
 #: Those, and whether the group has deletes.
 Shape = tuple[Stored, bool]
+#: Groups by their scanned file's key, each with that file's path.
+_Files = dict[int, tuple[RangeGroup, str]]
 
 
-def native_frame(spark: SparkSession, scan: Scan, pieces: Sequence[Piece]) -> DataFrame | None:
-    """None where this cannot work, or would not help."""
+def native_frame(
+    spark: SparkSession, scan: Scan, pieces: Sequence[Piece], *, lookups: bool
+) -> DataFrame | None:
+    """None where this cannot work or would not help, and without `lookups` also where it would need a UDF."""
     if not pieces or any(piece.only is not None for piece in pieces) or not _usable(spark, scan, pieces):
         return None
-    shapes: dict[Shape, dict[int, tuple[RangeGroup, str]]] = {}
+    shapes: dict[Shape, _Files] = {}
     plain = [field for field in scan.fields if _spark_reads(field.type)]
     choices: dict[object, tuple[int, Stored]] = {}
-    for group, _ in pieces:
+    for group in (piece.group for piece in pieces):
         # Groups whose files hold the same columns come to the same answer.
         kinds = tuple((id(each.contents), each.file.kind) for each in group.normal + group.dedicated)
         if kinds not in choices:
@@ -59,15 +64,24 @@ def native_frame(spark: SparkSession, scan: Scan, pieces: Sequence[Piece]) -> Da
             or re.search(r"[*?\[\]{}\\:]", scan.store.url(path))
         ):
             return None
+        if not lookups and group.deletion:
+            return None
         with reading(scan.store, path):  # Spark would read another file put in its place without a word
             expect("size", scan.store.size(path), held.file.size)
         shape = (own, group.deletion is not None)
         shapes.setdefault(shape, {})[_key(held.file)] = group, scan.store.url(path)
     names = (name.lower() for columns, _ in shapes for _, name in columns)
+    if not lookups and any(_needs_udf(scan, shape, files) for shape, files in shapes.items()):
+        return None
     if len(shapes) > _MOST_SHAPES or sum(map(len, shapes.values())) < len(pieces) or "_metadata" in names:
         return None
     frames = (_frame(spark, scan, shape, files) for shape, files in shapes.items())
     return reduce(lambda first, second: first.union(second), frames)
+
+
+def _needs_udf(scan: Scan, shape: Shape, files: _Files) -> bool:
+    given = {*dict(shape[0]), *(key.id for key in _folder_keys(scan, (group for group, _ in files.values())))}
+    return any(field.id not in given for field in scan.fields)
 
 
 def _widest(group: RangeGroup, fields: Sequence[Field]) -> tuple[int, Stored]:
@@ -119,9 +133,7 @@ def _folder_keys(scan: Scan, groups: Iterable[RangeGroup]) -> tuple[Field, ...]:
     return keys if plain and None not in values and all(key.type.kind in kinds for key in keys) else ()
 
 
-def _frame(
-    spark: SparkSession, scan: Scan, shape: Shape, files: dict[int, tuple[RangeGroup, str]]
-) -> DataFrame:
+def _frame(spark: SparkSession, scan: Scan, shape: Shape, files: _Files) -> DataFrame:
     from pyspark.sql import functions as F
 
     groups = {key: group for key, (group, _) in files.items()}
@@ -138,19 +150,21 @@ def _frame(
         spark.read.schema(to_spark_schema(pa.schema(physical or {"_none_": pa.int32()})))
         .options(**({"basePath": top} if keys else {"recursiveFileLookup": "true"}))
         .options(ignoreMissingFiles=False, ignoreCorruptFiles=False, datetimeRebaseMode="CORRECTED")
+        .option("parquet.page.verify-checksum.enabled", "true")
         .parquet(*(path for _, path in files.values()))
     )
     key = F.expr("shiftleft(_metadata.file_size % 2147483648, 32) + crc32(_metadata.file_name)")
     place = (key, F.col("_metadata.row_index"))
     udf: Any = F.arrow_udf
+    packed = pickle.dumps((scan, groups))  # once for all the UDFs
     if shape[1]:
         # Marked so that Spark moves no expression of the user's in front of it, onto hidden rows.
-        frame = frame.where(udf(as_function(Visible(scan, groups)), "boolean").asNondeterministic()(*place))
+        frame = frame.where(udf(as_function(Visible, packed), "boolean").asNondeterministic()(*place))
     lookups = {}
     for field in (field for field in scan.fields if field.id not in sources):
         sources[field.id] = f"__field_{field.id}"
         returns = to_spark_schema(pa.schema([("", types[field])]))[0].dataType
-        lookups[sources[field.id]] = udf(as_function(Lookup(scan, groups, field)), returns)(*place)
+        lookups[sources[field.id]] = udf(as_function(partial(Lookup, field=field), packed), returns)(*place)
     # As text, since building a Column takes several round trips to the JVM.
     if lookups:  # Spark Connect refuses an empty set
         frame = frame.withColumns(lookups)

@@ -1,14 +1,22 @@
 """`Table.to_df`."""
 
 import datetime
+import gc
+import importlib
 import os
 import shutil
+import sys
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
 from pyspark.sql import functions as F
 
 import spark_de as de
+from spark_de.layout import splits
+from spark_de.spark.runner import SparkRunner
+from spark_de.spark.worker import settle
+from tests.support.integers import integer_table
 from tests.support.samples import make, rows
 
 
@@ -86,3 +94,63 @@ def test_a_later_filter_skips_partitions_whose_folders_spark_can_read(spark, pat
     if not spark.version.startswith("4.0"):
         shutil.rmtree(f"{path}/code=7")
     assert rows(frame.where("day < '2000-01-01'")) == [(10, "007", days[0], -1)]
+
+
+def test_sparks_own_reader_reads_packed_deltas(spark, path):
+    _, data = integer_table(path)
+    assert rows(de.Table(path, spark=spark).to_df().toArrow().sort_by("id")) == rows(data)
+
+
+def test_a_flipped_bit_in_a_page_is_an_error_for_either_reader(spark, path):
+    table = make(path, "id long", spark=spark, options={"file.compression": "none"})
+    table.append({"id": [pow(n, 9, 2**61 - 1) for n in range(1000, 3000)]})
+    file = Path(table.files()["file_path"][0].as_py())
+    damaged = bytearray(file.read_bytes())
+    damaged[8000] ^= 1
+    file.write_bytes(damaged)
+    for frame in (table.to_df(), table.to_df(["id"])):
+        with pytest.raises(Exception, match="CRC checksum"):
+            frame.collect()
+
+
+def test_tasks_share_a_large_group_to_read_it_but_not_to_write_it(spark, path, monkeypatch):
+    monkeypatch.setattr(splits, "_WORTH_A_CUT", 1)
+    monkeypatch.setattr(splits, "_WORTH_A_TASK", 1)
+    table = make(path, "id long, v int", [(n, 0) for n in range(5000)], spark=spark)
+    found = table.to_df(["id"]).select("id", F.spark_partition_id()).collect()
+    assert ([row[0] for row in found], {row[1] for row in found}) == (list(range(5000)), {0, 1})
+    assert table.update({"v": F.col("id") % 3}).files_written == 1
+    assert (
+        table.merge(spark.range(2400, 2600), on=["id"]).when_matched_update({"v": 7}).execute().files_written
+        == 1
+    )
+    assert rows(table) == [(n, 7 if 2400 <= n < 2600 else n % 3) for n in range(5000)]
+
+
+def test_sql_needs_no_python_worker_for_columns_that_lie_in_one_file(spark, path, capsys):
+    table = make(path, "id long, p int, v long", [(1, 7, 0), (2, 8, 0)], partition_by=["p"])
+    table.update({"v": "id * 10"})
+
+    def select(columns):
+        frame = de.sql(spark, f"SELECT {columns} FROM paimon_de.`{path}`")
+        frame.explain()
+        return rows(frame), "FileScan" in capsys.readouterr().out
+
+    native = not spark.version.startswith("4.0")
+    assert select("id, p") == ([(1, 7), (2, 8)], native)
+    assert select("v") == ([(10,), (20,)], native)
+    assert select("id, v") == ([(1, 10), (2, 20)], False)
+    table.delete("id = 1")
+    assert select("id") == ([(2,)], False)
+
+
+def test_a_worker_is_spared_its_chores_and_can_still_import(spark):
+    def inspect():
+        frozen = gc.get_freeze_count() > 0
+        settle()  # again, since any import in this task has made new importers
+        archives = [path for path in sys.path_importer_cache if "spark-core_" in path or "py4j-" in path]
+        return archives, frozen, importlib.import_module("pyspark.statcounter").__name__
+
+    assert SparkRunner(spark).run([inspect]) == [([], True, "pyspark.statcounter")]
+    settle()
+    assert gc.get_freeze_count() == 0
