@@ -6,6 +6,7 @@ import json
 import os
 import threading
 import time
+import tracemalloc
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -15,11 +16,16 @@ import psutil
 
 RUNS = 5
 #: Work is not repeated once it has taken this many seconds in all.
-BUDGET = 8
+BUDGET = 15
 
 
 def folder_bytes(folder: str | Path) -> int:
     return sum(os.path.getsize(Path(top, name)) for top, _, names in os.walk(folder) for name in names)
+
+
+def consume(frame: Any) -> None:
+    """Have Spark produce every row of a DataFrame, and drop them."""
+    frame.write.format("noop").mode("overwrite").save()
 
 
 class Memory(threading.Thread):
@@ -89,3 +95,17 @@ class Recorder:
             if found != right:
                 raise AssertionError(f"{self.system}, {work} on {self.data}: {found} where {right} is right")
         self.note(work, seconds=seconds, bytes=written, memory=memory.total, worker_memory=memory.worker)
+
+    def time_warm(self, work: str, run: Callable[[], Any]) -> None:
+        """After one untimed run, in which the JVM compiles the plan's code and grows its heap."""
+        if self.runs > 1:
+            run()
+        self.time(work, lambda number: run())
+
+    def trace(self, work: str, run: Callable[[], Any]) -> None:
+        """The peak of this process's Python and NumPy allocations during some work. Tracing slows it down."""
+        tracemalloc.start()
+        run()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        self.note(f"{work}, driver's peak bytes", value=peak)

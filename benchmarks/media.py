@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 
 import spark_de as de
 from benchmarks.launch import ask_peer
-from benchmarks.measure import Recorder, folder_bytes
-from benchmarks.on_spark import consume, start
+from benchmarks.measure import Recorder, consume, folder_bytes
+from benchmarks.on_spark import start
 from benchmarks.peer import time_take
 from spark_de.cli.demo import flight_data
 

@@ -48,6 +48,8 @@ def planning(out: str, scratch: Path) -> None:
         check=lambda n, found: (found[0], FILES // PARTITIONS),
     )
     record.note("entries read for one partition", value=plan("part = 7")[1])
+    record.trace("plan", lambda: plan(None))
+    record.trace("plan a tenth", lambda: plan(f"part < {PARTITIONS // 10}"))
     ask_peer("pypaimon", "pypaimon_plan", out, record.data, path, FILES)
 
 

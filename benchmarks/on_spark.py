@@ -11,8 +11,9 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from benchmarks import idle
 from benchmarks.data import Data
-from benchmarks.measure import RUNS, Recorder
+from benchmarks.measure import RUNS, Recorder, consume
 
 
 def start(settings: dict[str, str]) -> SparkSession:
@@ -27,10 +28,6 @@ def start(settings: dict[str, str]) -> SparkSession:
         "spark.log.level": "ERROR",
     }
     return SparkSession.builder.config(map=common | settings).getOrCreate()
-
-
-def consume(frame: DataFrame) -> None:
-    frame.write.format("noop").mode("overwrite").save()
 
 
 class System:
@@ -95,8 +92,8 @@ class System:
             record.time(work, run, folder=self.folder, check=check, **more)
 
         write("append", lambda n: self.append(), lambda n: data.sum_a, data.a, before=self.create)
-        record.time("scan all", lambda n: consume(self.read()))
-        record.time("scan 2", lambda n: consume(self.read(two)))
+        record.time_warm("scan all", lambda: consume(self.read()))
+        record.time_warm("scan 2", lambda: consume(self.read(two)))
         self.add_score()
         write("backfill", self.backfill, lambda n: 2 * data.sum_a + data.sum_b + n * data.rows)
         update = f"UPDATE {self.name} SET score = {data.a} + "
@@ -225,25 +222,34 @@ class SparkDe(System):
         self.create()
         self.append()
         files, two = self.table.files()["file_path"].to_pylist(), [self.data.a, self.data.b]
-        native = Recorder(record.out, "Spark Parquet", record.data)
-        native.time("scan all", lambda n: consume(self.spark.read.parquet(*files)))
-        native.time("scan 2", lambda n: consume(self.spark.read.parquet(*files).select(two)))
-        record.time("to_df, all, fresh", lambda n: consume(self.table.to_df()))
-        record.time("to_df, 2, fresh", lambda n: consume(self.table.to_df().select(two)))
+        native = Recorder(record.out, "Spark Parquet", record.data, record.runs)
+        native.time_warm("scan all", lambda: consume(self.spark.read.parquet(*files)))
+        native.time_warm("scan 2", lambda: consume(self.spark.read.parquet(*files).select(two)))
+        record.time_warm("to_df, all, fresh", lambda: consume(self.table.to_df()))
+        record.time_warm("to_df, 2, fresh", lambda: consume(self.table.to_df().select(two)))
+        record.time_warm("SELECT 2", lambda: consume(self.sql(f"SELECT {', '.join(two)} FROM {self.name}")))
+        idle.measure(
+            self.spark, Recorder(record.out, "idle Python", record.data, record.runs), self.table, two
+        )
+        self.add_score()
+        self.backfill(0)  # its imports would be counted
+        record.trace("backfill", lambda: self.backfill(0))
         super().run(record)
 
     def more(self, record: Recorder) -> None:
         table, two, where = self.table, [self.data.a, "score"], f"{self.data.partition} = 7"
         everything = table.schema.names
-        record.time("to_df, all", lambda n: consume(table.to_df()))
-        record.time("to_df, all, named", lambda n: consume(table.to_df(everything)))
+        record.time_warm("to_df, all", lambda: consume(table.to_df()))
+        record.time_warm("to_df, all, named", lambda: consume(table.to_df(everything)))
         if self.data.partition:
-            record.time("to_df, 2 in a partition", lambda n: consume(table.to_df().select(two).where(where)))
-            record.time("to_df, 2 in a partition, named", lambda n: consume(table.to_df(two, where=where)))
+            record.time_warm(
+                "to_df, 2 in a partition", lambda: consume(table.to_df().select(two).where(where))
+            )
+            record.time_warm("to_df, 2 in a partition, named", lambda: consume(table.to_df(two, where=where)))
         self.update_others()
-        record.time("scan all, updated", lambda n: consume(self.read()))
+        record.time_warm("scan all, updated", lambda: consume(self.read()))
         self.compact(record, table.compact)
-        record.time("scan all, compacted", lambda n: consume(self.read()))
+        record.time_warm("scan all, compacted", lambda: consume(self.read()))
 
 
 SYSTEMS = {"spark-de": SparkDe, "Java Paimon": JavaPaimon, "Delta": Delta, "Iceberg": Iceberg}
@@ -253,9 +259,12 @@ def main(system: str, out: str, scratch: str, jars: str, *folders: str) -> None:
     kind, root = SYSTEMS[system], Path(scratch)
     spark = start(kind.settings(root) | ({"spark.driver.extraClassPath": jars} if jars else {}))
     Recorder(out, system, "").note("version", text=f"Spark {spark.version}")
-    for data in map(Data.load, folders):
-        warming_up = data.name == "wide-tenth" and kind is not SparkDe
-        kind(spark, root, data).run(Recorder(out, system, data.name, 1 if warming_up else RUNS))
+    first, *rest = map(Data.load, folders)
+    kind(spark, root, first).run(Recorder(out, system, first.name, 1 if rest else RUNS))
+    for data in rest:
+        kind(spark, root, data).run(Recorder(out, system, data.name))
+    if rest and kind is SparkDe:  # growth in time needs the small table on a warm JVM too
+        kind(spark, root, first).run(Recorder(out, system, f"{first.name}, warm"))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 #: The data, the system and the work; then what was measured of it.
 Figure = tuple[str, str, str, str]
-OURS, LOCAL = "spark-de", "spark-de, no Spark"
+OURS, LOCAL, IDLE = "spark-de", "spark-de, no Spark", "idle Python"
 
 
 class Target(NamedTuple):
@@ -20,26 +20,17 @@ class Target(NamedTuple):
     limit: float | None
 
 
+def within(
+    data: str, work: str, peer: str, limit: float | None, ours: str = OURS, theirs: str = ""
+) -> Target:
+    """Our time over the peer's. `theirs` is the peer's name for the work, if it has another."""
+    label = f"{work}{', without Spark' if ours == LOCAL else ''}: time against {peer}"
+    return Target(label, (data, ours, work, "seconds"), (data, peer, theirs or work, "seconds"), False, limit)
+
+
 def faster(data: str, work: str, peer: str, limit: float | None, ours: str = OURS) -> Target:
-    where = ", without Spark" if ours == LOCAL else ""
-    return Target(
-        f"{work}{where}: speed against {peer}",
-        (data, peer, work, "seconds"),
-        (data, ours, work, "seconds"),
-        True,
-        limit,
-    )
-
-
-def within(data: str, work: str, peer: str, limit: float | None, ours: str = OURS) -> Target:
-    where = ", without Spark" if ours == LOCAL else ""
-    return Target(
-        f"{work}{where}: time against {peer}",
-        (data, ours, work, "seconds"),
-        (data, peer, work, "seconds"),
-        False,
-        limit,
-    )
+    label, top, bottom, _, _ = within(data, work, peer, limit, ours)
+    return Target(label.replace(": time", ": speed"), bottom, top, True, limit)
 
 
 def own(label: str, data: str, work: str, other: str, limit: float | None) -> Target:
@@ -58,7 +49,8 @@ def _main(data: str) -> Iterator[Target]:
         yield from (faster(data, work, peer, rewriters if wide else None) for peer in ("Delta", "Iceberg"))
     yield from (faster(data, "backfill", peer, 1, LOCAL) for peer in ("Lance", "pypaimon"))
     yield within(data, "backfill", "floor", 1.3, LOCAL)
-    yield within(data, "backfill", "floor", 1.5)
+    yield within(data, "backfill", "floor", 1.3)
+    yield within(data, "backfill", IDLE, None, theirs="empty job")
     yield Target(
         "backfill: bytes against the column alone",
         (data, OURS, "backfill", "bytes"),
@@ -69,13 +61,16 @@ def _main(data: str) -> Iterator[Target]:
     for work in ("scan all", "scan 2"):
         yield within(data, work, "Java Paimon", 1.0)
         yield within(data, work, "Spark Parquet", 1.1)
+        yield within(data, work, IDLE, None)
         yield from (faster(data, work, peer, 1, LOCAL) for peer in ("Lance", "pypaimon"))
         yield within(data, work, "floor", 1.1, LOCAL)
-    for work, other in (("to_df, all, fresh", "scan all"), ("to_df, 2, fresh", "scan 2")):
-        label = f"{work}: time against Spark Parquet"
-        yield Target(
-            label, (data, OURS, work, "seconds"), (data, "Spark Parquet", other, "seconds"), False, None
-        )
+    for work, other in (
+        ("to_df, all, fresh", "scan all"),
+        ("to_df, 2, fresh", "scan 2"),
+        ("SELECT 2", "scan 2"),
+    ):
+        yield within(data, work, "Java Paimon", 1.0, theirs=other)
+        yield within(data, work, "Spark Parquet", 1.1, theirs=other)
     yield own("to_df(), all columns: time against naming them", data, "to_df, all", "to_df, all, named", 1.3)
     yield own(
         "to_df(), 2 columns of a partition: time against naming them",
@@ -84,27 +79,30 @@ def _main(data: str) -> Iterator[Target]:
         "to_df, 2 in a partition, named",
         1.5,
     )
-    if wide:
-        yield own(
-            "scan after 10 column updates: time against compacted",
-            data,
-            "scan all, updated",
-            "scan all, compacted",
-            1.15,
-        )
+    label = f"scan after {'10 column updates' if wide else 'updates of one column'}: time against compacted"
+    yield own(label, data, "scan all, updated", "scan all, compacted", 1.15)
     yield from (within(data, work, "Java Paimon", 1.1) for work in ("append", "compact"))
 
 
 def targets() -> Iterator[Target]:
     yield from _main("wide")
     for work in ("append", "backfill", "merge 100%", "scan all"):
-        for measure, limit in (("seconds", 11), ("worker_memory", None)):
+        # Workers are reused and keep what they have grown to, so memory is compared with the first pass.
+        for measure, small, limit in (
+            ("seconds", "wide-tenth, warm", 11),
+            ("worker_memory", "wide-tenth", None),
+        ):
             label = f"10 times the rows, {work}: {'time' if limit else 'worker memory'}"
-            yield Target(
-                label, ("wide", OURS, work, measure), ("wide-tenth", OURS, work, measure), False, limit
-            )
+            yield Target(label, ("wide", OURS, work, measure), (small, OURS, work, measure), False, limit)
+    peak = "backfill, driver's peak bytes"
+    large, tenth = ((data, OURS, peak, "value") for data in ("wide", "wide-tenth"))
+    yield Target("10 times the rows, backfill: driver memory", large, tenth, False, None)
     yield from _main("lineitem")
     yield faster("100,000 files", "plan", "pypaimon", 5)
+    large, small = (
+        ("100,000 files", OURS, f"{w}, driver's peak bytes", "value") for w in ("plan", "plan a tenth")
+    )
+    yield Target("10 times the files, plan: driver memory", large, small, False, None)
     yield own("commit 2,000: time against commit 20", "one-row appends", "commit 2000", "commit 20", 1.5)
     for data in ("flights", "images"):
         yield within(data, "take", "Lance", 2)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime
@@ -13,6 +12,7 @@ from typing import Any
 
 from spark_de.errors import InvalidInput
 from spark_de.script.tokens import tokenize
+from spark_de.spark.sqltext import double_literal
 
 Arguments = Mapping[str, Any] | Sequence[Any] | None
 
@@ -34,7 +34,7 @@ def literal(value: Any) -> str:
     if isinstance(value, Integral):
         return _number(str(int(value)))
     if isinstance(value, Real):
-        return _number(f"{float(value)!r}D") if math.isfinite(value) else f"CAST('{float(value)}' AS DOUBLE)"
+        return _number(double_literal(float(value)))
     if isinstance(value, list | tuple):
         return f"array({', '.join(map(literal, value))})"
     raise InvalidInput(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -26,6 +27,10 @@ class Reference(NamedTuple):
     start: int
     stop: int
     is_call: bool
+
+
+def double_literal(value: float) -> str:
+    return f"{value!r}D" if math.isfinite(value) else f"CAST('{value}' AS DOUBLE)"
 
 
 def references(text: str) -> Iterator[Reference]:

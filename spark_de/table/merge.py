@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import sys
 from collections.abc import Mapping, Sequence
 from copy import copy
@@ -14,6 +13,7 @@ import pyarrow as pa
 from spark_de.commit.change import WriteResult
 from spark_de.errors import InvalidInput
 from spark_de.ops.clauses import Clause, Kind, Merge, When
+from spark_de.spark.sqltext import double_literal
 from spark_de.table.base import TableBase, is_spark_frame
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def as_expression(value: Any, what: str) -> str | Column:
     if value is None or isinstance(value, bool | Integral):
         return "NULL" if value is None else str(value)
     if isinstance(value, Real):
-        return f"{float(value)!r}D" if math.isfinite(value) else f"CAST('{float(value)}' AS DOUBLE)"
+        return double_literal(float(value))
     raise InvalidInput(
         f"{what} is a {type(value).__name__}. Pass Spark SQL text or a Column, such as F.lit(value)."
     )

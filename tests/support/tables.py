@@ -11,13 +11,14 @@ import spark_de as de
 from spark_de.commit import loop
 from spark_de.layout import ranges
 from spark_de.write.target import Target
+from tests.support import samples
 
 MEDIA = "id BIGINT, v BIGINT, image BLOB, emb VECTOR<FLOAT, 2>"
 VECTOR_FILES = {"vector.file.format": "parquet"}
 
 
 def create(path, schema="id BIGINT, v BIGINT, w BIGINT", options=None, **keywords):
-    return de.Table.create(path, schema, options=options, local=True, **keywords)
+    return samples.make(path, schema, options=options, **keywords)
 
 
 def reopen(table):
@@ -54,8 +55,7 @@ def filled_media(path, *sizes, options=None):
 
 
 def tuples(table, *columns, **keywords):
-    data = table.to_arrow(list(columns) or None, **keywords)
-    return list(zip(*data.to_pydict().values(), strict=True))
+    return samples.rows(table, list(columns) or None, **keywords)
 
 
 def with_row_ids(table):
