@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 import time
 from pathlib import Path
@@ -41,7 +42,7 @@ def planning(out: str, scratch: Path) -> None:
         return len(pieces), sum(map(len, state.log._entries.values()))
 
     record = Recorder(out, "spark-de", "100,000 files")
-    record.time("plan", lambda n: plan(None), check=lambda n, found: (found[0], FILES))
+    record.time("plan", lambda n: plan(None), check=lambda n, found: (found[0], FILES), before=gc.collect)
     record.time(
         "plan one partition",
         lambda n: plan("part = 7"),
