@@ -18,7 +18,9 @@ T = TypeVar("T")
 
 _OPEN_COST = 64 * 1024  # opening a file costs about as much as decoding this many bytes
 _WORTH_A_TASK = 256 * 1024
-_WORTH_A_CUT = 4 * 2**20  # both sides of a cut may decode the row group that it falls in
+# Cuts are kept few, since both sides of one decode the row group that it falls in.
+_WORTH_A_CUT = 4 * 2**20
+_MOST_SPLITS = 8  # that one task reads of a group
 
 
 class Piece(NamedTuple):
@@ -30,7 +32,7 @@ class Piece(NamedTuple):
 
     @property
     def rows(self) -> range:
-        return self.part or self.group.rows
+        return self.group.rows if self.part is None else self.part
 
     @property
     def size(self) -> int:
@@ -82,29 +84,35 @@ def split(
 ) -> list[list[Piece]]:
     """Few tasks, since each has a fixed cost, but full rounds of all `slots`. Keeps row-id order.
 
-    With `cut`, tasks may share a large group. A task that writes a group needs all of it.
+    With `cut`, tasks may share a group that would hold up the others. A task that writes one needs all of it.
     """
-    size = sizer(fields)
+    size, split_size = sizer(fields), max(options.SPLIT_SIZE(schema.options), 1)
     sizes = [size(piece.group) * len(piece.rows) // len(piece.group.rows) for piece in pieces]
-    rounds = math.ceil(sum(sizes) / max(options.SPLIT_SIZE(schema.options), 1) / slots)
+    rounds = math.ceil(sum(sizes) / split_size / slots)
     count = max(rounds * slots if rounds > 1 else min(slots, math.ceil(sum(sizes) / _WORTH_A_TASK)), 1)
     if cut and max(sizes, default=0) >= 2 * _WORTH_A_CUT:
-        parts = list(_cut(pieces, sizes, sum(sizes) / count))
+        parts = list(_cut(pieces, sizes, min(sum(sizes) / slots, _MOST_SPLITS * split_size)))
         pieces, sizes = [piece for piece, _ in parts], [size for _, size in parts]
     return pack(pieces, sizes, count)
 
 
 def _cut(pieces: Sequence[Piece], sizes: Sequence[int], share: float) -> Iterator[tuple[Piece, int]]:
-    """The pieces with their sizes, cut wherever one task's share ends well inside a piece."""
+    """The pieces with their sizes. One above half a share is cut wherever a share ends well inside it."""
     least, done = max(_WORTH_A_CUT, share / 10), 0
     for piece, size in zip(pieces, sizes, strict=True):
         rows, start = piece.rows, 0
-        for task in (
-            range(int(done / share) + 1, math.ceil((done + size) / share)) if piece.only is None else ()
-        ):
-            stop = int(len(rows) * (task * share - done) / size)
+        ends = range(int(done / share) + 1, math.ceil((done + size) / share))
+        for end in ends if size > share / 2 and _can_cut(piece) else ():
+            stop = int(len(rows) * (end * share - done) / size)
             if min(stop - start, len(rows) - stop) * size >= least * len(rows):
                 yield piece._replace(part=rows[start:stop]), size * (stop - start) // len(rows)
                 start = stop
-        yield (piece._replace(part=rows[start:]) if start else piece), size - size * start // len(rows)
+        yield (
+            (piece._replace(part=rows[start:]), size - size * start // len(rows)) if start else (piece, size)
+        )
         done += size
+
+
+def _can_cut(piece: Piece) -> bool:
+    """ORC and Avro files are read whole."""
+    return piece.only is None and all(each.file.format not in ("orc", "avro") for each in piece.group.normal)

@@ -45,16 +45,18 @@ def test_only_a_large_group_is_cut_and_into_even_parts(path):
     (piece,) = query.plan_scan(state, None)
     (held,) = piece.group.normal
 
-    def parts(size):
+    def parts(size, groups=1):
         sized = splits.Piece(
             replace(piece.group, normal=(held._replace(file=held.file._replace(size=size)),))
         )
-        shares = splits.split([sized], state.schema.fields, state.schema, 3, cut=True)
-        return [round(len(each.rows), -2) for (each,) in shares]
+        shares = splits.split([sized] * groups, state.schema.fields, state.schema, 3, cut=True)
+        return [round(len(each.rows), -2) for share in shares for each in share]
 
     assert parts(2**20) == [3000]
     assert parts(100 * 2**20) == [1000] * 3
-    assert parts(600 * 2**20) == [500] * 6
+    assert parts(600 * 2**20) == [1000] * 3
+    assert parts(6 * 2**30) == [500] * 6
+    assert parts(256 * 2**20, groups=20) == [3000] * 20
 
 
 def test_files_open_side_by_side_with_two_requests_each(s3, monkeypatch):  # noqa: F811
