@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 _MOST_SHAPES = 8
+_FEW_FILES, _WORTH_LISTING = 32, 50_000  # files; rows in a file
 _UDF_BATCH_BYTES = 256 * 2**20
 
 #: The field ids that the scanned file provides, with their names in it.
@@ -48,6 +49,8 @@ def native_frame(
     """None where this cannot work or would not help, and without `lookups` also where it would need a UDF."""
     if not pieces or any(piece.only is not None for piece in pieces) or not _usable(spark, scan, pieces):
         return None
+    if not lookups and (_are_crumbs(pieces) or any(piece.group.deletion for piece in pieces)):
+        return None
     shapes: dict[Shape, _Files] = {}
     plain = [field for field in scan.fields if _spark_reads(field.type)]
     choices: dict[object, tuple[int, Stored]] = {}
@@ -61,15 +64,14 @@ def native_frame(
         if (
             held.file.format != "parquet"
             or held.file.external_path
+            or held.file.name.startswith(("_", "."))  # Spark passes over these as hidden
             or re.search(r"[*?\[\]{}\\:]", scan.store.url(path))
         ):
-            return None
-        if not lookups and group.deletion:
             return None
         with reading(scan.store, path):  # Spark would read another file put in its place without a word
             expect("size", scan.store.size(path), held.file.size)
         shape = (own, group.deletion is not None)
-        shapes.setdefault(shape, {})[_key(held.file)] = group, scan.store.url(path)
+        shapes.setdefault(shape, {})[_key(held.file)] = group, _uri(scan, path)
     names = (name.lower() for columns, _ in shapes for _, name in columns)
     if not lookups and any(_needs_udf(scan, shape, files) for shape, files in shapes.items()):
         return None
@@ -77,6 +79,11 @@ def native_frame(
         return None
     frames = (_frame(spark, scan, shape, files) for shape, files in shapes.items())
     return reduce(lambda first, second: first.union(second), frames)
+
+
+def _are_crumbs(pieces: Sequence[Piece]) -> bool:
+    """Spark takes longer to list many small files than a Python worker takes to read them."""
+    return len(pieces) > _FEW_FILES and sum(piece.size for piece in pieces) < _WORTH_LISTING * len(pieces)
 
 
 def _needs_udf(scan: Scan, shape: Shape, files: _Files) -> bool:
@@ -118,6 +125,11 @@ def _spark_reads(of: DataType) -> bool:
     return not any(part.kind in odd or (part.kind in TIMESTAMPS and part.size > 6) for part in of.walk())
 
 
+def _uri(scan: Scan, path: str) -> str:
+    """Spark would look for a bare path in the cluster's default file system."""
+    return f"file:{scan.store.url(path)}"
+
+
 def _key(file: DataFile) -> int:
     """A number for a file that Spark can compute too, and that is cheaper to send than its name."""
     return (file.size % 2**31 << 32) + zlib.crc32(file.name.encode())
@@ -145,7 +157,7 @@ def _frame(spark: SparkSession, scan: Scan, shape: Shape, files: _Files) -> Data
         is_date = field.type.kind == "DATE"
         physical[field.name] = pa.int32() if is_date else to_arrow(field.type)
         sources[field.id] = f"date_from_unix_date({quote(field.name)})" if is_date else quote(field.name)
-    top = scan.store.url(options.DATA_DIRECTORY(scan.schema.options))
+    top = _uri(scan, options.DATA_DIRECTORY(scan.schema.options))
     frame = (
         spark.read.schema(to_spark_schema(pa.schema(physical or {"_none_": pa.int32()})))
         .options(**({"basePath": top} if keys else {"recursiveFileLookup": "true"}))

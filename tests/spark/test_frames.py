@@ -16,6 +16,7 @@ import spark_de as de
 from spark_de.layout import splits
 from spark_de.spark.runner import SparkRunner
 from spark_de.spark.worker import settle
+from spark_de.write.target import Target
 from tests.support.integers import integer_table
 from tests.support.samples import make, rows
 
@@ -154,3 +155,21 @@ def test_a_worker_is_spared_its_chores_and_can_still_import(spark):
     assert SparkRunner(spark).run([inspect]) == [([], True, "pyspark.statcounter")]
     settle()
     assert gc.get_freeze_count() == 0
+
+
+def test_a_local_table_is_found_where_the_default_file_system_is_another(spark, path):
+    table = make(path, "id long, p int", [(1, 7), (2, 8)], spark=spark, partition_by=["p"])
+    spark.conf.set("fs.defaultFS", "unknown:///")
+    try:
+        assert rows(table.to_df()) == [(1, 7), (2, 8)]
+    finally:
+        spark.conf.unset("fs.defaultFS")
+
+
+def test_files_whose_names_spark_takes_for_hidden_are_read(spark, path, monkeypatch):
+    """Paimon's own writers name them by `data-file.prefix`."""
+    real = Target.new_file
+    monkeypatch.setattr(Target, "new_file", lambda *given: real(*given)._replace(name="_part-0.parquet"))
+    table = make(path, "id long", [(1,)], spark=spark)
+    assert Path(table.files()["file_path"][0].as_py()).name.startswith("_")
+    assert rows(table.to_df()) == [(1,)]
