@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 _MOST_SHAPES = 8
-_FEW_FILES, _WORTH_LISTING = 32, 50_000  # files; rows in a file
+_LEAST_ROWS, _LEAST_FILE_ROWS, _FEW_FILES = 100_000, 50_000, 32
 _UDF_BATCH_BYTES = 256 * 2**20
 
 #: The field ids that the scanned file provides, with their names in it.
@@ -49,7 +49,7 @@ def native_frame(
     """None where this cannot work or would not help, and without `lookups` also where it would need a UDF."""
     if not pieces or any(piece.only is not None for piece in pieces) or not _usable(spark, scan, pieces):
         return None
-    if not lookups and (_are_crumbs(pieces) or any(piece.group.deletion for piece in pieces)):
+    if not lookups and (not _beats_workers(pieces) or any(piece.group.deletion for piece in pieces)):
         return None
     shapes: dict[Shape, _Files] = {}
     plain = [field for field in scan.fields if _spark_reads(field.type)]
@@ -81,9 +81,10 @@ def native_frame(
     return reduce(lambda first, second: first.union(second), frames)
 
 
-def _are_crumbs(pieces: Sequence[Piece]) -> bool:
-    """Spark takes longer to list many small files than a Python worker takes to read them."""
-    return len(pieces) > _FEW_FILES and sum(piece.size for piece in pieces) < _WORTH_LISTING * len(pieces)
+def _beats_workers(pieces: Sequence[Piece]) -> bool:
+    """Not for few rows, which workers also keep in order, nor for many small files, which Spark lists slowly."""
+    rows = sum(piece.size for piece in pieces)
+    return rows >= _LEAST_ROWS and (len(pieces) <= _FEW_FILES or rows >= _LEAST_FILE_ROWS * len(pieces))
 
 
 def _needs_udf(scan: Scan, shape: Shape, files: _Files) -> bool:

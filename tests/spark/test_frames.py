@@ -128,7 +128,7 @@ def test_tasks_share_a_large_group_to_read_it_but_not_to_write_it(spark, path, m
     assert rows(table) == [(n, 7 if 2400 <= n < 2600 else n % 3) for n in range(5000)]
 
 
-def test_sql_needs_no_python_worker_for_columns_that_lie_in_one_file(spark, path, capsys):
+def test_sql_needs_no_python_worker_for_columns_that_lie_in_one_file(spark, path, capsys, monkeypatch):
     table = make(path, "id long, p int, v long", [(1, 7, 0), (2, 8, 0)], partition_by=["p"])
     table.update({"v": "id * 10"})
 
@@ -137,6 +137,8 @@ def test_sql_needs_no_python_worker_for_columns_that_lie_in_one_file(spark, path
         frame.explain()
         return rows(frame), "FileScan" in capsys.readouterr().out
 
+    assert select("id") == ([(1,), (2,)], False)  # so few rows gain nothing
+    monkeypatch.setattr("spark_de.spark.native._LEAST_ROWS", 1)
     native = not spark.version.startswith("4.0")
     assert select("id, p") == ([(1, 7), (2, 8)], native)
     assert select("v") == ([(10,), (20,)], native)
