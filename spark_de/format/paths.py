@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from datetime import date, datetime, timedelta
+from datetime import date, time, timedelta
 from typing import Any
 
 import numpy as np
 
-from spark_de.errors import InvalidInput
+from spark_de.errors import InvalidInput, Unsupported
 from spark_de.format import options
 from spark_de.format.index_manifest import IndexFile
 from spark_de.format.manifest import DataFile, Partition
@@ -17,6 +17,7 @@ from spark_de.format.types import FLOATS, TIMESTAMPS, DataType
 
 MAIN = "main"
 
+_DAYS_IN_400_YEARS = 146_097
 _ESCAPED = re.compile(r"""[\x00-\x1f\x7f"#%'*/:=?\\{}\[\]^]""")
 # What Java's Character.isWhitespace accepts: no-break spaces are not blank there.
 _BLANK = re.compile("[\t-\r\x1c-\x20\u1680\u2000-\u2006\u2008-\u200a\u2028\u2029\u205f\u3000]*")
@@ -43,6 +44,11 @@ def partition_directory(schema: Schema, partition: Partition) -> str:
     parts = []
     for field, value in zip(schema.partition_fields, partition.values, strict=True):
         text = "" if value is None else value_text(value, field.type, legacy=legacy)
+        if not legacy and field.type.kind in ("DATE", *TIMESTAMPS) and text.startswith(("+", "-")):
+            raise Unsupported(
+                f"`{field.name}` is {text}. With `partition.legacy-name` off, Paimon has no proper folder name "
+                "for a year outside 0 to 9999. Correct the value, or use a table with that option on."
+            )
         if _BLANK.fullmatch(text):
             text = options.DEFAULT_PARTITION(schema.options)
         parts.append(f"{_escape(field.name)}={_escape(text)}")
@@ -75,7 +81,7 @@ def value_text(value: Any, of: DataType, *, legacy: bool = False) -> str:
     if of.kind in TIMESTAMPS:
         return _timestamp_text(value, of.size, legacy)
     if of.kind == "DATE" and not legacy:
-        return (date(1970, 1, 1) + timedelta(days=value)).isoformat()
+        return _date_text(value)
     if of.kind == "TIME" and not legacy:
         return _timestamp_text(value * 10**6, of.size, legacy=False)[11:]
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
@@ -94,11 +100,21 @@ def _float_text(value: np.floating[Any]) -> str:
     return f"{digits}E{int(exponent)}"
 
 
+def _date_text(days: int) -> str:
+    """Python's dates end with the year 9999, but the calendar repeats every 400 years."""
+    cycles, days = divmod(days, _DAYS_IN_400_YEARS)
+    day = date(1970, 1, 1) + timedelta(days)
+    year = day.year + 400 * cycles
+    return (f"{year:04}" if 0 <= year <= 9999 else f"{year:+05}") + f"-{day.month:02}-{day.day:02}"
+
+
 def _timestamp_text(value: int, precision: int, legacy: bool) -> str:
     seconds, nanos = divmod(value, 10**9)
-    moment, fraction = datetime(1970, 1, 1) + timedelta(seconds=seconds), f"{nanos:09d}"
+    days, seconds = divmod(seconds, 86400)
+    day, fraction = _date_text(days), f"{nanos:09d}"
+    clock = time(seconds // 3600, seconds // 60 % 60, seconds % 60)
     if not legacy:
-        return moment.isoformat(" ") + (f".{fraction[:precision]}" if precision else "")
+        return f"{day} {clock}" + (f".{fraction[:precision]}" if precision else "")
     if nanos:
-        return f"{moment.isoformat()}.{fraction.removesuffix('000').removesuffix('000')}"
-    return moment.isoformat(timespec="seconds" if moment.second else "minutes")
+        return f"{day}T{clock}.{fraction.removesuffix('000').removesuffix('000')}"
+    return f"{day}T{clock.isoformat('seconds' if clock.second else 'minutes')}"

@@ -135,6 +135,13 @@ def test_java_finds_our_partitions_and_we_find_its(java, location, legacy):
     )
 
 
+def test_java_finds_partitions_of_far_years(java, location):
+    table = make(location.path, "id int, at timestamp_ntz", partition_by="at")
+    millis = [-800_000 * 86_400_000, 3_000_000 * 86_400_000 + 1000]
+    table.append({"id": [1, 2], "at": pa.array(millis, pa.timestamp("ms"))})
+    assert rows(java.sql(f"SELECT id FROM `default`.`{location.path.name}` ORDER BY id")) == [(1,), (2,)]
+
+
 @pytest.mark.parametrize("wide", ["false", "true"])
 def test_deletion_vectors_go_both_ways_with_java(java, location, wide):
     table = make(

@@ -271,3 +271,26 @@ def test_members_called_col1_and_col2_match_by_name(path):
     table = make(path, "s struct<col2: int, col1: int>")
     table.append({"s": [{"col1": 1, "col2": 2}]})
     assert rows(table) == [({"col1": 1, "col2": 2},)]
+
+
+def test_years_that_python_lacks_are_listed_and_name_a_partition(path):
+    days = [-800_000, -719_528, 2_932_897]
+    table = make(path, "id int, day date, at timestamp_ntz", partition_by="at")
+    at = pa.array([day * 86_400_000 + 3_723_004 for day in days], pa.timestamp("ms"))
+    table.append({"id": [0, 1, 2], "day": pa.array(days, pa.date32()), "at": at})
+    texts = ["-0221-09-04", "0000-01-01", "+10000-01-01"]
+    assert {each.name for each in Path(path).glob("at=*")} == {f"at={t}T01%3A02%3A03.004" for t in texts}
+    assert table.files()["min_value_stats"].to_pylist() == [
+        f"{{at={text} 01:02:03.004000, day={text}, id={n}}}" for n, text in enumerate(texts)
+    ]
+    assert table.to_arrow()["day"].cast(pa.int32()).to_pylist() == days
+
+
+@pytest.mark.parametrize("day", [-719_529, 2_932_897])
+@pytest.mark.parametrize("kind", ["date", "timestamp_ntz"])
+def test_a_partition_that_paimon_cannot_name_is_refused(path, kind, day):
+    table = make(path, f"id int, p {kind}", partition_by="p", options={"partition.legacy-name": False})
+    values = pa.array([0, day], pa.date32()).cast(table.schema.field("p").type)
+    with pytest.raises(de.Unsupported, match="`p` is .* outside 0 to 9999"):
+        table.append({"id": [1, 2], "p": values})
+    assert (table.count(), digests(path)) == (0, {})
