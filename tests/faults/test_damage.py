@@ -63,6 +63,8 @@ def test_a_truncated_missing_or_foreign_file_is_named(tables, tmp_path, kind):
     expected = own.to_arrow()
     path = Path(shutil.copytree(own.path, tmp_path / "t"), paths(own)[kind])
     foreign = Path(other.path, paths(other)[kind]).read_bytes()
+    if kind in ("base list", "manifest") and len(foreign) == path.stat().st_size:
+        foreign += b"\0"  # random names can make the sizes agree, which the next test covers
     for data in damages(kind, path.read_bytes(), foreign):
         if data == foreign and kind == "delta list":
             continue  # a delete's is empty in every table
@@ -75,6 +77,20 @@ def test_a_truncated_missing_or_foreign_file_is_named(tables, tmp_path, kind):
     path.write_bytes(Path(own.path, paths(own)[kind]).read_bytes())
     assert de.Table(tmp_path / "t", local=True).to_arrow() == expected
     assert stored(de.Table(tmp_path / "t")) == stored(own)
+
+
+def test_a_foreign_list_of_the_recorded_size_fails_on_the_manifest_that_it_names(tables, tmp_path):
+    own, other = tables
+    copy, foreign = (
+        Path(shutil.copytree(own.path, tmp_path / "t")),
+        Path(other.path, paths(other)["base list"]),
+    )
+    shutil.copyfile(foreign, copy / paths(own)["base list"])
+    snapshot = copy / paths(own)["snapshot"]
+    recorded = json.loads(snapshot.read_text()) | {"baseManifestListSize": foreign.stat().st_size}
+    snapshot.write_text(json.dumps(recorded))
+    with pytest.raises(de.CorruptTable, match=f"{other._state().manifests[0].name} is missing"):
+        de.Table(copy, local=True).to_arrow()
 
 
 @pytest.mark.parametrize(
