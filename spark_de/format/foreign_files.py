@@ -6,6 +6,7 @@ import importlib
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -31,8 +32,9 @@ def _library(format: str) -> Any:
     try:
         return importlib.import_module(_MODULES[format])
     except ImportError:
+        python = "Python 3.11 or later and " if format == "vortex" and sys.version_info < (3, 11) else ""
         raise Unsupported(
-            f"{format.title()} files need another package: pip install 'spark-de[{format}]'"
+            f"{format.title()} files need {python}another package: pip install 'spark-de[{format}]'"
         ) from None
 
 
