@@ -117,7 +117,7 @@ def _malformed(text: str, to: pa.DataType) -> Exception:
 def _days(year: str, month: str | None, day: str | None) -> int:
     cycles, year_in_cycle = divmod(int(year), 400)
     ordinal = date(400 + year_in_cycle, int(month or 1), int(day or 1)).toordinal()
-    return ordinal + (cycles - 1) * 146_097 - date(1970, 1, 1).toordinal()
+    return ordinal + (cycles - 1) * zones.DAYS_IN_400_YEARS - date(1970, 1, 1).toordinal()
 
 
 def _parse_date(text: str, to: pa.DataType) -> int:

@@ -13,11 +13,12 @@ import numpy as np
 from spark_de.errors import InvalidInput
 
 DAY = 86_400
+DAYS_IN_400_YEARS = 146_097
 MICROS = 1_000_000
 _OFFSET = re.compile(r"(?:UTC|GMT|UT)?([+-])(\d\d?)(?::?([0-5]\d)(?::?([0-5]\d))?)?", re.ASCII)
 _EPOCH = datetime(1970, 1, 1)
 _YEAR_2, _YEAR_9000 = -62_104_060_800, 221_845_392_000
-_FOUR_CENTURIES = 146_097 * DAY
+_FOUR_CENTURIES = DAYS_IN_400_YEARS * DAY
 
 
 def local_time_zone() -> str:

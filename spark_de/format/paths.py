@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from spark_de.errors import InvalidInput, Unsupported
+from spark_de.expr.zones import DAY, DAYS_IN_400_YEARS
 from spark_de.format import options
 from spark_de.format.index_manifest import IndexFile
 from spark_de.format.manifest import DataFile, Partition
@@ -17,7 +18,6 @@ from spark_de.format.types import FLOATS, TIMESTAMPS, DataType
 
 MAIN = "main"
 
-_DAYS_IN_400_YEARS = 146_097
 _ESCAPED = re.compile(r"""[\x00-\x1f\x7f"#%'*/:=?\\{}\[\]^]""")
 # What Java's Character.isWhitespace accepts: no-break spaces are not blank there.
 _BLANK = re.compile("[\t-\r\x1c-\x20\u1680\u2000-\u2006\u2008-\u200a\u2028\u2029\u205f\u3000]*")
@@ -102,7 +102,7 @@ def _float_text(value: np.floating[Any]) -> str:
 
 def _date_text(days: int) -> str:
     """Python's dates end with the year 9999, but the calendar repeats every 400 years."""
-    cycles, days = divmod(days, _DAYS_IN_400_YEARS)
+    cycles, days = divmod(days, DAYS_IN_400_YEARS)
     day = date(1970, 1, 1) + timedelta(days)
     year = day.year + 400 * cycles
     return (f"{year:04}" if 0 <= year <= 9999 else f"{year:+05}") + f"-{day.month:02}-{day.day:02}"
@@ -110,7 +110,7 @@ def _date_text(days: int) -> str:
 
 def _timestamp_text(value: int, precision: int, legacy: bool) -> str:
     seconds, nanos = divmod(value, 10**9)
-    days, seconds = divmod(seconds, 86400)
+    days, seconds = divmod(seconds, DAY)
     day, fraction = _date_text(days), f"{nanos:09d}"
     clock = time(seconds // 3600, seconds // 60 % 60, seconds % 60)
     if not legacy:
