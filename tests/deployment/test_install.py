@@ -3,14 +3,15 @@
 import re
 import subprocess
 
-from run import ROOT, find_uv, installer_environment
+from run import ROOT, installer_environment
+from tests.support.environments import uv
 
 
 def test_the_dependencies_resolve_on_the_oldest_python():
     project = ROOT / "pyproject.toml"
     (oldest,) = re.findall(r'requires-python = ">=([\d.]+)"', project.read_text())
     done = subprocess.run(
-        [find_uv(), "pip", "compile", "--python-version", oldest, project],
+        [uv(), "pip", "compile", "--python-version", oldest, project],
         env=installer_environment(),
         capture_output=True,
         text=True,

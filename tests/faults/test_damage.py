@@ -81,10 +81,8 @@ def test_a_truncated_missing_or_foreign_file_is_named(tables, tmp_path, kind):
 
 def test_a_foreign_list_of_the_recorded_size_fails_on_the_manifest_that_it_names(tables, tmp_path):
     own, other = tables
-    copy, foreign = (
-        Path(shutil.copytree(own.path, tmp_path / "t")),
-        Path(other.path, paths(other)["base list"]),
-    )
+    copy = Path(shutil.copytree(own.path, tmp_path / "t"))
+    foreign = Path(other.path, paths(other)["base list"])
     shutil.copyfile(foreign, copy / paths(own)["base list"])
     snapshot = copy / paths(own)["snapshot"]
     recorded = json.loads(snapshot.read_text()) | {"baseManifestListSize": foreign.stat().st_size}

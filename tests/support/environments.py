@@ -18,10 +18,15 @@ MAVEN_CENTRAL = "https://repo.maven.apache.org/maven2"
 PINNED_SHA256 = {PAIMON_SPARK: "9a244ac682880f3bd9b42066ffedb090dc148e54bc8c41c651bb6039ad393f52"}
 
 
+def uv():
+    """The uv program. Test processes take turns, since the first may have to install it."""
+    with _lock("uv"):
+        return find_uv()
+
+
 def python_with(name, *requirements):
     """The Python of the virtual environment `name`, holding `requirements` (pip's arguments)."""
-    with _lock("uv"):
-        find_uv()
+    uv()
     with _lock(name):
         return ensure_environment(cache_directory() / "environments" / name, *requirements)
 
