@@ -1,4 +1,4 @@
-"""Paimon's `.blob` files and BLOB descriptors.
+"""Paimon's `.blob` files.
 
 A file is its records, an index of one record length per row, the index's length and a version.
 A record is a magic number, the payload, the record's length and a CRC-32 of those three.
@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from spark_de.errors import CorruptTable, InvalidInput, Unsupported
+from spark_de.errors import CorruptTable, InvalidInput
 from spark_de.format.varint import decode_deltas, encode_deltas
 from spark_de.storage import Store
 
@@ -32,7 +32,6 @@ _FOOTER = struct.Struct("<iB")
 _VERSION = 1
 _MAX_VARINT = 10
 _CHUNK = 8 << 20
-_DESCRIPTOR_MAGIC = b"CSEDBOLB"
 
 
 class BlobFileWriter:
@@ -178,27 +177,3 @@ def iter_blob(store: Store, path: str, offset: int, length: int) -> Iterator[byt
         if at + _CHUNK >= end and trailer != _trailer(length, crc):
             raise _damaged(store, path, f"the value at byte {offset} fails its checksum")
         yield bytes(chunk)
-
-
-def encode_descriptor(uri: str, offset: int, length: int) -> bytes:
-    """A reference to bytes in another file. A length of -1 means "to the end"."""
-    name = uri.encode()
-    return b"\2" + _DESCRIPTOR_MAGIC + struct.pack(f"<i{len(name)}sqq", len(name), name, offset, length)
-
-
-def decode_descriptor(data: bytes | memoryview) -> tuple[str, int, int]:
-    """The URI, offset and length in a descriptor of version 1 or 2."""
-    data = bytes(data)
-    has_magic = data[1:9] == _DESCRIPTOR_MAGIC
-    if has_magic and data[0] > 2:
-        raise Unsupported(f"BLOB descriptors of version {data[0]} are not supported; 1 and 2 are.")
-    body = data[9:] if has_magic else data[1:]
-    name_size = int.from_bytes(body[:4], "little")
-    if data[:1] == (b"\2" if has_magic else b"\1") and len(body) == name_size + 20:
-        offset, length = struct.unpack("<qq", body[-16:])
-        if offset >= 0 and length >= -1:
-            try:
-                return body[4:-16].decode(), offset, length
-            except UnicodeDecodeError:
-                pass
-    raise CorruptTable(f"A value of {len(data)} bytes that starts {data[:12]!r} is not a BLOB descriptor.")

@@ -65,6 +65,9 @@ def follow(stored: Mapping[str, str], old: str, new: str | None) -> dict[str, st
         if key.startswith(f"fields.{old}."):  # a name with a dot, too
             if new is not None:
                 result[f"fields.{new}.{key.removeprefix(f'fields.{old}.')}"] = value
+        elif key == f"field.{old}.vector-dim":
+            if new is not None:
+                result[f"field.{new}.vector-dim"] = value
         elif match := _FIELD_SETTING.fullmatch(key) or INDEX_SETTING.fullmatch(key):
             if columns := followed(columns_in_key(key)):
                 result[key[: match.start("columns")] + columns + key[match.end("columns") :]] = value

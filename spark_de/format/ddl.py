@@ -45,7 +45,7 @@ def parse_type(text: str) -> DataType:
 
 
 def parse_columns(text: str) -> list[Field]:
-    """`id bigint not null, name string comment 'x'`"""
+    """`id bigint not null, name string default 'none' comment 'x'`"""
     parser = _Parser(text)
     return parser.whole(lambda: parser.several(lambda: parser.field(0)))
 
@@ -129,8 +129,29 @@ class _Parser:
         name = unquote(self.take(r"\w+|`.+`", "a column name"))
         self.accept(":")
         of = self.type(depth)
-        comment = self.comment() if self.accept("COMMENT") else None
-        return Field(-1, name, of, comment)
+        comment = None
+        default = None
+        while True:
+            if comment is None and self.accept("COMMENT"):
+                comment = self.comment()
+            elif default is None and depth == 0 and self.accept("DEFAULT"):
+                default = self.default()
+            elif self.accept("NOT"):
+                self.expect("NULL")
+                of = replace(of, nullable=False)
+            else:
+                return Field(-1, name, of, comment, default)
+
+    def default(self) -> str:
+        """Its text, which `defaults` judges."""
+        taken: list[str] = []
+        open_brackets = 0
+        while self.tokens and (open_brackets or self.tokens[-1].upper() not in (",", "COMMENT", "NOT")):
+            taken.append(self.tokens.pop())
+            open_brackets += (taken[-1] == "(") - (taken[-1] == ")")
+        if not taken:
+            raise self.error("a default value")
+        return " ".join(taken)
 
     def comment(self) -> str:
         quoted = self.take(r"""[rR]?('.*'|".*")""", "a quoted comment")

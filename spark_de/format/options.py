@@ -154,9 +154,14 @@ LEGACY_PARTITION_NAMES = Option("partition.legacy-name", "true", flag,
 DATA_DIRECTORY = Option("data-file.path-directory", "", str, "A folder above the partitions.")
 INDEX_BESIDE_DATA = Option("index-file-in-data-file-dir", "false", flag,
     "Keeps deletion vectors beside the data files.")
-BLOB_FIELDS = Option("blob-field", "", names, "BINARY columns to create as BLOB.")
+BLOB_FIELDS = Option("blob-field", "", names, "BINARY columns, or arrays or maps of them, to create as BLOBs.")
 DESCRIPTOR_FIELDS = Option("blob-descriptor-field", "", names,
     "BLOB columns that point at outside files instead of copying them.")
+VIEW_FIELDS = Option("blob-view-field", "", names, "BLOB columns that point at BLOBs of other tables.")
+RESOLVE_VIEWS = Option("blob-view.resolve.enabled", "true", flag,
+    "Reads a BLOB view as the bytes that it points at, rather than as the serialized view.")
+VECTOR_FIELDS = Option("vector-field", "", names,
+    "ARRAY columns to create as VECTOR, each with its `field.<name>.vector-dim`.")
 BLOB_AS_DESCRIPTOR = Option("blob-as-descriptor", "false", flag, "Reads BLOBs as descriptors by default.")
 BLOB_FILE_SIZE = Option("blob.target-file-size", "", optional(size),
     "Size at which a BLOB file rolls. Unset: `target-file-size`.")
@@ -215,8 +220,8 @@ COMMIT_TIMEOUT = Option("commit.timeout", "", optional(seconds),
 IMMUTABLE = frozenset(
     (
         *(o.key for o in (ROW_TRACKING, DATA_EVOLUTION, BUCKET, DATA_DIRECTORY, INDEX_BESIDE_DATA)),
-        *(o.key for o in (BLOB_FIELDS, DESCRIPTOR_FIELDS)),
-        *("type", "bucket-key", "bucket-function.type", "primary-key", "partition", "blob-view-field"),
+        *(o.key for o in (BLOB_FIELDS, DESCRIPTOR_FIELDS, VIEW_FIELDS)),
+        *("type", "bucket-key", "bucket-function.type", "primary-key", "partition"),
     )
 )
 #: Options that decide where existing files are found or which file wins.

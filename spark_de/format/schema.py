@@ -46,14 +46,19 @@ class Schema:
 
     @cached_property
     def blob_ids(self) -> frozenset[int]:
-        """The columns stored in `.blob` files. Descriptor BLOBs lie in normal files."""
-        inline = options.DESCRIPTOR_FIELDS(self.options) + options.names(
-            self.options.get("blob.stored-descriptor-fields", "")
-            + ","
-            + self.options.get("blob-view-field", "")
+        """The columns stored in `.blob` files. Descriptors and views lie in normal files."""
+        inline = (
+            *options.DESCRIPTOR_FIELDS(self.options),
+            *options.names(self.options.get("blob.stored-descriptor-fields", "")),
+            *options.VIEW_FIELDS(self.options),
         )
-        holders = (f for f in self.fields if any(part.kind == "BLOB" for part in f.type.walk()))
-        return frozenset(f.id for f in holders if f.name not in inline)
+        return frozenset(f.id for f in self.fields if f.type.has_blobs and f.name not in inline)
+
+    @cached_property
+    def view_ids(self) -> frozenset[int]:
+        """The BLOB columns that point at other tables."""
+        views = options.VIEW_FIELDS(self.options)
+        return frozenset(f.id for f in self.fields if f.type.kind == "BLOB" and f.name in views)
 
     @cached_property
     def vector_ids(self) -> frozenset[int]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from spark_de.errors import Unsupported
@@ -60,6 +61,15 @@ class DataType:
             return self.item, DataType("INT", nullable=False)
         return self.key, self.item
 
+    @cached_property
+    def has_blobs(self) -> bool:
+        return any(part.kind == "BLOB" for part in self.walk())
+
+    @property
+    def is_blob_column(self) -> bool:
+        """Whether it is one of the types that a BLOB file holds."""
+        return self.kind == "BLOB" or (self.kind in ("ARRAY", "MAP") and self.item.kind == "BLOB")
+
     def walk(self) -> Iterator[DataType]:
         yield self
         for child in (self.key, self.element, *(field.type for field in self.fields)):
@@ -92,7 +102,7 @@ class Field:
     name: str
     type: DataType
     description: str | None = None
-    default_value: str | None = None
+    default_value: str | None = None  # SQL text; see `defaults`
 
     def with_members(self, members: tuple[Field, ...]) -> Field:
         return replace(self, type=replace(self.type, fields=members))

@@ -7,8 +7,9 @@ from dataclasses import replace
 from itertools import count
 
 from spark_de.errors import InvalidInput
-from spark_de.format import column_options, java_rules, options
+from spark_de.format import column_options, declarations, java_rules, options
 from spark_de.format.ddl import parse_path, to_ddl
+from spark_de.format.defaults import stored_default
 from spark_de.format.schema import Schema, find
 from spark_de.format.types import DataType, Field, assign_ids, quote
 from spark_de.format.widening import widens
@@ -77,7 +78,8 @@ def add_missing(schema: Schema, fields: Iterable[Field]) -> Schema:
     """Add, as nullable columns, those of `fields` that the table lacks."""
     for field in fields:
         if field.name.lower() not in {each.name.lower() for each in schema.fields + schema.system_fields}:
-            schema = _add(schema, (), replace(field, type=replace(field.type, nullable=True)), False, None)
+            added = replace(field, type=replace(field.type, nullable=True), default_value=None)
+            schema = _add(schema, (), added, False, None)
     return schema
 
 
@@ -86,10 +88,18 @@ def _add(schema: Schema, parents: Sequence[Field], field: Field, first: bool, af
         raise InvalidInput(
             f"Existing rows have no value for `{field.name}`, so it cannot be added as NOT NULL."
         )
+    field, stored = declarations.new_column(field, schema.options)
+    if field.default_value is not None:
+        raise InvalidInput(
+            f"Existing rows would read `{field.name}` as NULL, not as its default. Add the column without one, then "
+            "set the default for new rows, and update the old ones."
+        )
+    if parents and (field.type.has_blobs or stored != schema.options):
+        raise InvalidInput(f"`{field.name}` cannot be declared inside a struct. Add it as a column.")
     ids = count(schema.highest_field_id + 1)
     numbered = assign_ids(field, ids.__next__)
     fields = _edit(schema.fields, parents, lambda siblings: _place(siblings, numbered, first, after))
-    return replace(schema, fields=fields, highest_field_id=next(ids) - 1)
+    return replace(schema, fields=fields, highest_field_id=next(ids) - 1, options=stored)
 
 
 def drop_column(state: TableState, name: str) -> Schema:
@@ -102,7 +112,7 @@ def drop_column(state: TableState, name: str) -> Schema:
 
 def rename_column(state: TableState, name: str, new_name: str) -> Schema:
     path = _existing(state.schema, name, "renamed")
-    if any(part.kind == "BLOB" for part in path[-1].type.walk()):
+    if path[-1].type.has_blobs:
         raise InvalidInput(f"Paimon finds BLOB files by column name, so `{name}` cannot be renamed.")
     return _follow_name(_swap(state.schema, path, replace(path[-1], name=new_name)), path, new_name)
 
@@ -126,19 +136,37 @@ def alter_column(
     to: DataType | None = None,
     comment: str | None = None,
     nullable: bool | None = None,
+    default: str | None = None,
     first: bool = False,
     after: str | None = None,
 ) -> Schema:
+    """`default` is an SQL constant. The text NULL drops the default."""
     path = _existing(state.schema, name, "given another type" if to else None)
     field = path[-1]
     if to is not None:
         _check_unindexed(state, path[0], "retype")
+        if field.type.has_blobs and to_ddl(to) != to_ddl(field.type):
+            raise InvalidInput(
+                f"`{name}` holds BLOBs, so its type cannot change. Add a column of the new type."
+            )
         field = replace(field, type=_widened(field.type, to, name))
     if nullable is False and field.type.nullable:
         raise InvalidInput(f"`{name}` may hold NULLs already, so it cannot become NOT NULL.")
     if nullable:
         field = replace(field, type=replace(field.type, nullable=True))
+    if default is not None:
+        if len(path) > 1:
+            raise InvalidInput(
+                f"`{name}` is a member of a struct. Give the default to `{path[0].name}` as a whole."
+            )
+        if not isinstance(default, str):
+            raise InvalidInput(f'A default is SQL text, such as "12" or "\'none\'", not {default!r}.')
+        field = replace(field, default_value=stored_default(field, default))
     if comment is not None:
+        if comment.strip().startswith(("__BLOB", "__VECTOR")):
+            raise InvalidInput(
+                f"A comment declares a BLOB or a vector only for a new column, and `{name}` exists."
+            )
         field = replace(field, description=comment or None)
     schema = _swap(state.schema, path, field)
     if first or after is not None:

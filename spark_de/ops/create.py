@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from itertools import count
 
 from spark_de.catalog.log import Log
 from spark_de.commit.draft import Alteration, Draft, drafted
 from spark_de.commit.loop import back_off
-from spark_de.errors import CommitConflict, InvalidInput, NotFound
-from spark_de.format import options
+from spark_de.errors import CommitConflict, NotFound
+from spark_de.format import declarations, options
 from spark_de.format.features import checked
 from spark_de.format.schema import Schema, find
-from spark_de.format.types import BINARIES, DataType, Field, assign_ids
+from spark_de.format.types import Field, assign_ids
 from spark_de.read.state import load_state
 
 _ATTEMPTS = 50
@@ -27,23 +27,22 @@ def define(
 ) -> Schema:
     """The first schema of a new table."""
     chosen = options.NEW_TABLE_DEFAULTS | options.as_text(table_options or {})
-    for option in (options.BLOB_FIELDS, options.DESCRIPTOR_FIELDS):
-        blobs = [find(fields, name) for name in option(chosen)]
-        fields = [_as_blob(field) if field in blobs else field for field in fields]
-        chosen |= {option.key: ",".join(field.name for field in blobs)} if blobs else {}
+    listed, chosen = declarations.by_options(fields, chosen)
     ids = count()
-    numbered = tuple(assign_ids(field, ids.__next__) for field in fields)
-    keys = tuple(find(numbered, name).name for name in partition_by)
-    schema = Schema(0, numbered, next(ids) - 1, keys, (), chosen, comment)
-    return checked(schema)
-
-
-def _as_blob(field: Field) -> Field:
-    if field.type.kind not in (*BINARIES, "BLOB"):
-        raise InvalidInput(
-            f"`{field.name}` has the type {field.type}. Only a BINARY column can be stored as a BLOB."
+    numbered = []
+    for field in listed:
+        column, chosen = declarations.new_column(field, chosen)
+        numbered.append(assign_ids(column, ids.__next__))
+    if all(f.type.kind == "VECTOR" for f in numbered) and options.VECTOR_FORMAT(chosen) == "parquet":
+        del chosen[options.VECTOR_FORMAT.key]
+        warnings.warn(
+            f"`{options.VECTOR_FORMAT.key}` is left unset, since Paimon opens no table that has vector files "
+            "alone. The vectors go into ordinary Parquet files.",
+            stacklevel=3,
         )
-    return replace(field, type=DataType("BLOB", field.type.nullable))
+    keys = tuple(find(numbered, name).name for name in partition_by)
+    schema = Schema(0, tuple(numbered), next(ids) - 1, keys, (), chosen, comment)
+    return checked(schema)
 
 
 def create(log: Log, schema: Schema) -> bool:

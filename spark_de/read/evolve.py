@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from spark_de.errors import Unsupported
 from spark_de.format.arrow_types import BLOB_DESCRIPTOR, to_arrow
-from spark_de.format.blob import decode_descriptor
+from spark_de.format.descriptors import decode_reference
 from spark_de.format.nested import join_list, join_struct, null_mask, split_list
 from spark_de.format.types import DataType
 from spark_de.format.widening import widens
@@ -17,7 +17,7 @@ from spark_de.format.widening import widens
 def evolve(array: pa.Array, written: DataType, wanted: DataType, name: str) -> pa.Array:
     """`array` has whatever physical type the file chose for `written`. BLOBs come as descriptors."""
     if wanted.kind == "BLOB":
-        values = [value and decode_descriptor(value) for value in array.to_pylist()]
+        values = [value and decode_reference(value) for value in array.to_pylist()]
         return pa.array(values, BLOB_DESCRIPTOR)
     if isinstance(array, pa.ExtensionArray):  # the writer of an adopted file may have asked Arrow for one
         array = array.storage

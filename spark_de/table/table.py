@@ -293,7 +293,7 @@ class Table:
     # Changing rows. With an `idempotency_key`, a write whose key was committed before does nothing.
 
     def append(self, data: Any, *, idempotency_key: str | None = None) -> WriteResult:
-        """Add rows. Columns match by name, and those left out are NULL."""
+        """Add rows. Columns match by name, and those left out are NULL or their default."""
         return writes.write_rows(self._context, data, "append", idempotency_key)
 
     def overwrite(
@@ -668,15 +668,26 @@ class Table:
         dtype: Any = None,
         comment: str | None = None,
         nullable: bool | None = None,
+        default: str | None = None,
         first: bool = False,
         after: str | None = None,
     ) -> None:
-        """Widen a column's type, comment on it, allow NULLs in it, or move it."""
+        """Widen a column's type, comment on it, allow NULLs in it, give it a default, or move it.
+
+        `default` is an SQL constant for new rows that lack a value. "NULL" drops it.
+        """
         to = None if dtype is None else as_type(dtype)
         create.alter(
             self._log,
             lambda state: alter.alter_column(
-                state, name, to=to, comment=comment, nullable=nullable, first=first, after=after
+                state,
+                name,
+                to=to,
+                comment=comment,
+                nullable=nullable,
+                default=default,
+                first=first,
+                after=after,
             ),
         )
 

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from spark_de.errors import InvalidInput
-from spark_de.format import blob, options
+from spark_de.format import blob, descriptors, options
 from spark_de.format.manifest import DataFile, Partition
 from spark_de.format.types import Field
 from spark_de.read.blobs import open_payload
@@ -91,11 +91,11 @@ class BlobWriter:
 def inline_descriptors(values: pa.Array, name: str) -> pa.Array:
     """What a descriptor BLOB column stores: Paimon's encoding of where each value lies."""
     if pa.types.is_struct(values.type):
-        encoded = [value and blob.encode_descriptor(*value.values()) for value in values.to_pylist()]
+        encoded = [value and descriptors.encode_descriptor(*value.values()) for value in values.to_pylist()]
         return pa.array(encoded, pa.large_binary())
     try:
         for value in values.drop_null().to_pylist():
-            blob.decode_descriptor(value)
+            descriptors.decode_descriptor(value)
     except Exception:
         raise InvalidInput(
             f"`{name}` points at outside files, so it takes no bytes. "

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_de.errors import InvalidInput
-from spark_de.format import blob, options
+from spark_de.format import descriptors, options
 from spark_de.format.arrow_types import BLOB_DESCRIPTOR
 from spark_de.format.manifest import DataFile
 from spark_de.format.nested import join_struct
@@ -139,7 +139,9 @@ class GroupPatcher:
             and values.type != BLOB_DESCRIPTOR
         ):
             encoded = inline_descriptors(values, name).to_pylist()
-            values = pa.array([each and blob.decode_descriptor(each) for each in encoded], BLOB_DESCRIPTOR)
+            values = pa.array(
+                [each and descriptors.decode_descriptor(each) for each in encoded], BLOB_DESCRIPTOR
+            )
         return assignment._replace(values=values)
 
     def _copy_until(self, stop: int, assignments: Sequence[Assignment]) -> None:

@@ -11,6 +11,8 @@ import pyarrow.compute as pc
 
 from spark_de.errors import InvalidInput
 from spark_de.format import options
+from spark_de.format.arrow_types import to_arrow
+from spark_de.format.defaults import default_of
 from spark_de.format.manifest import DataFile, Partition
 from spark_de.format.schema import Schema
 from spark_de.format.types import SYSTEM_FIELDS, Field
@@ -27,16 +29,13 @@ _MOST_OPEN = 256
 
 
 def check_given(schema: Schema, given: Iterable[int]) -> None:
-    """Columns that new rows leave out become NULL, unless the table forbids that."""
+    """Columns that new rows leave out become their default or NULL, unless the table forbids that."""
     ids = set(given)
     for field in schema.fields:
-        if field.id not in ids and (not field.type.nullable or field.default_value is not None):
-            why = (
-                "has a default value, which spark-de does not fill in"
-                if field.type.nullable
-                else "is NOT NULL"
+        if field.id not in ids and not field.type.nullable and field.default_value is None:
+            raise InvalidInput(
+                f"The new rows lack the column `{field.name}`, which is NOT NULL. Add it to them."
             )
-            raise InvalidInput(f"The new rows lack the column `{field.name}`, which {why}. Add it to them.")
 
 
 def check_rows(schema: Schema, data: pa.Schema) -> dict[int, int]:
@@ -87,12 +86,7 @@ class RollingWriter:
         """`count` rows, as columns by field id."""
         if not count:
             return
-        columns = {
-            f.id: conform(
-                given[f.id] if f.id in given else pa.nulls(count), f.type, f.name, self._target.time_zone
-            )
-            for f in self._schema.fields
-        }
+        columns = {field.id: self._filled(field, given.get(field.id), count) for field in self._schema.fields}
         weight = sum(column.nbytes for key, column in columns.items() if key not in self._schema.blob_ids)
         step = max(1, count * self._step_bytes // max(weight, 1))
         for partition, part in _by_partition(self._schema.partition_fields, columns):
@@ -112,6 +106,20 @@ class RollingWriter:
         for partition in list(self._open):
             self._finish(partition)
         return self._done
+
+    def _filled(self, field: Field, given: pa.Array | None, count: int) -> pa.Array:
+        """As in Java, a default also takes the place of an explicit NULL, where the column allows NULLs."""
+        zone = self._target.time_zone
+        if field.default_value is None:
+            return conform(pa.nulls(count) if given is None else given, field.type, field.name, zone)
+        values = pa.nulls(count, to_arrow(field.type))
+        if given is not None:
+            values = conform(given, field.type, field.name, zone)
+        if not values.null_count:
+            return values
+        default = conform(default_of(field, zone), field.type, field.name, zone)
+        is_null = values.is_null().to_numpy(zero_copy_only=False)
+        return pa.concat_arrays([values, default]).take(np.where(is_null, count, np.arange(count)))
 
     def _writer(self, partition: Partition) -> AlignedWriter:
         if partition not in self._open:

@@ -45,7 +45,7 @@ def test_what_java_rejects_is_refused_and_can_be_mended(java, new_location):
     accepted_by_java = []
     for options in REJECTED:
         location = new_location()
-        with pytest.raises(de.InvalidInput, match="Java Paimon"):
+        with pytest.raises(de.InvalidInput, match="Java Paimon|vector-dim|takes only"):
             create(str(location.path), COLUMNS, options)
         table = store_options(create(str(location.path), COLUMNS), options)
         table.append(ROW)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from spark_de.errors import CorruptTable
-from spark_de.format import blob
+from spark_de.format import blob, descriptors
 from spark_de.format.varint import decode_deltas, encode_deltas
 from spark_de.storage import Store
 
@@ -73,13 +73,15 @@ def test_large_value_streams_in_chunks_and_is_checked(tmp_path):
 
 def test_descriptors_of_both_versions_decode():
     body = b"\4\0\0\0/\xe5\x9b\xbe" + struct.pack("<qq", 7, -1)
-    assert blob.encode_descriptor("/图", 7, -1) == b"\2CSEDBOLB" + body
+    assert descriptors.encode_descriptor("/图", 7, -1) == b"\2CSEDBOLB" + body
     assert (
-        blob.decode_descriptor(b"\2CSEDBOLB" + body) == blob.decode_descriptor(b"\1" + body) == ("/图", 7, -1)
+        descriptors.decode_descriptor(b"\2CSEDBOLB" + body)
+        == descriptors.decode_descriptor(b"\1" + body)
+        == ("/图", 7, -1)
     )
     for bad in (b"", b"\x89PNG", b"\1" + body[:-1], b"\2" + body):
         with pytest.raises(CorruptTable, match="not a BLOB descriptor"):
-            blob.decode_descriptor(bad)
+            descriptors.decode_descriptor(bad)
 
 
 @pytest.mark.parametrize("values", [[], [0], [63, 64, -65, 2**40, -(2**63), 2**63 - 1]])
