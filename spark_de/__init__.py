@@ -27,9 +27,11 @@ if TYPE_CHECKING:
     from spark_de.spark.extension import extend
     from spark_de.spark.registration import register
     from spark_de.spark.startup import session
+    from spark_de.table.catalog import Catalog
     from spark_de.table.table import Table
 
 __all__ = [
+    "Catalog",
     "CommitConflict",
     "CorruptTable",
     "Error",
@@ -47,6 +49,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Catalog": "table.catalog",
     "Table": "table.table",
     "WriteResult": "commit.change",
     "extend": "spark.extension",

@@ -34,6 +34,25 @@ class FolderLog(Log):
     def on_branch(self, branch: str | None) -> FolderLog:
         return FolderLog(self.store, branch)
 
+    def create(self, schema: Schema) -> bool:
+        self.store.check_writable()
+        return not self.schema_ids() and not self.snapshot_ids() and self.publish_schema(schema)
+
+    def drop(self) -> None:
+        """The schemas go last, so that an interrupted drop leaves a table to drop again."""
+        for folder in ("branch", "tag", "manifest"):  # without these, nothing half removed can be read
+            self.store.delete_tree(folder)
+        self.store.delete_files(
+            [file.path for file in self.store.walk() if not file.path.startswith("schema/")]
+        )
+        self.store.delete_tree("")
+
+    def no_table(self) -> NotFound:
+        return NotFound(
+            f"There is no Paimon table at {self.store.root}. Check the path, or create the table. "
+            "A name such as ml.reviews needs a catalog."
+        )
+
     def schema_ids(self) -> list[int]:
         ids = self._numbers("schema")
         is_half_made = self.branch is not None and 0 not in ids
@@ -51,11 +70,11 @@ class FolderLog(Log):
         if ids := self.schema_ids():
             return self.schema(ids[-1])
         if self.branch and self.on_branch(None).schema_ids():
-            raise NotFound(f"The table {self.store.root} has no branch {self.branch!r}. Create it first.")
+            raise NotFound(f"The table {self.label} has no branch {self.branch!r}. Create it first.")
         if self.snapshot_ids():
             missing = self.store.url(self._schema_path(0))
             raise CorruptTable(f"{missing} is missing. Put the schema folder back.")
-        raise NotFound(f"There is no Paimon table at {self.store.root}. Check the path, or create the table.")
+        raise self.no_table()
 
     def publish_schema(self, schema: Schema) -> bool:
         path = self._schema_path(schema.id)

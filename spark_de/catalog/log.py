@@ -9,11 +9,11 @@ from __future__ import annotations
 import threading
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from spark_de.errors import CorruptTable, StorageError
+from spark_de.errors import CorruptTable, NotFound, StorageError
 from spark_de.format.index_manifest import IndexFile, decode_index_manifest
 from spark_de.format.manifest import Entry, Manifest, decode_manifest, decode_manifest_list
 from spark_de.format.paths import MAIN, branch_prefix
@@ -58,11 +58,30 @@ class Log(ABC):
         self.branch = None if branch == MAIN else branch
         #: Where in the table's folder this branch has its own files.
         self.prefix = branch_prefix(branch)
+        #: The options that the catalog gives to a new table.
+        self.table_defaults: Mapping[str, str] = {}
         self.last_state: Any = None
         #: Whether this process has seen to the tags that hold back Java's expiry.
         self.is_guarded = False
         self._entries: dict[str, list[Entry]] = {}
         self._lock = threading.Lock()
+
+    @property
+    def label(self) -> str:
+        """What the user calls the table: its name, or else its path."""
+        return self.store.root
+
+    @abstractmethod
+    def create(self, schema: Schema) -> bool:
+        """Make the table, with its first schema. False if there is one already."""
+
+    @abstractmethod
+    def drop(self) -> None:
+        """Remove the table and its whole folder."""
+
+    @abstractmethod
+    def no_table(self) -> NotFound:
+        """The error to raise if the table does not exist."""
 
     @abstractmethod
     def on_branch(self, branch: str | None) -> Log:

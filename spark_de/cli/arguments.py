@@ -23,11 +23,16 @@ def parser() -> ArgumentParser:
         if positional:
             new.add_argument("--json", action="store_true", help="print JSON; rows come one to a line")
             _pairs(new, "--storage-option", "a setting of the file system, such as region=eu-west-1")
+            _pairs(new, "--catalog-option", "an option of the catalog, such as warehouse=sales")
+        if positional and "catalog" not in positional:
+            new.add_argument(
+                "--catalog", metavar="LOCATION", help="a warehouse folder, http(s)://... or jdbc:..."
+            )
         if "table" in positional:
             new.add_argument("--branch", help="use this branch of the table")
         return new
 
-    table = "the table's folder or URL"
+    table = "the table's folder or URL; with --catalog, its name"
     summary = "copy in Parquet, a Delta table, CSV, JSON or a folder of media files"
     _import_flags(command("import", "load:run", summary, source="a file or folder", table=table))
 
@@ -45,6 +50,9 @@ def parser() -> ArgumentParser:
     _row_flags(export)
     export.add_argument("--format", choices=("parquet", "csv", "jsonl"), help="default: by the file's name")
     export.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
+
+    tables = command("tables", "commands:tables", "list a catalog's tables", catalog="as for --catalog")
+    tables.add_argument("--database", help="only those of this database")
 
     show = command("show", "commands:show", "print the first rows", table=table)
     _row_flags(show)

@@ -17,8 +17,10 @@ from spark_de.cli import layout_text
 from spark_de.cli.output import as_json, print_facts, print_rows
 from spark_de.display import picture
 from spark_de.display.page import layout_grid
+from spark_de.errors import InvalidInput
 from spark_de.ops import system_tables
 from spark_de.read.state import Version, version_in_text
+from spark_de.table.catalog import Catalog
 from spark_de.table.table import Table
 
 _FILE_COLUMNS = (
@@ -27,9 +29,28 @@ _FILE_COLUMNS = (
 )
 
 
+def open_catalog(arguments: Namespace) -> Catalog | None:
+    if arguments.catalog is not None:
+        return Catalog(arguments.catalog, dict(arguments.catalog_option), dict(arguments.storage_option))
+    if arguments.catalog_option:
+        raise InvalidInput("--catalog-option needs --catalog, the catalog's location.")
+    return None
+
+
 def open_table(arguments: Namespace) -> Table:
-    options = dict(arguments.storage_option)
-    return Table(arguments.table, storage_options=options, branch=arguments.branch, local=True)
+    return Table(
+        arguments.table,
+        storage_options=dict(arguments.storage_option),
+        branch=arguments.branch,
+        local=True,
+        catalog=open_catalog(arguments),
+    )
+
+
+def tables(arguments: Namespace) -> None:
+    catalog = open_catalog(arguments)
+    assert catalog is not None
+    print_rows(["table"], [(name,) for name in catalog.tables(arguments.database)], arguments.json)
 
 
 def chosen_version(table: Table, arguments: Namespace) -> Version:
@@ -105,12 +126,14 @@ def sql(arguments: Namespace) -> None:
     from spark_de.spark.errors import on_driver
 
     text = sys.stdin.read() if arguments.text == "-" else arguments.text
+    catalog = open_catalog(arguments)
     frame = run(
         _start_spark(),
         text,
         args=dict(arguments.arg),
         warehouse=arguments.warehouse,
         storage_options=dict(arguments.storage_option),
+        **({"catalog": catalog} if catalog else {}),
     )
     if frame.columns:
         with on_driver():

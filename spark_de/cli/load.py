@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from argparse import Namespace
 
-from spark_de.cli.commands import open_table, print_result
+from spark_de.cli.commands import open_catalog, open_table, print_result
 from spark_de.cli.output import as_json
 from spark_de.errors import InvalidInput
 from spark_de.ingest.load import import_files
@@ -24,6 +24,7 @@ def run(arguments: Namespace) -> None:
         partition_by=arguments.partition_by or (),
         options=dict(arguments.option),
         storage_options=dict(arguments.storage_option),
+        catalog=open_catalog(arguments),
         **{name: getattr(arguments, name) for name in _KEYWORDS},
     )
     for note in result.notes:
@@ -45,6 +46,7 @@ def adopt(arguments: Namespace) -> None:
         options=dict(arguments.option),
         storage_options=dict(arguments.storage_option),
         local=True,
+        catalog=open_catalog(arguments),
     )
     rows = table.count()
     files = len(table._state().files())

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import sys
+import warnings
 from importlib import import_module
 
 from spark_de import errors
@@ -25,13 +26,19 @@ _INTERRUPTED = 130
 _PIPE_CLOSED = 141
 
 
+def _show_warning(message: Warning | str, *where: object, **more: object) -> None:
+    print(f"spark-de: {message}", file=sys.stderr)
+
+
 def main(argv: list[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     module, _, function = arguments.run.partition(":")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack some characters
     try:
-        getattr(import_module(f"spark_de.cli.{module}"), function)(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            getattr(import_module(f"spark_de.cli.{module}"), function)(arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
         print("spark-de: interrupted", file=sys.stderr)

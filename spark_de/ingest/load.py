@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from spark_de.catalog.names import warn_if_name
 from spark_de.commit.change import WriteResult
 from spark_de.commit.loop import commit
 from spark_de.errors import CommitConflict, InvalidInput
@@ -20,6 +21,7 @@ from spark_de.ingest.sources import Source, open_source
 from spark_de.ops import append as appends
 from spark_de.ops import create
 from spark_de.read.state import TableState
+from spark_de.table.catalog import Catalog
 from spark_de.table.table import Table
 from spark_de.values.tables import as_arrow
 from spark_de.write.target import Target
@@ -53,6 +55,7 @@ def import_files(
     null: Sequence[str] | str = (),
     branch: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
+    catalog: Catalog | None = None,
 ) -> ImportResult:
     """Copy Parquet, a Delta table, CSV, JSON or a folder of media files into the table at `path`.
 
@@ -62,7 +65,9 @@ def import_files(
         raise InvalidInput("Give either `append` or `overwrite`, not both.")
     if partition_by and keep_partitions:
         raise InvalidInput("Give either --partition-by or --keep-partitions, not both.")
-    table = Table(path, storage_options=storage_options, branch=branch, local=True)
+    if catalog is None:
+        warn_if_name(path, stacklevel=2)
+    table = Table(path, storage_options=storage_options, branch=branch, local=True, catalog=catalog)
     exists = bool(branch or table._log.schema_ids())
     if exists and not append and not overwrite:
         raise InvalidInput(f"There is already a table at {table.path}. Pass --append or --overwrite.")
@@ -115,7 +120,7 @@ def _into_new_table(
     runner = table._context.runner()
     fields = [field_from_arrow(_storable(field)) for field in source.reader.schema]
     fields = [replace(f, type=DataType("BLOB")) if f.name in source.blob_columns else f for f in fields]
-    schema = create.define(fields, keys, options)
+    schema = create.define(fields, keys, create.new_options(log, options))
     log.store.check_writable()
     target = Target(log.store, schema, runner.time_zone)
     groups = appends.write_local(target, as_arrow(source.reader, schema), runner)

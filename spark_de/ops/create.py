@@ -45,14 +45,18 @@ def define(
     return checked(schema)
 
 
+def new_options(log: Log, given: Mapping[str, object] | None) -> dict[str, object]:
+    """The options of a table that `log` is to create: those given, over its catalog's defaults."""
+    return {**log.table_defaults, **options.as_text(given or {})}
+
+
 def create(log: Log, schema: Schema) -> bool:
     """False if there is a table already."""
     if log.branch:
         raise NotFound(
-            f"The table {log.store.root} has no branch {log.branch!r}. Create the table, then the branch."
+            f"The table {log.label} has no branch {log.branch!r}. Create the table, then the branch."
         )
-    log.store.check_writable()
-    return not log.schema_ids() and not log.snapshot_ids() and log.publish_schema(schema)
+    return log.create(schema)
 
 
 def alter(log: Log, alteration: Alteration) -> Schema:

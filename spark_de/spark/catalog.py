@@ -23,9 +23,10 @@ _KEY = "spark_de.options"
 
 
 def remember(schema: StructType, given: Mapping[str, str]) -> None:
-    if "storageoptions" in given:
+    if "storageoptions" in given or "catalogoptions" in given:
         raise InvalidInput(
-            "A catalog table would show `storageOptions` in its schema. Use the environment's credentials."
+            "A catalog table would show `storageOptions` and `catalogOptions` in its schema. "
+            "Use the environment's credentials."
         )
     schema.fields[0].metadata[_KEY] = json.dumps(dict(given))
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from spark_de.catalog.folder import FolderLog
+from spark_de.catalog.connect import open_log, open_registry
 from spark_de.catalog.log import Log
+from spark_de.catalog.registry import NamedLog
+from spark_de.catalog.settings import Settings
 from spark_de.errors import InvalidInput, unknown_name
 from spark_de.storage import Store
 
@@ -15,7 +17,12 @@ T = TypeVar("T")
 
 #: Name: where it applies, and what it does.
 OPTIONS = {
-    "path": ("all", "The table's folder. For reading it may end in a system table, such as `$files`."),
+    "path": (
+        "all",
+        "The table's folder, or with `catalog` its name. For reading it may end in a system table, such as `$files`.",
+    ),
+    "catalog": ("all", "The location of a catalog, as for `de.Catalog`."),
+    "catalogOptions": ("all", "A JSON object of that catalog's options."),
     "branch": ("all", "The branch to use instead of the main one."),
     "storageOptions": ("all", "A JSON object of options for the fsspec file system."),
     "timeZone": (
@@ -90,13 +97,44 @@ class Options:
         )
 
     def store(self, path: str) -> Store:
-        try:
-            login = json.loads(self.get("storageOptions") or "{}")
-        except ValueError:
-            login = None
-        if not isinstance(login, dict):  # its text may hold a secret, so it is not shown
-            raise InvalidInput("The option `storageOptions` must be a JSON object. Build it with json.dumps.")
-        return Store(path, login)
+        return Store(path, self._object("storageOptions"))
 
     def log(self, path: str | None = None) -> Log:
-        return FolderLog(self.store(path or self.path), self.get("branch"))
+        login = self._object("storageOptions")
+        if location := self.get("catalog"):
+            registry = open_registry(Settings.of(location, self._object("catalogOptions"), login))
+            return open_log(path or self.path, self.get("branch"), None, registry)
+        if self.get("catalogOptions"):
+            raise InvalidInput("The option `catalogOptions` needs `catalog`, the catalog's location.")
+        return open_log(path or self.path, self.get("branch"), login, None)
+
+    def _object(self, name: str) -> dict[str, Any]:
+        try:
+            given = json.loads(self.get(name) or "{}")
+        except ValueError:
+            given = None
+        if not isinstance(given, dict):  # its text may hold a secret, so it is not shown
+            raise InvalidInput(f"The option `{name}` must be a JSON object. Build it with json.dumps.")
+        return given
+
+
+def reopening(log: Log) -> dict[str, str]:
+    """The options with which the data source opens this very table, through its catalog if it has one."""
+    given = {"path": log.label, "branch": log.branch}
+    if isinstance(log, NamedLog):
+        settings = log.registry.settings
+        given["catalog"] = settings.location
+        given["catalogOptions"] = _as_json(settings.options)
+        given["storageOptions"] = _as_json(settings.given_storage_options)
+    else:
+        given["storageOptions"] = _as_json(log.store.options)
+    return {name: text for name, text in given.items() if text}
+
+
+def _as_json(options: Mapping[str, Any]) -> str | None:
+    try:
+        return json.dumps(dict(options)) if options else None
+    except TypeError:
+        raise InvalidInput(
+            "Spark passes options as text, and `storage_options` holds an object. Give the credentials as text."
+        ) from None

@@ -100,7 +100,9 @@ def _open(options: Options, schema: StructType) -> TableState:
     keys = parse_names(partition) if partition else []
     with suppress(NotFound):
         return _existing(load_state(log), options, schema, keys)
-    create.create(log, create.define(fields_from_spark(schema), keys, options.table_options))
+    create.create(
+        log, create.define(fields_from_spark(schema), keys, create.new_options(log, options.table_options))
+    )
     return _existing(load_state(log), options, schema, keys)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,7 @@ class FileInfo:
 
 
 TAIL_SIZE = 64 << 10  # the end of a file, which holds most Parquet footers
+_COPIED_AT_ONCE = 16 << 20
 
 
 def temp_name() -> str:
@@ -83,5 +85,21 @@ class Backend(ABC):
     @abstractmethod
     def delete(self, path: str) -> None: ...
 
+    def delete_files(self, paths: Sequence[str]) -> None:
+        """Those that are there."""
+        for path in paths:
+            with suppress(FileNotFoundError):
+                self.delete(path)
+
     @abstractmethod
     def delete_tree(self, directory: str) -> None: ...
+
+    def rename_tree(self, source: str, target: str) -> None:
+        """In one step, to a name that is free. Raises NotImplementedError if it cannot."""
+        raise NotImplementedError
+
+    def copy(self, source: str, target: str) -> None:
+        file = self.open_output(target)
+        for offset in range(0, self.size(source), _COPIED_AT_ONCE):
+            file.write(self.read_ranges(source, [(offset, _COPIED_AT_ONCE)])[0])
+        file.close()

@@ -102,6 +102,12 @@ class HdfsBackend(Backend):
         self.size(path)  # libhdfs does not say why a delete failed
         self._fs.delete_file(path)
 
+    def rename_tree(self, source: str, target: str) -> None:
+        with suppress(FileNotFoundError):  # HDFS would move the source into an empty folder of that name
+            self.delete_tree(target)
+        self._fs.create_dir(posixpath.dirname(target))
+        self._fs.move(source, target)
+
     def delete_tree(self, directory: str) -> None:
         self.size(directory)
         self._fs.delete_dir(directory)

@@ -152,6 +152,11 @@ class LocalBackend(Backend):
     def delete(self, path: str) -> None:
         os.unlink(path)
 
+    def rename_tree(self, source: str, target: str) -> None:
+        _make_directory(os.path.dirname(target))
+        os.rename(source, target)
+        _sync_directory(os.path.dirname(target))
+
     def delete_tree(self, directory: str) -> None:
         while os.path.lexists(directory):
             with suppress(FileNotFoundError):  # someone else is deleting here too

@@ -191,17 +191,21 @@ class RemoteBackend(Backend):
     def delete(self, path: str) -> None:
         self._fs.rm_file(self._key(path))
 
-    def delete_tree(self, directory: str) -> None:
-        def delete(path: str) -> None:
-            with suppress(FileNotFoundError):
-                self.delete(f"{directory}/{path}")
-
-        paths = [file.path for file in self.walk(directory)]
+    def delete_files(self, paths: Sequence[str]) -> None:
+        one_by_one = super().delete_files
         if self._fs.async_impl:
-            _in_parallel(delete, paths)
+            _in_parallel(one_by_one, [[path] for path in paths])
         else:
-            for path in paths:
-                delete(path)
+            one_by_one(paths)
+
+    def copy(self, source: str, target: str) -> None:
+        if self._protocol in ("s3", "gs"):  # within the service; Azure's copy returns before it is done
+            self._fs.cp_file(self._key(source), self._key(target))
+        else:
+            super().copy(source, target)
+
+    def delete_tree(self, directory: str) -> None:
+        self.delete_files([f"{directory}/{file.path}" for file in self.walk(directory)])
         # What is left is empty folders, or the marker objects that stand for them.
         for folder in sorted(self._fs.find(self._key(directory), withdirs=True), reverse=True):
             if self._protocol not in OBJECT_STORES:

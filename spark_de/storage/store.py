@@ -5,14 +5,16 @@ from __future__ import annotations
 import builtins
 import errno
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from spark_de.errors import Error, InvalidInput, StorageError
+from spark_de.errors import Error, InvalidInput, StorageError, Unsupported
 from spark_de.storage import publish
 from spark_de.storage.backend import TAIL_SIZE, Backend, FileInfo, Range
 from spark_de.storage.files import Output, RangeReader
@@ -46,6 +48,7 @@ class Store:
         self._place, login = parse_root(location)
         self._options = {**login, **typed_options(storage_options or {})}
         self._single_writer = self._options.pop("single_writer", False)
+        self._why_read_only: str | None = None
         self._backends: dict[object, Backend] = {}
         self.root = self._place.url
         self.is_local = self._place.scheme == "file"
@@ -68,6 +71,25 @@ class Store:
         if self.is_local:
             return os.path.realpath(self.root).rstrip("/")
         return self._place.protocol + self.root.removeprefix(self._place.scheme).rstrip("/")
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The `storage_options` with which `root` opens again, credentials included."""
+        return self._options | ({"single_writer": True} if self._single_writer else {})
+
+    def folder(self, directory: str) -> Store:
+        """A folder below this one, with the same credentials and connections."""
+        store = copy(self)
+        store._backends = self._backends
+        store._place = self._place.child(directory)
+        store.root = store._place.url
+        return store
+
+    def read_only(self, reason: str) -> Store:
+        """The same folder, where any change raises Unsupported with `reason`."""
+        store = self.folder("")
+        store._why_read_only = reason
+        return store
 
     def url(self, path: str) -> str:
         """The absolute local path or the full URI, without credentials."""
@@ -138,6 +160,7 @@ class Store:
 
     def check_writable(self) -> None:
         """Raise Unsupported if `publish` would not be safe here."""
+        self._check_allowed()
         if not self._single_writer:
             self._check_writable("")
 
@@ -170,10 +193,37 @@ class Store:
         with suppress(FileNotFoundError):
             self._run("delete", path, lambda backend, at: backend.delete(at))
 
+    def delete_files(self, paths: Iterable[str]) -> None:
+        """Remove those of the files that are there, in as few requests as the store allows."""
+        by_service = defaultdict(builtins.list)
+        for path in paths:
+            place = self._resolve(path)[0]
+            by_service[place.scheme, place.authority].append(path)
+        for group in by_service.values():
+            self._delete_together(group)
+
     def delete_tree(self, directory: str) -> None:
         """Remove a directory and everything in it, if it is there."""
         with suppress(FileNotFoundError):
             self._run("delete", directory, lambda backend, at: backend.delete_tree(at))
+
+    def move_tree(self, source: str, target: str, *, last: str) -> None:
+        """Give a directory a new name. An object store must copy it, and then does its folder `last` last."""
+        for file in self.walk(target):
+            raise InvalidInput(f"{self.url(file.path)} is in the way. Remove it, or choose another name.")
+        destination = self._resolve(target)[0].path
+
+        def rename(backend: Backend, at: str) -> bool:
+            try:
+                backend.rename_tree(at, destination)
+            except NotImplementedError:
+                return False
+            return True
+
+        if not self._run("write", source, rename):
+            self._copy_tree(source, target, last)
+            self.delete_tree(f"{source}/{last}")
+            self.delete_tree(source)
 
     def together(self, requests: Sequence[Callable[[], T]]) -> builtins.list[T]:
         """The results of independent requests, in their order. A remote store gets several at once."""
@@ -195,6 +245,30 @@ class Store:
     def scrub(self, text: str) -> str:
         """Another library's message, without this store's credentials."""
         return scrub(text, secret_values(self._options))
+
+    def _delete_together(self, paths: Sequence[str]) -> None:
+        places = [self._resolve(path)[0].path for path in paths]
+        self._run("delete", paths[0], lambda backend, _: backend.delete_files(places))
+
+    def _copy_tree(self, source: str, target: str, last: str) -> None:
+        def copy_file(path: str) -> None:
+            destination = self._resolve(target + path.removeprefix(source))[0].path
+            self._run("write", path, lambda backend, at: backend.copy(at, destination))
+
+        files = set(self.walk(source))
+        late = {file for file in files if file.path.startswith(f"{source}/{last}/")}
+        try:
+            for some in (files - late, late):
+                self.together([partial(copy_file, file.path) for file in some])
+            if set(self.walk(source)) != files:
+                raise StorageError(f"{self.url(source)} was written while it was copied. It keeps its name.")
+        except BaseException:
+            self.delete_tree(target)
+            raise
+
+    def _check_allowed(self) -> None:
+        if self._why_read_only:
+            raise Unsupported(self._why_read_only)
 
     def _confirm_size(self, path: str, size: int | None) -> tuple[int, bytes] | None:
         """An object's last bytes, asked for with one to spare, also show where it ends."""
@@ -242,6 +316,8 @@ class Store:
         return self._backends[key]
 
     def _run(self, verb: str, path: str, action: Callable[[Backend, str], T]) -> T:
+        if verb in ("write", "delete"):
+            self._check_allowed()
         place, login = self._resolve(path)
         return self._guard(verb, path, lambda: action(self._backend(place, login), place.path))
 

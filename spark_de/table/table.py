@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 
 import pyarrow as pa
 
-from spark_de.catalog.folder import FolderLog
+from spark_de.catalog.connect import open_log
 from spark_de.catalog.log import Log
+from spark_de.catalog.names import warn_if_name
 from spark_de.commit.change import WriteResult
 from spark_de.errors import InvalidInput, NotFound, Unsupported
 from spark_de.format import options as table_options
@@ -29,8 +30,8 @@ from spark_de.read.state import TableState, Version
 from spark_de.read.stitch import BATCH_ROWS
 from spark_de.scan import query
 from spark_de.scan.query import Columns, wants_descriptors
-from spark_de.storage import Store
 from spark_de.table import edits, reads, writes
+from spark_de.table.catalog import Catalog, registry_of
 from spark_de.table.context import Context
 from spark_de.table.merge import MergeBuilder, as_condition, as_expressions
 from spark_de.table.reads import Blobs
@@ -60,7 +61,7 @@ Metric = Literal["l2", "cosine", "dot"]
 
 
 class Table:
-    """A Paimon table at a path. Every call sees its latest snapshot.
+    """A Paimon table at a path, or with `catalog` of that name. Every call sees its latest snapshot.
 
     Tasks run on `spark`, else on the active session, else in this process, which `local` forces.
     `storage_options` go to the fsspec file system.
@@ -74,8 +75,9 @@ class Table:
         storage_options: Mapping[str, Any] | None = None,
         branch: str | None = None,
         local: bool = False,
+        catalog: Catalog | None = None,
     ) -> None:
-        self._context = Context(FolderLog(Store(path, storage_options), branch), spark, local)
+        self._context = Context(open_log(path, branch, storage_options, registry_of(catalog)), spark, local)
         if spark is not None:
             from spark_de.spark.registration import register
 
@@ -95,16 +97,24 @@ class Table:
         storage_options: Mapping[str, Any] | None = None,
         branch: str | None = None,
         local: bool = False,
+        catalog: Catalog | None = None,
     ) -> Table:
         """Create an empty table from DDL text, a StructType or a pyarrow Schema.
 
         With `exist_ok`, a table that is already there is opened as it is.
         """
-        table = cls(path, spark=spark, storage_options=storage_options, branch=branch, local=local)
+        if catalog is None:
+            warn_if_name(path, stacklevel=2)
+        table = cls(
+            path, spark=spark, storage_options=storage_options, branch=branch, local=local, catalog=catalog
+        )
+        options = create.new_options(table._log, options)
         keys = parse_names(partition_by) if isinstance(partition_by, str) else partition_by or ()
         is_new = create.create(table._log, create.define(as_fields(schema), keys, options, comment))
         if not is_new and not exist_ok:
-            raise InvalidInput(f"There is already a table at {table.path}. Open it with Table(path).")
+            raise InvalidInput(
+                f"There is already a table at {table._log.label}. Open it, or pass exist_ok=True."
+            )
         return table
 
     @classmethod
@@ -118,6 +128,7 @@ class Table:
         spark: SparkSession | None = None,
         storage_options: Mapping[str, Any] | None = None,
         local: bool = False,
+        catalog: Catalog | None = None,
     ) -> Table:
         """Make a table whose base files are those of a Parquet folder or a Delta table. No data is copied.
 
@@ -125,7 +136,10 @@ class Table:
         """
         from spark_de.adopt.sync import adopt
 
-        table = cls(path, spark=spark, storage_options=storage_options, local=local)
+        if catalog is None:
+            warn_if_name(path, stacklevel=2)
+        table = cls(path, spark=spark, storage_options=storage_options, local=local, catalog=catalog)
+        options = create.new_options(table._log, options)
         keys = parse_names(key) if isinstance(key, str) else key or ()
         adopt(table._log, os.fspath(source), keys, options, table._context.runner())
         return table
@@ -150,7 +164,7 @@ class Table:
 
     def __repr__(self) -> str:
         branch = f", branch={self._log.branch!r}" if self._log.branch else ""
-        return f"Table({self.path!r}{branch})"
+        return f"Table({self._log.label!r}{branch})"
 
     # Reading
 
