@@ -164,6 +164,7 @@ def _file_to_json(file: DataFile) -> dict[str, Any]:
     low, high, nulls = file.stats
     return {
         **{name: getattr(file, name) for name in _PLAIN + _LISTS},
+        "external_path": file.external_path,
         "stats": (low.hex(), high.hex(), nulls),
         "created": file.created and file.created.isoformat(),
     }
@@ -176,6 +177,7 @@ def _file_from_json(raw: dict[str, Any], partition: Partition) -> DataFile:
     return DataFile(
         partition,
         stats=Stats(bytes.fromhex(low), bytes.fromhex(high), nulls),
+        external_path=raw.get("external_path"),
         created=raw["created"] and datetime.fromisoformat(raw["created"]),
         **values,
     )

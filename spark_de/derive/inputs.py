@@ -43,7 +43,7 @@ class Inputs:
     @property
     def blobs(self) -> list[str]:
         """The columns that come as bytes."""
-        return [] if self.descriptors else [field.name for field in self.fields if field.type.kind == "BLOB"]
+        return [] if self.descriptors else [field.name for field in self.fields if field.type.has_blobs]
 
     def batches(self, piece: Piece) -> Iterator[Batch]:
         fields = self.fields if ROW_ID in self.fields else (*self.fields, ROW_ID)

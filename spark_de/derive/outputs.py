@@ -13,11 +13,12 @@ from pyroaring import BitMap
 from spark_de.derive.checkpoint import Checkpoint, Finished
 from spark_de.derive.function import Failure
 from spark_de.derive.results import Values, in_order
+from spark_de.format.arrow_types import holds_descriptors
 from spark_de.format.types import Field
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece
-from spark_de.read.blobs import descriptor_lengths, fetch
+from spark_de.read.blobs import read_all
 from spark_de.write.editor import Edit, Editor
 from spark_de.write.patch import Assignment
 from spark_de.write.target import Target
@@ -95,10 +96,8 @@ class Outputs:
         store = self.target.store
         columns = list(values.columns)
         for index, field in enumerate(self.fields):
-            if field.id in self.target.schema.blob_ids and pa.types.is_struct(columns[index].type):
-                columns[index] = fetch(
-                    store, columns[index], descriptor_lengths(store, columns[index]), False
-                )
+            if field.id in self.target.schema.blob_ids and holds_descriptors(columns[index].type):
+                columns[index] = read_all(store, columns[index])
         return Values(values.row_ids, columns)
 
 

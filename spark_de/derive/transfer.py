@@ -20,7 +20,7 @@ from spark_de.format.types import Field
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece, split
-from spark_de.read.blobs import descriptor_lengths, fetch
+from spark_de.read.blobs import read_all
 from spark_de.read.cursor import GroupCursor
 from spark_de.read.deletes import hidden_rows
 from spark_de.read.state import TableState
@@ -107,12 +107,9 @@ class _Pair:
         same = same_rows([ours], [theirs])
         if field.id in self.our_schema.blob_ids:  # a compaction moves the bytes that descriptors point at
             for row in np.flatnonzero(~same):
-                own, other = (self._bytes(each.slice(row, 1)) for each in (ours, theirs))
+                own, other = (read_all(self.store, each.slice(row, 1)) for each in (ours, theirs))
                 same[row] = own.equals(other)
         return same
-
-    def _bytes(self, descriptors: pa.Array) -> pa.Array:
-        return fetch(self.store, descriptors, descriptor_lengths(self.store, descriptors), False)
 
 
 def _side_by_side(

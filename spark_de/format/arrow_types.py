@@ -77,12 +77,26 @@ def to_arrow(of: DataType) -> pa.DataType:
     return pa.list_(to_arrow(of.item), of.size if of.kind == "VECTOR" else -1)
 
 
+def as_descriptors(of: DataType) -> pa.DataType:
+    """The Arrow type of a column whose BLOBs, if it has any, come as descriptors."""
+    if not of.is_blob_column:
+        return to_arrow(of)
+    if of.kind == "BLOB":
+        return BLOB_DESCRIPTOR
+    return pa.map_(to_arrow(of.key), BLOB_DESCRIPTOR) if of.key else pa.list_(BLOB_DESCRIPTOR)
+
+
+def holds_descriptors(of: pa.DataType) -> bool:
+    """Whether the values of a BLOB column are descriptors rather than bytes."""
+    if pa.types.is_map(of):
+        return bool(of.item_type == BLOB_DESCRIPTOR)
+    return bool((of.value_type if is_list(of) else of) == BLOB_DESCRIPTOR)
+
+
 def arrow_schema(fields: Iterable[Field], *, descriptors: bool = False) -> pa.Schema:
     """The schema of batches that hold `fields`, with BLOBs as bytes or as descriptors."""
-    return pa.schema(
-        (f.name, BLOB_DESCRIPTOR if descriptors and f.type.kind == "BLOB" else to_arrow(f.type))
-        for f in fields
-    )
+    convert = as_descriptors if descriptors else to_arrow
+    return pa.schema((field.name, convert(field.type)) for field in fields)
 
 
 def field_from_arrow(field: pa.Field, depth: int = 0) -> Field:

@@ -159,6 +159,11 @@ def read_blobs(
     return payloads
 
 
+def starts_record(store: Store, path: str, offset: int) -> bool:
+    """Whether a record's payload starts there, rather than something inside one."""
+    return offset >= len(_MAGIC) and store.read_range(path, offset - len(_MAGIC), len(_MAGIC)) == _MAGIC
+
+
 def iter_blob(store: Store, path: str, offset: int, length: int) -> Iterator[bytes]:
     """One payload in pieces. Damage is raised instead of the last piece."""
     offset = int(offset)

@@ -6,12 +6,19 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from spark_de.errors import InvalidInput, Unsupported
-from spark_de.format import java_rules, java_values, options
+from spark_de.format import external_paths, java_rules, java_values, options
 from spark_de.format.manifest import DataFile
 from spark_de.format.schema import Schema
 from spark_de.format.types import BINARIES, ORDERED, SYSTEM_FIELDS, DataType, Field
 
-CODECS = ("zstd", "snappy", "gzip", "none", "uncompressed")
+#: The Parquet codec for each `file.compression`. Java's Parquet reader needs further jars for LZO and Brotli.
+_CODECS = {
+    **dict.fromkeys(("zstd", "zstandard", "bzip2", "xz", "brotli"), "zstd"),
+    **dict.fromkeys(("snappy", "lzo"), "snappy"),
+    **dict.fromkeys(("gzip", "zlib", "deflate"), "gzip"),
+    **dict.fromkeys(("lz4", "lz4_raw"), "lz4"),
+    **dict.fromkeys(("none", "uncompressed", "null"), "none"),
+}
 _FORMATS = {"normal": ("parquet", "orc", "avro"), "blob": ("blob",), "vector": ("parquet", "vortex", "lance")}
 _RESERVED = {f.name.lower() for f in SYSTEM_FIELDS} | {"_value_kind", "_level", "rowkind"}
 _MOST_PARQUET_LEVELS = 98  # Arrow stops at 100, counting the root and the leaf
@@ -35,7 +42,6 @@ _FOR_WRITING = {
     "metastore.partitioned-table": "false",
     "metastore.tag-to-partition": "",
     "metadata.iceberg.storage": "disabled",
-    "data-file.external-paths.strategy": "none",
     "commit.callbacks": "",
     "clustering.incremental": "false",
     "data-evolution.compaction.rewrite-row-ids": "false",
@@ -80,19 +86,29 @@ def check_scannable(schema: Schema, branch: str | None) -> None:
 
 def unsupported_column(schema: Schema, field: Field) -> str | None:
     """The column in words, if spark-de can neither read nor write it."""
-    if field.type.kind != "BLOB" and field.id in schema.blob_ids:
+    if field.type.has_blobs and not field.type.is_blob_column:
         return f"the column `{field.name}` of type {field.type}, which nests BLOBs"
-    if field.type.kind == "BLOB" and field.name in options.names(schema.options.get("blob-view-field", "")):
-        return f"the BLOB view column `{field.name}`"
     if schema.options.get(f"fields.{field.name}.map.storage-layout", "default").lower() != "default":
         return f"the shredded map column `{field.name}`"
     return None
 
 
+def unwritable_column(schema: Schema, field: Field) -> str | None:
+    """The column in words, if spark-de cannot write it. Files that it has may still be readable."""
+    if field.id in schema.vector_ids and not writes_vector_files(schema):
+        return f"the column `{field.name}` into vector files of the kind {options.VECTOR_FORMAT(schema.options)!r}"
+    return unsupported_column(schema, field)
+
+
+def writes_vector_files(schema: Schema) -> bool:
+    return options.VECTOR_FORMAT(schema.options) in (None, *_FORMATS["vector"])
+
+
 def check_columns(schema: Schema, fields: Iterable[Field], verb: str) -> None:
     """Refuse single columns, so that the rest of their table stays usable."""
+    lacking = unwritable_column if verb == "write" else unsupported_column
     for field in fields:
-        if column := unsupported_column(schema, field):
+        if column := lacking(schema, field):
             raise _refuse(column, verb)
         if verb == "write":
             _check_depth(field)
@@ -114,8 +130,18 @@ def _parquet_levels(of: DataType) -> int:
     return 1 if of.kind == "VARIANT" else 0
 
 
+def parquet_codec(schema: Schema) -> str:
+    if codec := _CODECS.get(options.COMPRESSION(schema.options)):
+        return codec
+    raise _refuse(f"files with `file.compression` = {schema.options['file.compression']!r}", "write")
+
+
+def is_readable(file: DataFile) -> bool:
+    return file.format in _FORMATS[file.kind]
+
+
 def check_file(file: DataFile) -> None:
-    if file.format not in _FORMATS[file.kind]:
+    if not is_readable(file):
         raise _refuse(f"files of the kind .{file.format}, such as {file.name}", "read")
 
 
@@ -128,10 +154,6 @@ def check_writable(schema: Schema) -> None:
         raise _refuse(
             "a table that has only one of `row-tracking.enabled` and `data-evolution.enabled`", "write"
         )
-    if options.COMPRESSION(schema.options) not in CODECS:
-        raise _refuse(f"files with `file.compression` = {schema.options['file.compression']!r}", "write")
-    if options.VECTOR_FORMAT(schema.options) not in (None, *_FORMATS["vector"]):
-        raise _refuse(f"vector files of the kind {schema.options['vector.file.format']!r}", "write")
     for field in schema.partition_fields:
         if field.type.kind in BINARIES:
             raise _refuse(f"a table partitioned by the binary column `{field.name}`", "write")
@@ -159,6 +181,7 @@ def checked(schema: Schema, before: Schema | None = None) -> Schema:
     """`schema` as it is to be stored. A fault that `before` has too is let through, or none could be mended."""
     schema = replace(schema, options=java_values.respelled(schema.options))
     _check_definition(schema)
+    _check_chosen_formats(schema, before)
     known = java_rules.faults(before) if before else []
     for fault in java_rules.faults(schema):
         if fault not in known:
@@ -172,6 +195,18 @@ def checked(schema: Schema, before: Schema | None = None) -> Schema:
                 f"spark-de cannot read a table that stores `{key}`. Give each read its version or branch instead."
             )
     return schema
+
+
+def _check_chosen_formats(schema: Schema, before: Schema | None) -> None:
+    """Another engine may choose what spark-de cannot write, but spark-de itself does not."""
+    old = before.options if before else {}
+    changed = {key for key, value in schema.options.items() if old.get(key) != value}
+    if options.COMPRESSION.key in changed:
+        parquet_codec(schema)
+    if options.VECTOR_FORMAT.key in changed and not writes_vector_files(schema):
+        raise _refuse(f"vector files of the kind {schema.options['vector.file.format']!r}", "write")
+    if any(key.startswith(options.EXTERNAL_PATHS.key) for key in changed):
+        external_paths.weighted_roots(schema.options)
 
 
 def _check_definition(schema: Schema) -> None:

@@ -38,6 +38,12 @@ _INDEXED_KINDS = {
     "range-bitmap": ("BOOLEAN", "DECIMAL", *INTEGERS, *FLOATS, *TEXTS, *_MOMENTS),
 }
 _MOST_RANGE_DIGITS = {"DECIMAL": 18, **dict.fromkeys(TIMESTAMPS, 6)}
+#: The codecs that Parquet lacks, and the formats that have them.
+_FORMATS_OF_CODEC = {
+    "zlib": ("orc",),
+    **dict.fromkeys(("zstandard", "null", "xz"), ("avro",)),
+    **dict.fromkeys(("deflate", "bzip2"), ("avro", "csv", "json", "text")),
+}
 
 
 class Fault(NamedTuple):
@@ -136,6 +142,9 @@ def _combination_faults(schema: Schema) -> Iterator[Fault]:
 def _format_faults(schema: Schema) -> Iterator[Fault]:
     """Java checks the columns against `file.format`, even though spark-de writes only Parquet."""
     name = schema.options.get("file.format", "parquet").lower()
+    codec = options.COMPRESSION(schema.options)
+    if name not in _FORMATS_OF_CODEC.get(codec, (name,)):
+        yield Fault("file.compression", f"is {codec}, which is not a codec of {name} files")
     for field in schema.normal_fields:
         if not _format_holds(name, field.type):
             yield Fault("file.format", f"is {name}, which cannot hold a column of the type {field.type}")

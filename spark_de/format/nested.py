@@ -50,6 +50,24 @@ def join_list(
     return kind.from_arrays(offsets, *items, type=of, mask=mask)
 
 
+def split_items(array: pa.Array) -> tuple[np.ndarray, pa.Array | None, pa.Array]:
+    """`split_list`, with a map's keys apart from its values. A list has no keys."""
+    lengths, items = split_list(array)
+    if not pa.types.is_map(array.type):
+        return lengths, None, items
+    keys, values = items.flatten()
+    return lengths, keys, values
+
+
+def join_items(
+    lengths: np.ndarray, keys: pa.Array | None, items: pa.Array, mask: pa.Array | None
+) -> pa.Array:
+    """The reverse of `split_items`, for items of any type."""
+    if keys is None:
+        return join_list(pa.list_(items.type), lengths, [items], mask)
+    return join_list(pa.map_(keys.type, items.type), lengths, [keys, items], mask)
+
+
 def join_struct(of: pa.DataType, members: Sequence[pa.Array], mask: pa.Array | None) -> pa.Array:
     return pa.StructArray.from_arrays(list(members), fields=list(of), mask=mask)
 

@@ -138,7 +138,8 @@ OMIT_WRITE_COLS = Option(_DE + "write-cols-optimization.enabled", "false", flag,
 TARGET_FILE_SIZE = Option("target-file-size", "256 mb", size, "Size at which new rows start a new range group.")
 TARGET_FILE_ROWS = Option("target-file-row-num", "", optional(count),
     "Row count at which new rows start a new range group.")
-COMPRESSION = Option("file.compression", "zstd", str.lower, "Parquet codec: zstd, snappy, gzip or none.")
+COMPRESSION = Option("file.compression", "zstd", str.lower,
+    "zstd, snappy, gzip, lz4 or none. A codec of ORC or Avro, such as zlib, becomes Parquet's nearest.")
 ZSTD_LEVEL = Option("file.compression.zstd-level", "1", integer, "Zstandard level of data files.")
 BLOCK_SIZE = Option("file.block-size", "", optional(size),
     "Uncompressed bytes per Parquet row group. Unset: 32 mb or 131,072 rows, whichever comes first.")
@@ -152,6 +153,13 @@ DEFAULT_PARTITION = Option("partition.default-name", "__DEFAULT_PARTITION__", st
 LEGACY_PARTITION_NAMES = Option("partition.legacy-name", "true", flag,
     "Names date partitions by their day number.")
 DATA_DIRECTORY = Option("data-file.path-directory", "", str, "A folder above the partitions.")
+EXTERNAL_PATHS = Option("data-file.external-paths", "", names, "URIs of folders for new data files.")
+EXTERNAL_STRATEGY = Option("data-file.external-paths.strategy", "none",
+    one_of("none", "round-robin", "weight-robin", "specific-fs", "entropy-inject"),
+    "How files are spread over those folders. `none` leaves them unused.")
+EXTERNAL_FS = Option("data-file.external-paths.specific-fs", "", str.lower, "The scheme that `specific-fs` uses.")
+EXTERNAL_WEIGHTS = Option("data-file.external-paths.weights", "", lambda text: tuple(map(count, names(text))),
+    "Each folder's share under `weight-robin`.")
 INDEX_BESIDE_DATA = Option("index-file-in-data-file-dir", "false", flag,
     "Keeps deletion vectors beside the data files.")
 BLOB_FIELDS = Option("blob-field", "", names, "BINARY columns, or arrays or maps of them, to create as BLOBs.")

@@ -10,6 +10,7 @@ from spark_de.format.manifest import Manifest, Partition
 from spark_de.format.schema import Schema
 from spark_de.format.statistics import read_stats
 from spark_de.format.types import INTEGERS, ROW_ID, TEXTS, DataType, Field
+from spark_de.format.widening import widens
 from spark_de.layout.groups import RangeGroup
 
 Lookup = Callable[[str], ColumnStats | None]
@@ -53,11 +54,12 @@ def partition_stats(partition: Partition, schema: Schema) -> Lookup:
 
 
 def comparable(written: DataType, read: DataType) -> bool:
-    """Whether bounds taken under the type `written` hold for values read as `read`."""
+    """Whether statistics taken under the type `written` hold for values read as `read`.
+
+    A BLOB's do not: a view that is not NULL may point at a NULL.
+    """
     same_family = any(written.kind in kinds and read.kind in kinds for kinds in (INTEGERS, TEXTS))
-    return same_family or (
-        written.kind == read.kind and written.scale <= read.scale and written.size <= read.size
-    )
+    return (same_family or written.kind == read.kind != "BLOB") and widens(written, read)
 
 
 def may_match(where: Expression, group: RangeGroup, schema: Schema, rows: range, finer: Lookup) -> bool:

@@ -17,14 +17,11 @@ from spark_de.commit.loop import commit
 from spark_de.derive.checkpoint import forgotten
 from spark_de.errors import CorruptTable, InvalidInput, StorageError
 from spark_de.format import options
-from spark_de.format.schema import Schema
 from spark_de.format.snapshot import Snapshot
 from spark_de.maintenance.ages import Age, cutoff
-from spark_de.maintenance.orphans import table_files
 from spark_de.maintenance.reach import CleanupResult, Reach, delete_all
 from spark_de.read.state import TableState
 from spark_de.storage.damage import reading
-from spark_de.storage.location import is_absolute
 from spark_de.tasks import Runner
 
 _NEVER = 2**63
@@ -125,7 +122,7 @@ def expire(
     files = {
         path: size
         for name, (path, size) in doomed.files.items()
-        if name not in kept.files and name not in doomed.external and _is_ours(name, path, state.schema)
+        if name not in kept.files and doomed.owns(name)
     }
     if not dry_run:
         delete_all(log.store, files)
@@ -146,14 +143,6 @@ def _without_forgetting(state: TableState, due: list[int], runner: Runner) -> li
         except StorageError:
             return [each for each in due if each < remembering]
     return due
-
-
-def _is_ours(name: str, path: str, schema: Schema) -> bool:
-    """Metadata cannot point a delete elsewhere. Outside the table's folder, a file must look like its own."""
-    if path.rpartition("/")[2] != name:
-        return False
-    is_outside = is_absolute(path) or ".." in path.split("/")
-    return not is_outside or table_files(schema).fullmatch(path) is not None
 
 
 def _add_readable(reach: Reach, snapshots: list[Snapshot]) -> None:

@@ -8,36 +8,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from spark_de.errors import InvalidInput
-from spark_de.format import adopted, options
-from spark_de.format.schema import Schema
 from spark_de.maintenance.ages import Age, cutoff
+from spark_de.maintenance.own_files import table_files
 from spark_de.maintenance.reach import CleanupResult, Reach, delete_all
 from spark_de.read.state import TableState
 from spark_de.storage import Store
 from spark_de.storage.damage import reading
-
-_UUID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-_TEMPORARY = rf"\.([0-9a-f]{{32}}|[^/]+\.{_UUID})\.tmp"
-_OWN_FOLDER = "_spark_de"
-
-
-def table_files(schema: Schema) -> re.Pattern[str]:
-    """The paths at which Paimon and spark-de write. Anything else is someone's own."""
-    top = options.DATA_DIRECTORY(schema.options).strip("/")
-    bucket = re.escape(top and f"{top}/") + "[^/=]+=[^/]*/" * len(schema.partition_keys) + "bucket-[0-9]+"
-    custom = (schema.options.get(f"{kind}-file.prefix", f"{kind}-") for kind in ("data", "changelog"))
-    prefixes = "|".join(map(re.escape, ("data-", "index-", *custom)))
-    suffixes = "parquet|orc|avro|blob|video|vortex|lance|row|index"
-    kinds = (
-        rf"manifest/(manifest|manifest-list|index-manifest)-{_UUID}(-[0-9]+)?(\.avro\.sidecar)?",
-        rf"index/(index-{_UUID}-[0-9]+|[\w-]+-global-index-{_UUID}\.index)",
-        rf"{_OWN_FOLDER}/scratch/[0-9a-f]{{32}}/([0-9a-f]{{32}}\.arrows|{_TEMPORARY})",
-        rf"{adopted.FOLDER}/(files-{_UUID}\.arrows|keys-data-{_UUID}-0\.source-[0-9a-f]{{8}}\.parquet)",
-        rf"statistics/stats?-{_UUID}-[0-9]+",
-        rf"{bucket}/({prefixes}){_UUID}-[0-9]+((\.\w+)*\.({suffixes}))?",
-        rf"(branch/branch-[^/]+/)?((snapshot|schema|tag|consumer)/)?{_TEMPORARY}",
-    )
-    return re.compile("|".join(kinds))
+from spark_de.write import sidecar
 
 
 def remove_orphans(state: TableState, older_than: Age, *, dry_run: bool) -> CleanupResult:
@@ -66,7 +43,7 @@ def remove_orphans(state: TableState, older_than: Age, *, dry_run: bool) -> Clea
 
 
 def _listed(store: Store) -> Iterable[str]:
-    for file in store.walk(_OWN_FOLDER):
+    for file in store.walk(sidecar.ROOT):
         if file.path.endswith(".keep"):
             with reading(store, file.path), suppress(FileNotFoundError):
                 yield from re.split("\r?\n", store.read(file.path).decode())

@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from spark_de.format import options
+from spark_de.format.features import writes_vector_files
 from spark_de.format.manifest import DataFile
 from spark_de.format.schema import Schema
 from spark_de.format.types import Field
@@ -51,6 +52,8 @@ def is_small(group: RangeGroup, schema: Schema) -> bool:
 
 def _is_small(group: RangeGroup, sizes: Sequence[int], schema: Schema) -> bool:
     share = options.SMALL_FILE_RATIO(schema.options)
+    if not writes_vector_files(schema) and any(each.file.kind == "vector" for each in group.dedicated):
+        return False
     return not group.is_adopted and all(
         size < most * share for size, most in zip(sizes, _limits(schema), strict=True)
     )
@@ -122,9 +125,9 @@ def _job(groups: tuple[RangeGroup, ...], schema: Schema, copy_sources: bool) -> 
         vectors = [each for each in inside if each.file.kind == "vector"]
         held = {key for each in vectors + normal for key in each.contents.fields} & schema.vector_ids
         # One file with all the columns is the only layout that every reader takes the same values from.
-        if [(each.rows, set(each.contents.fields)) for each in vectors] != [(rows, held)] or any(
-            each.contents.fields.keys() & held for each in normal
-        ):
+        is_one_file = [(each.rows, set(each.contents.fields)) for each in vectors] == [(rows, held)]
+        has_strays = any(each.contents.fields.keys() & held for each in normal)
+        if has_strays or (not is_one_file and writes_vector_files(schema)):
             removed += vectors
             if held:
                 fields = tuple(field for field in schema.fields if field.id in held)
@@ -183,7 +186,7 @@ def _blob_work(
     gaps: list[tuple[range, list[GroupFile]]] = [
         (gap, []) for gap in ranges.subtract(rows, (each.rows for each in files))
     ]
-    if not options.BLOB_COMPACTION(schema.options) or field.type.kind != "BLOB":
+    if not options.BLOB_COMPACTION(schema.options):
         return gaps
     most = options.BLOB_FILE_SIZE(schema.options) or options.TARGET_FILE_SIZE(schema.options)
     small = most * options.SMALL_FILE_RATIO(schema.options)

@@ -15,6 +15,7 @@ from spark_de.format.manifest import DataFile, Manifest
 from spark_de.format.paths import data_path, index_path
 from spark_de.format.schema import Schema
 from spark_de.format.snapshot import Snapshot
+from spark_de.maintenance.own_files import is_own, is_own_external
 from spark_de.storage import Store
 
 _PASSES = 12
@@ -76,6 +77,13 @@ class Reach:
                     self.external.add(file.name)
             self._indexes.add(snapshot.index_manifest)
         self._seen.add(key)
+
+    def owns(self, name: str) -> bool:
+        """Whether one of `files` is the table's to delete, which an adopted file is not."""
+        path = self.files[name][0]
+        if name in self.external:
+            return is_own_external(self._log.store, self._schema, name, path)
+        return is_own(self._schema, name, path)
 
     def add_roots(self, but_snapshots: Collection[int] = (), but_tags: Collection[str] = ()) -> None:
         """Add every snapshot and tag of every branch, except these of our own branch.

@@ -12,7 +12,7 @@ import numpy as np
 from spark_de.catalog.log import Log
 from spark_de.errors import CorruptTable
 from spark_de.format import adopted, blob, options
-from spark_de.format.features import unsupported_column
+from spark_de.format.features import is_readable, unsupported_column
 from spark_de.format.index_manifest import DELETION_VECTORS, IndexFile
 from spark_de.format.manifest import DataFile
 from spark_de.format.paths import data_path, index_path
@@ -168,7 +168,7 @@ def _check_file(target: Target, held: GroupFile, deep: bool) -> list[str]:
             for row in np.flatnonzero(index.lengths >= 0) if deep else ():
                 for _ in blob.iter_blob(store, path, int(index.offsets[row]), int(index.lengths[row])):
                     pass
-        elif file.row_count:
+        elif file.row_count and is_readable(file):
             opened = OpenFile(store, target.schema, held, threads=False)
             # A partition's values are in the manifest, and an adopted file lacks them.
             fields = [f for f in held.contents.fields.values() if f.name not in target.schema.partition_keys]

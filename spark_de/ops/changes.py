@@ -49,7 +49,7 @@ def changes(
 
     def batches() -> Iterator[pa.RecordBatch]:
         before = TableState(log, first, last.schema)
-        loaded = [] if descriptors else [field.name for field in fields if field.type.kind == "BLOB"]
+        loaded = [] if descriptors else [field.name for field in fields if field.type.has_blobs]
         for snapshot in snapshots:
             after = TableState(log, snapshot, last.schema)
             for batch, kind, names in (

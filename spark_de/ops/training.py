@@ -86,7 +86,7 @@ class Dataset:
         self.version = version
         self.schema = scan.arrow_schema
         self._scan = replace(scan, where=None, descriptors=True, threads=False)
-        self._loaded = [] if scan.descriptors else [f.name for f in scan.fields if f.type.kind == "BLOB"]
+        self._loaded = [] if scan.descriptors else [f.name for f in scan.fields if f.type.has_blobs]
         self._blocks = [block for piece in pieces for block in _blocks(scan, piece)]
         if seed is not None:
             self._blocks = [

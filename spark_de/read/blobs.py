@@ -5,21 +5,23 @@ from __future__ import annotations
 import io
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from spark_de.errors import CorruptTable, InvalidInput, NotFound
-from spark_de.format import blob
-from spark_de.format.arrow_types import BLOB_DESCRIPTOR
+from spark_de.format import blob, blob_lists, options
+from spark_de.format.arrow_types import BLOB_DESCRIPTOR, as_descriptors
+from spark_de.format.descriptors import as_view, encode_reference
 from spark_de.format.features import check_file
-from spark_de.format.nested import join_struct
+from spark_de.format.nested import join_items, join_struct, null_mask, split_items
 from spark_de.format.paths import data_path
 from spark_de.format.schema import Schema
 from spark_de.layout import ranges
 from spark_de.layout.contents import GroupFile
 from spark_de.read.parquet import BATCH_BYTES
+from spark_de.read.views import resolved
 from spark_de.storage import Store
 from spark_de.storage.damage import reading
 
@@ -34,6 +36,7 @@ class BlobColumn:
         self._store = store
         self._files = [each.file for each in files]
         self._paths = [data_path(schema, file) for file in self._files]
+        self._types = [field.type for each in files for field in each.contents.fields.values()]
         self._indexes: dict[int, blob.BlobIndex] = {}
         for file in self._files:
             check_file(file)
@@ -60,8 +63,26 @@ class BlobColumn:
                 offsets[pending] = index.offsets[positions]
                 lengths[pending] = index.lengths[positions]
         uris = pa.array([self._store.url(path) for path in self._paths], pa.string()).take(which)
-        members = [uris, pa.array(offsets), pa.array(lengths)]
-        return join_struct(BLOB_DESCRIPTOR, members, pa.array(lengths < 0)), lengths != blob.PLACEHOLDER
+        decided = lengths != blob.PLACEHOLDER
+        if self._types[0].kind == "BLOB":
+            return _descriptors(uris, offsets, lengths), decided
+        parts = [pa.nulls(1, as_descriptors(self._types[0]))]
+        order = np.zeros(len(row_ids), np.int64)
+        for number in np.unique(which[lengths >= 0]):
+            rows = np.flatnonzero((which == number) & (lengths >= 0))
+            order[rows] = sum(map(len, parts)) + np.arange(len(rows))
+            parts.append(self._lists(number, offsets[rows], lengths[rows]))
+        return pa.concat_arrays(parts).take(order), decided
+
+    def _lists(self, number: int, offsets: np.ndarray, lengths: np.ndarray) -> pa.Array:
+        """The arrays or maps at these places of one file, with a descriptor for each element."""
+        of = self._types[number]
+        path = self._paths[number]
+        with reading(self._store, path):
+            found = blob_lists.read_elements(self._store, path, of.kind, offsets.tolist(), lengths.tolist())
+            keys = of.key and blob_lists.decode_keys(found.keys, of.key)
+        uris = pa.repeat(self._store.url(path), len(found.lengths))
+        return join_items(found.counts, keys, _descriptors(uris, found.offsets, found.lengths), None)
 
     def _index(self, number: int) -> blob.BlobIndex:
         if number not in self._indexes:
@@ -72,8 +93,17 @@ class BlobColumn:
         return self._indexes[number]
 
 
+def _descriptors(uris: pa.Array, offsets: np.ndarray, lengths: np.ndarray) -> pa.Array:
+    return join_struct(BLOB_DESCRIPTOR, [uris, pa.array(offsets), pa.array(lengths)], pa.array(lengths < 0))
+
+
 def descriptor_lengths(store: Store, descriptors: pa.Array) -> np.ndarray:
-    """The size of each BLOB; 0 for NULL."""
+    """The size of each BLOB, or of each list's together; 0 for NULL. Views must be resolved already."""
+    if descriptors.type != BLOB_DESCRIPTOR:
+        counts, _, items = split_items(descriptors)
+        before = np.concatenate(([0], np.cumsum(descriptor_lengths(store, items))))
+        ends = np.cumsum(counts)
+        return np.asarray(before[ends] - before[ends - counts])
     uris, offsets, lengths = descriptors.flatten()
     sizes = lengths.fill_null(0).to_numpy().copy()
     for row in np.flatnonzero(sizes < 0):
@@ -82,8 +112,64 @@ def descriptor_lengths(store: Store, descriptors: pa.Array) -> np.ndarray:
     return np.asarray(sizes)
 
 
-def fetch(store: Store, descriptors: pa.Array, sizes: np.ndarray, managed: bool) -> pa.Array:
+def read_all(store: Store, descriptors: pa.Array) -> pa.Array:
+    """The bytes of a column of descriptors from anywhere, at once."""
+    if descriptors.type != BLOB_DESCRIPTOR:
+        counts, keys, items = split_items(descriptors)
+        return join_items(counts, keys, read_all(store, items), null_mask(descriptors))
+    descriptors = resolved(store, descriptors)
+    return _fetch(store, descriptors, descriptor_lengths(store, descriptors), managed=False)
+
+
+class ListRecord(NamedTuple):
+    """What a BLOB file holds for one array or map, and where, if its elements lie in one such record."""
+
+    head: bytes
+    tail: bytes
+    place: tuple[str, int, int] | None
+
+
+def list_records(counts: np.ndarray, keys: pa.Array | None, items: pa.Array) -> Iterator[ListRecord]:
+    """For each row of a column of lists of descriptors, all of known length, as `split_items` gives it."""
+    encoded = None if keys is None else blob_lists.encode_keys(keys)
+    uris, offsets, lengths = items.flatten()
+    names = uris.to_pylist()
+    starts = offsets.fill_null(0).to_numpy()
+    sizes = lengths.fill_null(blob.NULL).to_numpy()
+    for start, stop in pairwise([0, *np.cumsum(counts).tolist()]):
+        head, tail = blob_lists.frame(None if encoded is None else encoded[start:stop], sizes[start:stop])
+        stored = start + np.flatnonzero(sizes[start:stop] >= 0)
+        place = None
+        if len({names[at] for at in stored}) == 1 and (np.diff(starts[stored]) == sizes[stored][:-1]).all():
+            size = len(head) + int(sizes[stored].sum()) + len(tail)
+            place = names[stored[0]], int(starts[stored[0]]) - len(head), size
+        yield ListRecord(head, tail, place)
+
+
+def _fetch_lists(store: Store, descriptors: pa.Array) -> pa.Array:
+    """Lists as they were located. Only a whole record has a checksum, so each is read whole."""
+    counts, keys, items = split_items(descriptors)
+    records = [each for each in list_records(counts, keys, items) if each.place]
+    places = pa.array([each.place for each in records], BLOB_DESCRIPTOR)
+    payloads = _fetch(store, places, descriptor_lengths(store, places), managed=True)
+    bodies = (
+        memoryview(payload.as_buffer())[len(each.head) : -len(each.tail)]
+        for each, payload in zip(records, payloads, strict=True)
+    )
+    values = _binary(items, descriptor_lengths(store, items), pa.py_buffer(b"".join(bodies)))
+    return join_items(counts, keys, values, null_mask(descriptors))
+
+
+def _binary(descriptors: pa.Array, sizes: np.ndarray, data: pa.Buffer) -> pa.Array:
+    ends = pa.py_buffer(np.concatenate(([0], np.cumsum(sizes))))
+    validity = descriptors.is_valid().buffers()[1]
+    return pa.Array.from_buffers(pa.large_binary(), len(descriptors), [validity, ends, data])
+
+
+def _fetch(store: Store, descriptors: pa.Array, sizes: np.ndarray, *, managed: bool) -> pa.Array:
     """The bytes of each descriptor. Those in the table's own BLOB files have a checksum."""
+    if descriptors.type != BLOB_DESCRIPTOR:
+        return _fetch_lists(store, descriptors)
     uris, offsets, _ = descriptors.flatten()
     files = uris.dictionary_encode()
     which = files.indices.fill_null(-1).to_numpy()
@@ -104,14 +190,20 @@ def fetch(store: Store, descriptors: pa.Array, sizes: np.ndarray, managed: bool)
                 if len(payload) != sizes[row]:
                     raise ValueError("it ends inside a BLOB")
                 view[ends[row] : ends[row + 1]] = np.frombuffer(payload, np.uint8)
-    validity = descriptors.is_valid().buffers()[1]
-    return pa.Array.from_buffers(pa.large_binary(), len(descriptors), [validity, pa.py_buffer(ends), data])
+    return _binary(descriptors, sizes, data)
 
 
 def with_bytes(
     store: Store, schema: Schema, batch: pa.RecordBatch, names: Sequence[str]
 ) -> Iterator[pa.RecordBatch]:
     """Replace the descriptors in the columns `names`, cutting the batch so that each part is small."""
+    views = [name for name in names if schema.by_name[name].id in schema.view_ids]
+    follows_views = options.RESOLVE_VIEWS(schema.options)
+    for name in views:
+        values = resolved(store, batch[name]) if follows_views else serialized(batch[name])
+        batch = batch.set_column(batch.schema.get_field_index(name), name, values)
+    if not follows_views:
+        names = [name for name in names if name not in views]
     if not names:
         yield batch
         return
@@ -123,16 +215,26 @@ def with_bytes(
         stop = max(start + 1, int(ends.searchsorted(before + BATCH_BYTES, side="right")))
         part = batch.slice(start, stop - start)
         for name in names:
-            values = fetch(
-                store, part[name], sizes[name][start:stop], schema.by_name[name].id in schema.blob_ids
-            )
+            managed = schema.by_name[name].id in schema.blob_ids
+            values = _fetch(store, part[name], sizes[name][start:stop], managed=managed)
             part = part.set_column(part.schema.get_field_index(name), name, values)
         yield part
         start = stop
 
 
+def serialized(descriptors: pa.Array) -> pa.Array:
+    """Descriptors and views in Paimon's encoding."""
+    encoded = [each and encode_reference(*each.values()) for each in descriptors.to_pylist()]
+    return pa.array(encoded, pa.large_binary())
+
+
 def open_payload(store: Store, uri: str, offset: int, length: int) -> BinaryIO:
     """One BLOB as a seekable file that reads only what is asked for."""
+    if as_view(uri, offset):
+        target = resolved(store, pa.array([(uri, offset, length)], BLOB_DESCRIPTOR))[0].as_py()
+        if target is None:
+            raise NotFound("This BLOB view points at a NULL, so there is nothing to open.")
+        return open_payload(store, **target)
     try:
         source = store.open_input(uri)
     except FileNotFoundError:

@@ -6,12 +6,14 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from spark_de.errors import Unsupported
+from spark_de.errors import InvalidInput, Unsupported
 from spark_de.format.arrow_types import BLOB_DESCRIPTOR, to_arrow
 from spark_de.format.descriptors import decode_reference
 from spark_de.format.nested import join_list, join_struct, null_mask, split_list
 from spark_de.format.types import DataType
 from spark_de.format.widening import widens
+from spark_de.read import java_casts
+from spark_de.read.variants import unshredded
 
 
 def evolve(array: pa.Array, written: DataType, wanted: DataType, name: str) -> pa.Array:
@@ -39,21 +41,30 @@ def evolve(array: pa.Array, written: DataType, wanted: DataType, name: str) -> p
     if written.kind == wanted.kind and wanted.element is not None:
         return _evolve_items(array, written, wanted, name)
     if written.kind == wanted.kind == "VARIANT":
-        if array.type.num_fields != 2:
-            raise Unsupported(
-                f"The column `{name}` holds shredded VARIANT values, which spark-de cannot read."
-            )
-        return join_struct(target, [array.field("value"), array.field("metadata")], null_mask(array))
+        return unshredded(array)
     if not widens(written, wanted):
-        old = replace(written, nullable=True)
-        new = replace(wanted, nullable=True)
-        raise Unsupported(
-            f"The column `{name}` was changed from {old} to {new}, and spark-de reads only changes that lose "
-            "nothing. Compact the table with Apache Paimon, which rewrites the old files."
-        )
+        return _cast(evolve(array, written, written, name), written, wanted, name)
     if pa.types.is_integer(array.type) and wanted.kind == "DECIMAL":
         array = array.cast(pa.decimal128(20, 0))
     return array.cast(target)
+
+
+def _cast(array: pa.Array, written: DataType, wanted: DataType, name: str) -> pa.Array:
+    old = replace(written, nullable=True)
+    new = replace(wanted, nullable=True)
+    changed = f"The column `{name}` was changed from {old} to {new}"
+    try:
+        return java_casts.cast(array, written, wanted)
+    except java_casts.NoSuchCast:
+        raise Unsupported(
+            f"{changed}, which spark-de cannot read. Compact the table with Apache Paimon, which rewrites the "
+            "old files."
+        ) from None
+    except (InvalidInput, pa.ArrowInvalid) as error:
+        raise InvalidInput(
+            f"{changed}, and an old value does not convert: {error} Change the type back with Apache Paimon, or "
+            "read a version from before."
+        ) from None
 
 
 def _evolve_items(array: pa.Array, written: DataType, wanted: DataType, name: str) -> pa.Array:

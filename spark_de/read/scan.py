@@ -60,9 +60,8 @@ class Scan:
     ) -> Iterator[pa.RecordBatch]:
         """Non-empty batches in row-id order. `opened` keeps the files open for another read of the same pieces."""
         where = self.where if self.exact else None
-        blobs = [field.name for field in self.needed if field.type.kind == "BLOB"]
-        tested = [name for name in blobs if where and name in where.value_columns]
-        wanted = [] if self.descriptors else [f.name for f in self.fields if f.type.kind == "BLOB"]
+        tested = [field.name for field in self.needed if where and self._tests_bytes(where, field)]
+        wanted = [] if self.descriptors else [field.name for field in self.fields if field.type.has_blobs]
         streams = (self._live(piece, opened) for piece in pieces)
         for stream in streams if self.store.is_local else read_ahead(streams):
             for batch in stream:
@@ -73,6 +72,11 @@ class Scan:
                     )
                 if batch.num_rows:
                     yield from with_bytes(self.store, self.schema, batch, wanted)
+
+    def _tests_bytes(self, where: Expression, field: Field) -> bool:
+        """A descriptor tells whether a BLOB is NULL, but a view does not."""
+        used = where.columns if field.id in self.schema.view_ids else where.value_columns
+        return field.type.has_blobs and field.name in used
 
     def _live(self, piece: Piece, opened: dict[str, OpenFile] | None) -> Iterator[pa.RecordBatch]:
         group = piece.group

@@ -63,7 +63,9 @@ class GroupReader:
         self.group = group
         self.fields = fields
         self.threads = threads
-        self._with_chars = [index for index, field in enumerate(fields) if has_chars(field.type)]
+        self._with_chars = [
+            index for index, field in enumerate(fields) if has_chars(field.type) and not field.type.has_blobs
+        ]
         self.arrow_schema = arrow_schema(fields, descriptors=True)
         self._partition = dict(
             zip((f.id for f in schema.partition_fields), group.partition.values, strict=True)

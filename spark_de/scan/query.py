@@ -126,7 +126,7 @@ def take(
     scan = Scan(state.store, state.schema, fields, descriptors=True, threads=len(pieces) == 1)
     table = read_table(scan, pieces, runner)
     table = table if np.array_equal(asked, distinct) else take_rows(table, order)
-    blobs = [field.name for field in fields if field.type.kind == "BLOB"]
+    blobs = [field.name for field in fields if field.type.has_blobs]
     if descriptors or not blobs:
         return table
 

@@ -76,7 +76,7 @@ class _Lookup:
 
     def rows(self, keys: np.ndarray, positions: np.ndarray) -> Iterator[pa.RecordBatch]:
         scan = self._scan
-        blobs = [self._field.name] if self._field.type.kind == "BLOB" and not scan.descriptors else []
+        blobs = [self._field.name] if self._field.type.has_blobs and not scan.descriptors else []
         runs = np.flatnonzero((np.diff(keys) != 0) | (np.diff(positions) <= 0)) + 1
         for start, stop in pairwise([0, *runs, len(keys)]):
             group = self._groups[int(keys[start])]

@@ -69,7 +69,7 @@ class Request:
         if self.is_metadata:
             return to_spark_schema(self._metadata(empty=True).schema)
         scan = self.scan()
-        blobs = ", ".join(f"`{field.name}`" for field in scan.fields if field.type.kind == "BLOB")
+        blobs = ", ".join(f"`{field.name}`" for field in scan.fields if field.type.has_blobs)
         if blobs and not scan.descriptors and self.options.get("columns") is None:
             # This process is Spark's, and has no warning filters.
             print(

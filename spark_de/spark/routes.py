@@ -72,7 +72,7 @@ def _is_worth_listing(pieces: Sequence[Piece]) -> bool:
 
 
 def _is_large(scan: Scan, field: Field, width: int) -> bool:
-    if field.type.kind == "BLOB":
+    if field.type.has_blobs:
         return not scan.descriptors
     return width >= _LARGE_VALUE and field not in scan.schema.partition_fields and not _has_variant(field)
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from spark_de.errors import InvalidInput
 from spark_de.expr import Expression
+from spark_de.format.descriptors import decode_reference, is_reference
 from spark_de.layout.splits import Piece
 from spark_de.read.scan import Scan
 from spark_de.read.state import TableState
@@ -54,8 +55,10 @@ def as_matrix(values: pa.ChunkedArray, column: str) -> np.ndarray:
 
 
 def descriptor_parts(descriptor: Any) -> tuple[str, int, int]:
-    """The uri, offset and length in an Arrow scalar, a Spark Row or a dict."""
+    """The uri, offset and length in an Arrow scalar, a Spark Row, a dict or Paimon's encoding."""
     value = descriptor.as_py() if isinstance(descriptor, pa.Scalar) else descriptor
+    if isinstance(value, bytes | bytearray) and is_reference(bytes(value[:9])):
+        return decode_reference(bytes(value))
     value = value.asDict() if hasattr(value, "asDict") else value
     if not isinstance(value, Mapping) or set(value) != {"uri", "offset", "length"}:
         found = "NULL" if value is None else f"a {type(value).__name__}"

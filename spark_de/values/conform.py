@@ -12,7 +12,7 @@ from spark_de import expr
 from spark_de.errors import InvalidInput
 from spark_de.format.arrow_types import BLOB_DESCRIPTOR, is_bytes, is_list, is_text, to_arrow
 from spark_de.format.ddl import to_ddl
-from spark_de.format.nested import as_array, join_list, join_struct, null_mask, split_list
+from spark_de.format.nested import as_array, join_items, join_list, join_struct, null_mask, split_list
 from spark_de.format.schema import find
 from spark_de.format.types import BINARIES, FLOATS, INTEGERS, TEXTS, TIMESTAMPS, DataType, Field
 from spark_de.format.values import NANOS_PER_UNIT
@@ -116,7 +116,7 @@ def _nested(array: pa.Array, of: DataType, name: str, zone: str) -> pa.Array | N
         items = [
             conform(part, side, name, zone) for part, side in zip(entries.flatten(), of.entry, strict=True)
         ]
-        return join_list(target, lengths, items, null_mask(array))
+        return join_items(lengths, items[0], items[1], null_mask(array))
     if not is_list(array.type) or of.kind not in ("ARRAY", "VECTOR"):
         return None
     lengths, elements = split_list(array)
@@ -124,8 +124,9 @@ def _nested(array: pa.Array, of: DataType, name: str, zone: str) -> pa.Array | N
         wrong = lengths[(lengths != of.size) & array.is_valid().to_numpy(zero_copy_only=False)]
         if len(wrong):
             raise InvalidInput(f"`{name}` holds vectors of {of.size} elements, but a value has {wrong[0]}.")
-    element = replace(of.item, nullable=False) if of.kind == "VECTOR" else of.item
-    return join_list(target, lengths, [conform(elements, element, f"{name}[]", zone)], null_mask(array))
+        numbers = conform(elements, replace(of.item, nullable=False), f"{name}[]", zone)
+        return join_list(target, lengths, [numbers], null_mask(array))
+    return join_items(lengths, None, conform(elements, of.item, f"{name}[]", zone), null_mask(array))
 
 
 def _holds_entries(of: pa.DataType) -> bool:

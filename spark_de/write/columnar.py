@@ -14,7 +14,8 @@ from spark_de.format.manifest import DataFile, Partition
 from spark_de.format.statistics import file_stats
 from spark_de.format.types import Field
 from spark_de.layout.contents import is_partial, write_cols_of
-from spark_de.write.blobs import inline_descriptors
+from spark_de.read.blobs import serialized
+from spark_de.write.blobs import inline_references
 from spark_de.write.parquet import ParquetFileWriter
 from spark_de.write.target import Target
 
@@ -60,7 +61,9 @@ class ColumnarWriter:
 
     def write(self, columns: Sequence[pa.Array]) -> None:
         columns = [
-            inline_descriptors(column, field.name) if field.type.kind == "BLOB" else column
+            serialized(inline_references(column, field, self._target.schema))
+            if field.type.kind == "BLOB"
+            else column
             for field, column in zip(self.fields, columns, strict=True)
         ]
         self._rows += len(columns[0])

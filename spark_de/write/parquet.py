@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from spark_de.expr import ColumnStats
 from spark_de.format import options
 from spark_de.format.arrow_types import to_arrow
+from spark_de.format.features import parquet_codec
 from spark_de.format.nested import relabel
 from spark_de.format.statistics import chunk_stats
 from spark_de.format.types import FLOATS, ORDERED, DataType, Field
@@ -101,7 +102,7 @@ class ParquetFileWriter:
 
     def _open(self, first: pa.Table) -> None:
         encodings = choose_encodings(first)
-        codec = self._target.option(options.COMPRESSION).replace("uncompressed", "none")
+        codec = parquet_codec(self._target.schema)
         self._sink = self._target.store.open_output(self._path)
         self._writer = pq.ParquetWriter(
             self._sink,

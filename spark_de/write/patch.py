@@ -11,8 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_de.errors import InvalidInput
-from spark_de.format import descriptors, options
-from spark_de.format.arrow_types import BLOB_DESCRIPTOR
+from spark_de.format import options
 from spark_de.format.manifest import DataFile
 from spark_de.format.nested import join_struct
 from spark_de.format.schema import Schema
@@ -23,7 +22,7 @@ from spark_de.read.cursor import GroupCursor
 from spark_de.read.stitch import GroupReader
 from spark_de.values.conform import conform
 from spark_de.write.aligned import AlignedWriter
-from spark_de.write.blobs import inline_descriptors
+from spark_de.write.blobs import inline_references
 from spark_de.write.target import Target
 
 if TYPE_CHECKING:
@@ -133,15 +132,8 @@ class GroupPatcher:
         field = assignment.path[-1]
         name = path_name(assignment.path)
         values = conform(assignment.values, field.type, name, self._target.time_zone)
-        if (
-            field.type.kind == "BLOB"
-            and field.id not in self._writer.blobs
-            and values.type != BLOB_DESCRIPTOR
-        ):
-            encoded = inline_descriptors(values, name).to_pylist()
-            values = pa.array(
-                [each and descriptors.decode_descriptor(each) for each in encoded], BLOB_DESCRIPTOR
-            )
+        if field.type.kind == "BLOB" and field.id not in self._writer.blobs:
+            values = inline_references(values, field, self._target.schema)
         return assignment._replace(values=values)
 
     def _copy_until(self, stop: int, assignments: Sequence[Assignment]) -> None:

@@ -13,6 +13,7 @@ from spark_de.errors import InvalidInput
 from spark_de.format import options
 from spark_de.format.arrow_types import to_arrow
 from spark_de.format.defaults import default_of
+from spark_de.format.features import check_columns, unwritable_column
 from spark_de.format.manifest import DataFile, Partition
 from spark_de.format.schema import Schema
 from spark_de.format.types import SYSTEM_FIELDS, Field
@@ -61,6 +62,8 @@ class RollingWriter:
         self._most_rows = target.option(options.TARGET_FILE_ROWS) or 2**31 - 1
         sizes = (target.option(options.TARGET_FILE_SIZE), target.option(options.VECTOR_FILE_SIZE) or 2**62)
         self._step_bytes = min(sizes) // 2
+        self._lacking = [field for field in self._schema.fields if unwritable_column(self._schema, field)]
+        self._fields = [field for field in self._schema.fields if field not in self._lacking]
         self._open: dict[Partition, AlignedWriter] = {}
         self._done: list[NewGroup] = []
         self._matched: tuple[pa.Schema, dict[int, int]] | None = None
@@ -87,6 +90,9 @@ class RollingWriter:
         if not count:
             return
         columns = {field.id: self._filled(field, given.get(field.id), count) for field in self._schema.fields}
+        for field in self._lacking:  # a column that no file holds is NULL
+            if columns.pop(field.id).null_count < count:
+                check_columns(self._schema, [field], "write")
         weight = sum(column.nbytes for key, column in columns.items() if key not in self._schema.blob_ids)
         step = max(1, count * self._step_bytes // max(weight, 1))
         for partition, part in _by_partition(self._schema.partition_fields, columns):
@@ -125,9 +131,7 @@ class RollingWriter:
         if partition not in self._open:
             if len(self._open) >= _MOST_OPEN:
                 self._finish(max(self._open, key=lambda each: self._open[each].rows))
-            self._open[partition] = AlignedWriter(
-                self._target, partition, self._schema.fields, 0, rolling=True
-            )
+            self._open[partition] = AlignedWriter(self._target, partition, self._fields, 0, rolling=True)
         return self._open[partition]
 
     def _finish(self, partition: Partition) -> None:

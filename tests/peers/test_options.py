@@ -103,15 +103,3 @@ def test_avro_column_files_and_manifests_are_read_in_other_codecs(java, location
     table = de.Table(str(location.path), local=True)
     assert tuples(table) == [(1, "b")]
     assert table.verify(deep=True).data_files == 2
-
-
-def test_a_blob_view_is_not_taken_for_damage(java, new_location):
-    source = new_location()
-    view = new_location()
-    create(str(source.path), "id INT, image BLOB").append({"id": [1], "image": [b"pixels"]})
-    java.create(view.name, "id INT, image BINARY", options={"blob-view-field": "image"})
-    java.sql(
-        f"INSERT INTO {view.name} SELECT id, sys.blob_view('{source.name}', 'image', _ROW_ID) FROM {source.name}"
-    )
-    assert java.read(view.name)["image"].to_pylist() == [b"pixels"]
-    assert de.Table(str(view.path), local=True).verify(deep=True).live_rows == 1

@@ -1,0 +1,57 @@
+"""Which paths are a table's own, and so may be deleted. Metadata cannot point a delete elsewhere."""
+
+from __future__ import annotations
+
+import re
+
+from spark_de.format import adopted, external_paths, options
+from spark_de.format.schema import Schema
+from spark_de.storage import Store
+from spark_de.storage.location import is_absolute
+from spark_de.write import sidecar
+
+_UUID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_TEMPORARY = rf"\.([0-9a-f]{{32}}|[^/]+\.{_UUID})\.tmp"
+
+
+def table_files(schema: Schema) -> re.Pattern[str]:
+    """The paths at which Paimon and spark-de write. Anything else is someone's own."""
+    kinds = (
+        rf"manifest/(manifest|manifest-list|index-manifest)-{_UUID}(-[0-9]+)?(\.avro\.sidecar)?",
+        rf"index/(index-{_UUID}-[0-9]+|[\w-]+-global-index-{_UUID}\.index)",
+        rf"{sidecar.ROOT}/scratch/[0-9a-f]{{32}}/([0-9a-f]{{32}}\.arrows|{_TEMPORARY})",
+        rf"{adopted.FOLDER}/(files-{_UUID}\.arrows|keys-data-{_UUID}-0\.source-[0-9a-f]{{8}}\.parquet)",
+        rf"statistics/stats?-{_UUID}-[0-9]+",
+        _data_files(schema),
+        rf"(branch/branch-[^/]+/)?((snapshot|schema|tag|consumer)/)?{_TEMPORARY}",
+    )
+    return re.compile("|".join(kinds))
+
+
+def _data_files(schema: Schema) -> str:
+    top = options.DATA_DIRECTORY(schema.options).strip("/")
+    bucket = re.escape(top and f"{top}/") + "[^/=]+=[^/]*/" * len(schema.partition_keys) + "bucket-[0-9]+"
+    custom = (schema.options.get(f"{kind}-file.prefix", f"{kind}-") for kind in ("data", "changelog"))
+    prefixes = "|".join(map(re.escape, ("data-", "index-", *custom)))
+    suffixes = "parquet|orc|avro|blob|video|vortex|lance|row|index"
+    entropy = "([01]{4}/[01]{4}/[01]{4}/[01]{8}/)?"
+    return rf"{bucket}/{entropy}({prefixes}){_UUID}-[0-9]+((\.\w+)*\.({suffixes}))?"
+
+
+def is_own(schema: Schema, name: str, path: str) -> bool:
+    """For a file in the table's folders. If those lie outside the table, it must look like one of its own."""
+    if path.rpartition("/")[2] != name:
+        return False
+    is_outside = is_absolute(path) or ".." in path.split("/")
+    return not is_outside or table_files(schema).fullmatch(path) is not None
+
+
+def is_own_external(store: Store, schema: Schema, name: str, path: str) -> bool:
+    """For a file with an external path: it must lie where the table's options would have it written."""
+    if path.rpartition("/")[2] != name or ".." in path.split("/") or not is_absolute(path):
+        return False
+    roots = [store.url(root) + "/" for root in external_paths.roots(schema.options) if is_absolute(root)]
+    if not roots:
+        return False
+    url = store.url(path)
+    return any(url.startswith(root) and re.fullmatch(_data_files(schema), url[len(root) :]) for root in roots)
