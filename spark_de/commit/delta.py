@@ -136,6 +136,9 @@ def _follow_deletions(
     if not latest.deletions and not any(edit.deletion for edit in edits):  # only the touched groups matter
         touched = ranges.union(file.rows for file in delta.added)
         before = list({g.rows: g for rows in touched for g in ranges.overlapping(before, rows)}.values())
+        if not delta.removed:  # then any one file of a group stands for its range
+            latest.group([*(group.normal[0].file for group in before), *delta.added], {})
+            return others
     gone = {file.name for file in delta.removed}
     staying = [file for group in before for file in group.files if file.name not in gone]
     after = latest.group(staying + delta.added, {})  # building the groups is what refuses an illegal range

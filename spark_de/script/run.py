@@ -146,6 +146,13 @@ def _create(tables: Tables, cursor: Cursor, verb: str) -> Any:
 def _as_frame(spark: SparkSession, outcome: Any) -> DataFrame:
     if outcome is None:
         return spark.range(0).select()
-    if is_dataclass(outcome) and not isinstance(outcome, type):
-        outcome = {key: value for key, value in vars(outcome).items() if isinstance(value, int | float | str)}
-    return arrow_frame(spark, outcome if isinstance(outcome, pa.Table) else pa.Table.from_pylist([outcome]))
+    if isinstance(outcome, pa.Table):
+        return arrow_frame(spark, outcome)
+    figures = vars(outcome) if is_dataclass(outcome) else outcome
+    # As text, which Spark takes in several times faster than a row of Arrow.
+    items = [
+        f"{value}L AS {key}" if type(value) is int else f"{literal(value)} AS {key}"
+        for key, value in figures.items()
+        if isinstance(value, int | float | str)
+    ]
+    return spark.sql(f"SELECT {', '.join(items)}")

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 #: Parts that are smaller than this in all travel together, since sorting them out takes two more stages.
 _WORTH_A_SHUFFLE = 2**19
+_WORTH_SORTING_OUT = 2**18
 _MOST_COUNTED = 10**8
 
 
@@ -40,6 +41,24 @@ def pack(parts: Sequence[object]) -> Packed:
         ) from error
 
 
+def _packed_together(parts: Sequence[object]) -> Packed | None:
+    """Small parts as one pickle, which spares the search for what they share. None if they are not small."""
+    from pyspark import cloudpickle
+
+    class Bounded(io.BytesIO):
+        def write(self, data: Any) -> int:
+            if self.tell() + memoryview(data).nbytes > _WORTH_SORTING_OUT:
+                raise OverflowError
+            return super().write(data)
+
+    out = Bounded()
+    try:
+        cloudpickle.dump(list(parts), out)
+    except Exception:  # `pack` says what cannot be pickled
+        return None
+    return Packed(out.getvalue(), [_dumps(place, lambda number: number) for place in range(len(parts))])
+
+
 def unpack(shared: Sequence[object], own: bytes) -> Any:
     """One part. `shared` is unpickled already."""
 
@@ -50,7 +69,7 @@ def unpack(shared: Sequence[object], own: bytes) -> Any:
     return Unpickler(io.BytesIO(own)).load()
 
 
-def _dumps(value: object, refer: Callable[[object], int | None] | None = None) -> bytes:
+def _dumps(value: object, refer: Callable[[Any], int | None] | None = None) -> bytes:
     """An object for which `refer` gives a number is left out, and the number stands for it."""
     from pyspark import cloudpickle
 
@@ -91,7 +110,7 @@ def map_parts(
     profile: ResourceProfile | None = None,
 ) -> DataFrame:
     """The batches of `work(part)`, with one partition for each part, in order. `rows` is about how many."""
-    shared, own = pack(parts)
+    shared, own = _packed_together(parts) or pack(parts)
     together = own if sum(map(len, own)) < _WORTH_A_SHUFFLE or len(own) == 1 else None
     count = max(len(own), 1)
     step = max(min(rows, _MOST_COUNTED) // count, 1)

@@ -51,16 +51,18 @@ def path_name(path: Path) -> str:
 
 def written_fields(schema: Schema, paths: Iterable[Path]) -> tuple[Field, ...]:
     """The columns that assigning `paths` writes; with nested fields on, a struct may be cut to some members."""
-    paths = list(paths)
+    by_column: dict[int, list[Path]] = {}
+    for path in paths:
+        by_column.setdefault(path[0].id, []).append(path)
     fields = []
-    for field in schema.fields:
-        own = [path for path in paths if path[0].id == field.id]
+    for field in (each for each in schema.fields if each.id in by_column):
+        own = by_column[field.id]
         # Paimon cannot name a member apart from its struct if either name has a dot.
         splittable = all(len(path) > 1 and "." not in path[0].name + path[1].name for path in own)
-        if own and splittable and options.NESTED_FIELDS(schema.options):
+        if splittable and options.NESTED_FIELDS(schema.options):
             assigned = {path[1].id for path in own}
             fields.append(field.with_members(tuple(m for m in field.type.fields if m.id in assigned)))
-        elif own:
+        else:
             fields.append(field)
     return tuple(fields)
 
