@@ -60,6 +60,8 @@ class Log(ABC):
         self.prefix = branch_prefix(branch)
         #: The options that the catalog gives to a new table.
         self.table_defaults: Mapping[str, str] = {}
+        #: Options for the statements that run through this log. They are never stored.
+        self.overrides: Mapping[str, str] = {}
         self.last_state: Any = None
         #: Whether this process has seen to the tags that hold back Java's expiry.
         self.is_guarded = False

@@ -205,6 +205,8 @@ MANIFEST_MERGE_COUNT = Option("manifest.merge-min-count", "30", count,
     "Number of small manifests at which a commit merges some.")
 SMALL_FILE_RATIO = Option("compaction.small-file-ratio", "0.7", ratio,
     "Share of the target size below which compaction joins a file with its neighbours.")
+COMPACTION_MIN_FILES = Option("compaction.min.file-num", "", optional(count),
+    "Fewest normal files that compaction joins into one. Unset: 2, while Java waits for 5.")
 SPLIT_LARGE_FILES = Option(_DE + "compaction.split-large-files", "false", flag,
     "Lets compaction split large normal files.")
 LARGE_FILE_RATIO = Option(_DE + "compaction.large-file-ratio", "2.0", multiple,

@@ -41,7 +41,9 @@ class Job(NamedTuple):
 
 def plan_compaction(groups: Sequence[RangeGroup], schema: Schema, *, copy_sources: bool = False) -> list[Job]:
     """An adopted file stays as it is, unless `copy_sources`."""
-    jobs = (_job(run, schema, copy_sources) for run in _runs(groups, schema))
+    least = 0 if copy_sources else options.COMPACTION_MIN_FILES(schema.options) or 0
+    runs = (run for run in _runs(groups, schema) if not 1 < sum(len(group.normal) for group in run) < least)
+    jobs = (_job(run, schema, copy_sources) for run in runs)
     return [job for job in jobs if job.removed or job.outputs]
 
 

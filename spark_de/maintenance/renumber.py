@@ -12,6 +12,7 @@ import pyarrow as pa
 from spark_de.commit.change import Change, Copy, Materialization, Replacement, RowChange, WriteResult
 from spark_de.commit.rerun import ATTEMPTS, run_statement
 from spark_de.errors import InvalidInput
+from spark_de.expr import Expression
 from spark_de.format import options
 from spark_de.format.features import check_evolvable
 from spark_de.format.index_manifest import IndexFile
@@ -87,14 +88,14 @@ def _copy_live_rows(target: Target, group: RangeGroup) -> NewGroup:
     return tuple(copies)
 
 
-def reassign(state: TableState, runner: Runner, *, mapping: bool) -> RenumberResult:
+def reassign(state: TableState, where: str | None, runner: Runner, *, mapping: bool) -> RenumberResult:
     """Make each partition's row ids consecutive. Only metadata is written."""
     check_evolvable(state.schema)
     planned = RenumberResult(snapshot_id=0)
 
     def stage(state: TableState, kept: Change | None) -> Change:
         nonlocal planned
-        shifts, next_row_id = plan_shifts(state)
+        shifts, next_row_id = plan_shifts(state, partition_filter(state, where, runner.time_zone))
         moved = [group for group in state.groups() if group.rows in shifts]
         hidden = _hidden(state, moved)
         live = (np.delete(_ids(g.rows), hidden[g.rows] - g.rows.start) for g in moved)
@@ -118,11 +119,11 @@ def reassign(state: TableState, runner: Runner, *, mapping: bool) -> RenumberRes
     return replace(planned, snapshot_id=written.snapshot_id)
 
 
-def plan_shifts(state: TableState) -> tuple[dict[range, int], int]:
+def plan_shifts(state: TableState, where: Expression | None = None) -> tuple[dict[range, int], int]:
     """How far each group moves, and the next row id afterwards. No row id is ever used twice."""
     longest = options.REASSIGN_SKIP_ROWS(state.schema.options)
     partitions: dict[Partition, list[RangeGroup]] = {}
-    for group in state.groups():
+    for group in chosen_groups(state, where):
         partitions.setdefault(group.partition, []).append(group)
     shifts = {}
     next_row_id = state.next_row_id

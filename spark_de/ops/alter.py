@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
-from spark_de.errors import InvalidInput
+from spark_de.errors import InvalidInput, Unsupported
 from spark_de.format import column_options, declarations, java_rules, options
 from spark_de.format.ddl import parse_path, to_ddl
 from spark_de.format.defaults import stored_default
@@ -17,15 +17,41 @@ from spark_de.read.state import TableState
 
 Siblings = tuple[Field, ...]
 
+_INNER_NAMES = {"ARRAY": "element", "MAP": "value"}
+_INNER = -1  # stands for their field id
+
+
+def _parts(field: Field) -> Siblings:
+    """A struct's members. Paimon calls what an array holds `element`, and what a map holds `value`."""
+    name = _INNER_NAMES.get(field.type.kind)
+    return (Field(_INNER, name, field.type.item),) if name else field.type.fields
+
+
+def _with_parts(field: Field, parts: Siblings) -> Field:
+    if field.type.kind in _INNER_NAMES:
+        return replace(field, type=replace(field.type, element=parts[0].type))
+    return field.with_members(parts)
+
 
 def _edit(fields: Siblings, parents: Sequence[Field], change: Callable[[Siblings], Siblings]) -> Siblings:
     """Change the list of fields that lies inside `parents`."""
     if not parents:
         return change(fields)
     return tuple(
-        f.with_members(_edit(f.type.fields, parents[1:], change)) if f.id == parents[0].id else f
-        for f in fields
+        _with_parts(f, _edit(_parts(f), parents[1:], change)) if f.id == parents[0].id else f for f in fields
     )
+
+
+def _path(schema: Schema, name: str) -> tuple[Field, ...]:
+    """Unlike `Schema.path`, it also leads through arrays and maps."""
+    is_whole = any(each.name.lower() == name.lower() for each in schema.fields)
+    first, *rest = [name] if is_whole else parse_path(name)
+    path = [schema.column(first, system=True)]
+    for part in rest:
+        if not _parts(path[-1]):
+            raise InvalidInput(f"`{path[-1].name}` is not a struct, so it has no member `{part}`.")
+        path.append(find(_parts(path[-1]), part, f"member of `{path[-1].name}` named"))
+    return tuple(path)
 
 
 def _swap(schema: Schema, path: Sequence[Field], new: Field | None) -> Schema:
@@ -44,7 +70,11 @@ def _place(siblings: Siblings, field: Field, first: bool, after: str | None) -> 
 
 
 def _existing(schema: Schema, name: str, verb: str | None = None) -> tuple[Field, ...]:
-    path = schema.path(name)
+    path = _path(schema, name)
+    if path[-1].id == _INNER:
+        raise InvalidInput(
+            f"`{name}` is not a column or a member. Change the type of `{path[0].name}` instead."
+        )
     if path[0].id not in schema.by_id:
         raise InvalidInput(f"`{path[0].name}` is a system column and cannot be changed.")
     if verb and path[0].name in schema.partition_keys:
@@ -60,9 +90,9 @@ def _new_name(schema: Schema, name: str) -> tuple[tuple[Field, ...], str]:
         return (), name
     if not parents:
         return (), own if name.startswith("`") else name
-    if not any(f.name.lower() == parents[0].lower() and f.type.kind == "ROW" for f in schema.fields):
+    if not any(f.name.lower() == parents[0].lower() and _parts(f) for f in schema.fields):
         return (), name
-    path = schema.path(".".join(map(quote, parents)))
+    path = _path(schema, ".".join(map(quote, parents)))
     if path[-1].type.kind != "ROW":
         raise InvalidInput(f"`{path[-1].name}` is not a struct, so it cannot get a member `{own}`.")
     return path, own
@@ -75,12 +105,36 @@ def add_column(schema: Schema, field: Field, *, first: bool = False, after: str 
 
 
 def add_missing(schema: Schema, fields: Iterable[Field]) -> Schema:
-    """Add, as nullable columns, those of `fields` that the table lacks."""
+    """Add, as nullable, those of `fields` that the table lacks, and the members that its structs lack."""
+    return _add_missing(schema, (), schema.fields + schema.system_fields, fields)
+
+
+def _add_missing(schema: Schema, parents: Siblings, known: Siblings, fields: Iterable[Field]) -> Schema:
+    by_name = {each.name.lower(): each for each in known}
     for field in fields:
-        if field.name.lower() not in {each.name.lower() for each in schema.fields + schema.system_fields}:
+        own = by_name.get(field.name.lower())
+        if own is None:
             added = replace(field, type=replace(field.type, nullable=True), default_value=None)
-            schema = _add(schema, (), added, False, None)
+            by_name[field.name.lower()] = added
+            schema = _add(schema, parents, added, False, None)
+        elif own.type.kind == field.type.kind:
+            schema = _add_missing(schema, (*parents, own), _parts(own), _parts(field))
     return schema
+
+
+def replace_columns(schema: Schema, fields: Sequence[Field], kept: Collection[str]) -> Schema:
+    """For a table whose rows are all replaced. The columns named in `kept` keep their ids and types."""
+    for key in schema.partition_keys:
+        if key.lower() not in kept:
+            raise Unsupported(
+                f"The partition column `{key}` cannot be dropped or retyped, as the table's history depends on "
+                "it. Drop the table and create it again."
+            )
+    for field in schema.fields:
+        if field.name.lower() not in kept:
+            schema = _follow_name(_swap(schema, [field], None), [field], None)
+    schema = add_missing(schema, fields)
+    return replace(schema, fields=tuple(schema.column(field.name) for field in fields))
 
 
 def _add(schema: Schema, parents: Sequence[Field], field: Field, first: bool, after: str | None) -> Schema:

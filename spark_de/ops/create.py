@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import count
 
 from spark_de.catalog.log import Log
+from spark_de.catalog.registry import NamedLog
 from spark_de.commit.draft import Alteration, Draft, drafted
 from spark_de.commit.loop import back_off
 from spark_de.errors import CommitConflict, NotFound
@@ -68,3 +70,18 @@ def alter(log: Log, alteration: Alteration) -> Schema:
             return state.schema
         back_off(attempt)
     raise CommitConflict("Other writers keep changing the schema. Nothing was changed; try again.")
+
+
+@contextmanager
+def undone_on_failure(log: Log) -> Iterator[None]:
+    """For the first write to a table that was created for it. Other files in a table's own path stay."""
+    try:
+        yield
+    except Exception:
+        if log.snapshot_ids():
+            raise
+        if isinstance(log, NamedLog):
+            log.drop()
+        else:
+            log.store.delete_tree("schema")
+        raise

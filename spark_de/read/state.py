@@ -16,6 +16,7 @@ from spark_de.format import options
 from spark_de.format.features import check_scannable, options_choosing_rows
 from spark_de.format.index_manifest import DELETION_VECTORS, IndexFile
 from spark_de.format.manifest import DataFile, Manifest, Partition
+from spark_de.format.overrides import overridden
 from spark_de.format.schema import Schema
 from spark_de.format.snapshot import Snapshot
 from spark_de.layout import prune
@@ -33,7 +34,7 @@ class TableState:
         self.log = log
         self.store = log.store
         self.snapshot = snapshot
-        self.schema = schema
+        self.schema = overridden(schema, log.overrides)
         self._schemas = {schema.id: schema}
         self._contents: dict[tuple[Any, ...], Contents] = {}
         self._all_groups: list[RangeGroup] | None = None

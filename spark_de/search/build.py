@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from spark_de.commit.change import IndexChange, Read
+from spark_de.expr import Expression
 from spark_de.format import btree, options
 from spark_de.format.index_manifest import Coverage, IndexFile
 from spark_de.format.paths import index_path
@@ -22,6 +23,7 @@ from spark_de.read.scan import Scan
 from spark_de.read.state import TableState
 from spark_de.scan import coverage
 from spark_de.scan.coverage import BTREE, FULL_TEXT, VECTOR, Stretch, rows_of
+from spark_de.scan.partitions import PartitionFilter
 from spark_de.search import fulltext, vector
 from spark_de.search.definition import Index
 from spark_de.storage import Store
@@ -56,13 +58,23 @@ def read_column(
     return Scan(store, schema, (ROW_ID, column)).batches(pieces)
 
 
-def stage(state: TableState, indexes: Sequence[Index], runner: Runner, *, rebuild: bool) -> IndexChange:
+def stage(
+    state: TableState,
+    indexes: Sequence[Index],
+    runner: Runner,
+    *,
+    rebuild: bool,
+    where: Expression | None = None,
+) -> IndexChange:
+    """`where` chooses partitions."""
+    is_chosen = PartitionFilter(state.schema, where)
+    groups = [group for group in state.groups() if is_chosen(group.partition)]
     dropped: list[IndexFile] = []
     shards: list[Shard] = []
     for index in indexes:
-        files = coverage.index_files(state, index.column, index.kind)
+        files = [f for f in coverage.index_files(state, index.column, index.kind) if is_chosen(f.partition)]
         outdated = files if rebuild else _outdated(state, index, files)
-        lacking = coverage.assess(set(files) - set(outdated), state.groups(), index.column).unindexed
+        lacking = coverage.assess(set(files) - set(outdated), groups, index.column).unindexed
         dropped += outdated
         shards += _shards(index, lacking, state.schema)
     sizes = [len(shard.rows) for shard in shards]

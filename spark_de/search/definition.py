@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from spark_de.errors import CorruptTable, InvalidInput, NotFound, unknown_name
+from spark_de.errors import CorruptTable, InvalidInput, NotFound, Unsupported, unknown_name
 from spark_de.format import btree_keys, options
 from spark_de.format.ddl import to_ddl
 from spark_de.format.features import check_columns
@@ -16,7 +16,13 @@ from spark_de.format.types import TEXTS, Field
 from spark_de.read.state import TableState
 from spark_de.scan import coverage
 from spark_de.scan.coverage import BTREE, FULL_TEXT, KINDS, TYPES, VECTOR
-from spark_de.search import fulltext, vector
+from spark_de.search import fulltext, vector, vector_settings
+
+_JAVAS_OWN = {
+    "bitmap": "A btree index serves the same filters.",
+    "multivalue": "Filter the array without an index, or build it with Apache Paimon.",
+    **dict.fromkeys(("lumina", "lumina-vector-ann"), "Use ivf-flat, ivf-pq or diskann."),
+}
 
 
 @dataclass(frozen=True)
@@ -38,8 +44,14 @@ class Index:
 
 def check_kind(kind: str) -> str:
     if kind not in KINDS:
+        check_buildable(kind)
         raise unknown_name("kind of index", str(kind), KINDS)
     return kind
+
+
+def check_buildable(index_type: str) -> None:
+    if index_type in _JAVAS_OWN:
+        raise Unsupported(f"spark-de has no {index_type} index. {_JAVAS_OWN[index_type]}")
 
 
 def is_vector(column: Field, elements: tuple[str, ...] = ("FLOAT",)) -> bool:
@@ -73,9 +85,12 @@ def requested(
         raise InvalidInput("A btree index takes no options.")
     index_type = algorithm or TYPES[kind][0]
     if index_type not in TYPES[kind]:
+        check_buildable(index_type)
         raise unknown_name("algorithm", str(index_type), TYPES[kind])
     if kind == VECTOR:
         vector.vindex()
+        stored = vector_settings.stored(schema.options, index_type, column.name)
+        settings = stored | vector_settings.given(settings, index_type, column.name)
         settings["metric"] = vector.metric_named(metric or settings.get("metric", vector.DEFAULT_METRIC))
     if kind == FULL_TEXT:
         settings = {key.removeprefix("full-text."): value for key, value in settings.items()}

@@ -13,12 +13,14 @@ import numpy as np
 import pyarrow as pa
 
 from spark_de.errors import InvalidInput
+from spark_de.format import options
 from spark_de.format.btree import encode_bitmap
 from spark_de.format.index_manifest import IndexFile
 from spark_de.format.nested import split_list
 from spark_de.format.paths import index_path
 from spark_de.format.schema import Schema
 from spark_de.search.native import Hits, best, library, opened
+from spark_de.search.vector_settings import SAMPLE_RATIO
 from spark_de.storage import Store
 
 #: Our names, and Paimon's.
@@ -102,9 +104,10 @@ def build(
     native = vindex()
     out = io.BytesIO()
     chosen = {**settings, "index.type": index_type.replace("-", "_")}
+    sample = _sample(matrix, chosen.pop(SAMPLE_RATIO, "1"))
     try:
         with (
-            native.VectorIndexTrainer.train(chosen, matrix) as training,
+            native.VectorIndexTrainer.train(chosen, sample) as training,
             native.VectorIndexWriter(training) as writer,
         ):
             writer.add_vectors(positions, matrix)
@@ -112,6 +115,16 @@ def build(
     except RuntimeError as error:
         raise InvalidInput(f"Cannot build the {index_type} index: {error}. Check its options.") from error
     return out.getvalue(), json.dumps({"metric": settings["metric"]}).encode()
+
+
+def _sample(matrix: np.ndarray, share: str) -> np.ndarray:
+    with suppress(ValueError):
+        if options.ratio(share) == 1:
+            return matrix
+        if 0 < options.ratio(share) < 1:
+            count = math.ceil(len(matrix) * options.ratio(share))
+            return np.asarray(matrix[np.linspace(0, len(matrix) - 1, count).astype(np.int64)])
+    raise InvalidInput(f"`{SAMPLE_RATIO}` is {share!r}, but it must be above 0 and at most 1.")
 
 
 def metric_of(store: Store, schema: Schema, file: IndexFile) -> str:

@@ -8,10 +8,13 @@ from contextlib import contextmanager
 from spark_de.commit.change import Change, IndexChange, WriteResult
 from spark_de.commit.draft import drafted
 from spark_de.format import options
+from spark_de.format.index_manifest import IndexFile
 from spark_de.format.schema import Schema
 from spark_de.format.types import Field
+from spark_de.maintenance.scope import partition_filter
 from spark_de.read.state import TableState
 from spark_de.scan.coverage import KINDS, TYPES
+from spark_de.scan.partitions import PartitionFilter
 from spark_de.search import build, definition
 from spark_de.search.definition import Index
 from spark_de.table.context import Context
@@ -19,7 +22,7 @@ from spark_de.table.context import Context
 _ATTEMPTS = 3
 
 
-def create_index(context: Context, index: Index) -> WriteResult:
+def create_index(context: Context, index: Index, where: str | None) -> WriteResult:
     def described(state: TableState) -> Schema:
         return definition.with_index(definition.with_full_search(state.schema, index.kind), index)
 
@@ -27,7 +30,9 @@ def create_index(context: Context, index: Index) -> WriteResult:
     differs = definition.find(state, index.column, index.kind) not in (None, index)
 
     def stage(state: TableState, kept: Change | None) -> Change:
-        return build.stage(drafted(state, described), [index], context.runner(), rebuild=differs)
+        runner = context.runner()
+        chosen = partition_filter(state, where, runner.time_zone)
+        return build.stage(drafted(state, described), [index], runner, rebuild=differs, where=chosen)
 
     return context.execute(stage, attempts=_ATTEMPTS, state=state)
 
@@ -51,16 +56,31 @@ def reindexing(context: Context, columns: Sequence[Field]) -> Iterator[frozenset
         refresh_indexes(context, found, rebuild=False)
 
 
-def drop_index(context: Context, column: str, kind: str | None) -> WriteResult:
+def drop_index(context: Context, column: str, kind: str | None, where: str | None) -> WriteResult:
+    """With `where`, the index stays defined, and the next refresh builds those partitions again."""
+
     def stage(state: TableState, kept: Change | None) -> Change:
+        files = tuple(files_of(context, state, column, kind, where))
+        if where is not None:
+            return IndexChange(state, "DROP INDEX", dropped=files)
         field = state.schema.column(column)
-        files = [file for file in state.index_files if file.covers and field.id in file.covers.field_ids]
-        if kind:
-            types = TYPES[definition.check_kind(kind)]
-            files = [file for file in files if file.kind in types]
         base = drafted(state, lambda now: definition.without_index(now.schema, field, kind))
         if not files and base is state:
             raise definition.missing(column, kind)
-        return IndexChange(base, "DROP INDEX", dropped=tuple(files))
+        return IndexChange(base, "DROP INDEX", dropped=files)
 
     return context.execute(stage, attempts=_ATTEMPTS)
+
+
+def files_of(
+    context: Context, state: TableState, column: str, kind: str | None, where: str | None
+) -> list[IndexFile]:
+    """A column's index files in the partitions that `where` chooses. `kind` may also be a type that Paimon wrote."""
+    field = state.schema.column(column)
+    is_chosen = PartitionFilter(state.schema, partition_filter(state, where, context.runner().time_zone))
+    files = [file for file in state.index_files if file.covers and field.id in file.covers.field_ids]
+    if kind:
+        is_foreign = kind not in KINDS and any(file.kind == kind for file in files)
+        types = (kind,) if is_foreign else TYPES[definition.check_kind(kind)]
+        files = [file for file in files if file.kind in types]
+    return [file for file in files if is_chosen(file.partition)]

@@ -311,13 +311,22 @@ class Table:
         return writes.write_rows(self._context, data, "append", idempotency_key)
 
     def overwrite(
-        self, data: Any, *, dynamic: bool | None = None, idempotency_key: str | None = None
+        self,
+        data: Any,
+        *,
+        dynamic: bool | None = None,
+        where: str | None = None,
+        idempotency_key: str | None = None,
     ) -> WriteResult:
-        """Replace all rows, or with `dynamic` only the partitions that `data` has rows for.
+        """Replace all rows, those that pass `where`, or with `dynamic` the partitions that `data` has rows for.
 
-        For a Spark DataFrame, `dynamic` defaults to its session's `partitionOverwriteMode`.
+        Every new row must pass `where` too. For a Spark DataFrame, `dynamic` defaults to its session's
+        `partitionOverwriteMode`.
         """
-        return writes.write_rows(self._context, data, writes.overwrite_mode(data, dynamic), idempotency_key)
+        if dynamic and where is not None:
+            raise InvalidInput("Give either `dynamic` or `where`, not both.")
+        mode = writes.overwrite_mode(data, dynamic)
+        return writes.write_rows(self._context, data, mode, idempotency_key, where=where)
 
     def update(
         self,
@@ -735,9 +744,7 @@ class Table:
 
         An update lists its `_changed_columns`. A `from_version` of 0 starts from the empty table.
         """
-        return changes.changes(
-            self._log, from_version, to_version, columns, blobs, self._context.threads()
-        ).read_all()
+        return changes.changes(self._log, from_version, to_version, columns, blobs).read_all()
 
     def restore(self, version: int | str, *, columns: Columns = None) -> WriteResult:
         """Commit an earlier version's rows, or only its `columns`, as a new snapshot. The schema stays."""
@@ -777,11 +784,12 @@ class Table:
         metric: Metric | None = None,
         algorithm: str | None = None,
         options: Mapping[str, object] | None = None,
+        where: str | None = None,
     ) -> WriteResult:
         """Index a column: a B-tree for filters, or a vector or full-text index for `search`.
 
         `metric` (default l2) and `algorithm` (default ivf-flat) are for vectors, and `options` go to the
-        index library. An index that exists is refreshed, or replaced if these differ.
+        index library. An index that exists is refreshed, or replaced if these differ. `where` chooses partitions.
         """
         from spark_de.search import definition
         from spark_de.table import indexes
@@ -789,7 +797,7 @@ class Table:
         schema = self._context.writable_state().schema
         check_evolvable(schema)
         index = definition.requested(schema, column, kind, metric, algorithm, options)
-        return indexes.create_index(self._context, index)
+        return indexes.create_index(self._context, index, where)
 
     def refresh_index(
         self, column: str | None = None, kind: Kind | None = None, *, rebuild: bool = False
@@ -801,11 +809,14 @@ class Table:
         chosen = definition.existing(self._context.writable_state(), column, kind)
         return indexes.refresh_indexes(self._context, chosen, rebuild)
 
-    def drop_index(self, column: str, kind: Kind | None = None) -> WriteResult:
-        """Drop one kind of index of a column, or all, also kinds that only other engines have."""
+    def drop_index(self, column: str, kind: Kind | None = None, *, where: str | None = None) -> WriteResult:
+        """Drop one kind of index of a column, or all, also kinds that only other engines have.
+
+        `where` chooses partitions.
+        """
         from spark_de.table import indexes
 
-        return indexes.drop_index(self._context, column, kind)
+        return indexes.drop_index(self._context, column, kind, where)
 
     def search(
         self,
@@ -881,11 +892,11 @@ class Table:
             self._context.writable_state(), where, self._context.runner(), mapping=return_mapping
         )
 
-    def reassign_row_id(self, *, return_mapping: bool = False) -> RenumberResult:
+    def reassign_row_id(self, *, where: str | None = None, return_mapping: bool = False) -> RenumberResult:
         """Give each partition consecutive new row ids, so that `compact` can join its groups."""
         from spark_de.maintenance.renumber import reassign
 
-        return reassign(self._context.writable_state(), self._context.runner(), mapping=return_mapping)
+        return reassign(self._context.writable_state(), where, self._context.runner(), mapping=return_mapping)
 
     def expire_snapshots(
         self,

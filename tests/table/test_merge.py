@@ -126,3 +126,12 @@ def test_tasks_share_a_large_group_whose_condition_is_most_of_the_work(path):
     assert runner.rounds[-1] == 3
     assert rows(table, ["id", "v"]) == [(n, n if n % 10 == 7 else 0) for n in range(3000) if n % 10 != 8]
     assert not list(Path(path).glob("_spark_de/scratch/*"))
+
+
+def test_schema_evolution_adds_members_at_any_depth(path):
+    table = make(
+        path, "id int, at struct<x: int>, all array<struct<x: int>>", [(1, {"x": 5}, []), (2, {"x": 0}, [])]
+    )
+    source = pa.table({"id": [1], "AT": [{"x": 6, "y": 7}], "all": [[{"z": "new", "x": 1}]]})
+    table.merge(source, "id").with_schema_evolution().when_matched_update_all().execute()
+    assert rows(table) == [(1, {"x": 6, "y": 7}, [{"x": 1, "z": "new"}]), (2, {"x": 0, "y": None}, [])]

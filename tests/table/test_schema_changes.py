@@ -1,5 +1,6 @@
 from decimal import Decimal
 
+import pyarrow as pa
 import pytest
 
 import spark_de as de
@@ -75,3 +76,19 @@ def test_changes_that_could_lose_or_misread_data_are_refused(path):
         with pytest.raises(de.InvalidInput, match=message):
             change()
     assert table.system_table("schemas").num_rows == 1
+
+
+def test_members_change_inside_arrays_and_maps(path):
+    table = make(
+        path,
+        "a array<struct<x: int, y: int>>, m map<string, struct<x: int>>",
+        [([{"x": 1, "y": 2}], [("k", {"x": 3})])],
+    )
+    table.add_column("a.element.z", "string")
+    table.drop_column("a.element.y")
+    table.rename_column("m.value.x", "w")
+    table.alter_column("m.value.w", dtype="bigint")
+    assert rows(table) == [([{"x": 1, "z": None}], [("k", {"w": 3})])]
+    assert table.schema.field("m").type.item_type.field("w").type == pa.int64()
+    with pytest.raises(de.InvalidInput, match="not a column or a member"):
+        table.drop_column("a.element")
