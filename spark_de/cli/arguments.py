@@ -49,6 +49,11 @@ def parser() -> ArgumentParser:
     export = command("export", "export:run", summary, table=table, file="the file, or - for standard output")
     _row_flags(export)
     export.add_argument("--format", choices=("parquet", "csv", "jsonl"), help="default: by the file's name")
+    export.add_argument(
+        "--escape-formulas",
+        action="store_true",
+        help="put ' before CSV text that a spreadsheet would compute",
+    )
     export.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
 
     tables = command("tables", "commands:tables", "list a catalog's tables", catalog="as for --catalog")
@@ -77,7 +82,10 @@ def parser() -> ArgumentParser:
     expire.add_argument("--retain-min", type=_count, metavar="N", help="keep at least this many")
     expire.add_argument("--retain-max", type=_count, metavar="N", help="keep at most this many")
     expire.add_argument("--older-than", metavar="AGE", help="such as '7 d'")
-    for each in (compact, expire):
+    summary = "erase rows, and all that was deleted or replaced, for good; ends time travel"
+    purge = command("purge", "commands:purge", summary, table=table)
+    purge.add_argument("--where", metavar="FILTER", help="delete and erase these rows; default: delete none")
+    for each in (compact, expire, purge):
         each.add_argument("--dry-run", action="store_true", help="only say what would be done")
 
     verify = command("verify", "commands:verify", "check that the table is whole", table=table)

@@ -157,6 +157,14 @@ def expire(arguments: Namespace) -> None:
     print_result(result, arguments)
 
 
+def purge(arguments: Namespace) -> None:
+    result = open_table(arguments).purge(arguments.where, dry_run=arguments.dry_run)
+    facts = {name: value for name, value in vars(result).items() if name != "row_id_map"}
+    if not arguments.dry_run and not arguments.json:
+        del facts["paths"]
+    print_facts(facts | ({"dry_run": True} if arguments.dry_run else {}), arguments.json)
+
+
 def verify(arguments: Namespace) -> None:
     table = open_table(arguments)
     result = table.verify(version=chosen_version(table, arguments), deep=arguments.deep)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 import sys
 import uuid
+import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,14 +13,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
 from spark_de.cli.commands import chosen_version, open_table
 from spark_de.cli.output import as_json
 from spark_de.errors import InvalidInput
-from spark_de.format.arrow_types import is_bytes
+from spark_de.format.arrow_types import is_bytes, is_text
 
 _BY_SUFFIX = {".parquet": "parquet", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+_FORMULA = r"^(?:\s*[=+\-@＝＋－＠]|[\t\r])"
 
 
 def run(arguments: Namespace) -> None:
@@ -37,6 +40,10 @@ def run(arguments: Namespace) -> None:
             raise InvalidInput(
                 f"CSV cannot hold `{field.name}` ({field.type}). Choose other --columns, or another --format."
             )
+    if format == "csv":
+        reader = _for_spreadsheets(reader, escape=arguments.escape_formulas)
+    elif arguments.escape_formulas:
+        raise InvalidInput(f"--escape-formulas is for CSV, not {format}. Leave it out.")
     if name == "-":
         _write(reader, format, sys.stdout.buffer)
         return
@@ -44,6 +51,34 @@ def run(arguments: Namespace) -> None:
         rows = _write(reader, format, file)
     done = f"Exported {rows:,} row{'s' * (rows != 1)} to {name}."
     print(as_json({"rows": rows, "path": name}) if arguments.json else done)
+
+
+def _for_spreadsheets(reader: pa.RecordBatchReader, *, escape: bool) -> pa.RecordBatchReader:
+    """With an apostrophe before text that a spreadsheet would compute, or else with one warning of such text."""
+    warned: list[str] = []
+
+    def checked(texts: pa.Array, place: str) -> pa.Array:
+        if escape:
+            return pc.replace_substring_regex(texts, _FORMULA, r"'\0", max_replacements=1)
+        if not warned and pc.match_substring_regex(texts, _FORMULA).true_count:
+            warned.append(place)
+            warnings.warn(
+                f"Some text in {place} starts as a formula does, and a spreadsheet may run it. "
+                "Pass --escape-formulas to keep it as text there.",
+                stacklevel=1,
+            )
+        return texts
+
+    names = checked(pa.array(reader.schema.names), "the header").to_pylist()
+    schema = pa.schema(zip(names, reader.schema.types, strict=True))
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for batch in reader:
+            pairs = zip(batch.columns, batch.schema.names, strict=True)
+            columns = [checked(each, f"`{name}`") if is_text(each.type) else each for each, name in pairs]
+            yield pa.record_batch(columns, schema=schema)
+
+    return pa.RecordBatchReader.from_batches(schema, batches())
 
 
 @contextmanager

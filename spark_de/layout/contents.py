@@ -97,5 +97,20 @@ def column_names(fields: Sequence[Field], schema: Schema) -> tuple[str, ...]:
     return tuple(names)
 
 
+def holds_dropped(contents: Contents, schema: Schema) -> bool:
+    """Whether a file holds a column, or a member of a struct, that the table no longer has."""
+    for field in contents.fields.values():
+        now = schema.by_id.get(field.id)
+        if now is None and field.id not in (each.id for each in SYSTEM_FIELDS):
+            return True
+        if now and now.type != field.type and _member_ids(field) - _member_ids(now):
+            return True
+    return False
+
+
+def _member_ids(field: Field) -> set[int]:
+    return {member.id for part in field.type.walk() for member in part.fields}
+
+
 def is_partial(field: Field, schema: Schema) -> bool:
     return len(field.type.fields) < len(schema.by_id.get(field.id, field).type.fields)

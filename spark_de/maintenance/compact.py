@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import count
@@ -13,6 +13,7 @@ from spark_de.commit.change import Change, Compaction, Rewrite, WriteResult
 from spark_de.commit.rerun import ATTEMPTS, run_statement
 from spark_de.format.features import check_evolvable
 from spark_de.format.manifest import FROM_COMPACTION, DataFile
+from spark_de.format.schema import Schema
 from spark_de.format.types import Field
 from spark_de.layout import ranges
 from spark_de.layout.contents import GroupFile
@@ -27,6 +28,8 @@ from spark_de.write.target import Target
 
 _PASSES = 8
 _REDOS = 5
+
+Planner = Callable[[Sequence[RangeGroup], Schema], list[Job]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +51,13 @@ def compact(state: TableState, where: str | None, runner: Runner, *, dry_run: bo
     if dry_run:
         jobs = plan_compaction(scope(state), state.schema)
         return _result(WriteResult(snapshot_id=state.snapshot_id), jobs)
+    return rewrite(state, scope, plan_compaction, runner)
+
+
+def rewrite(
+    state: TableState, scope: Callable[[TableState], list[RangeGroup]], plan: Planner, runner: Runner
+) -> CompactionResult:
+    """Commit what `plan` asks of the groups in `scope`."""
     attempts = count()
 
     def stage(state: TableState, kept: Change | None) -> Change:
@@ -56,7 +66,7 @@ def compact(state: TableState, where: str | None, runner: Runner, *, dry_run: bo
             return done
         taken = {group.rows for group in done.groups}
         due = [group for group in scope(state) if group.rows not in taken]
-        return replace(done, rewrites=(*done.rewrites, *stage_rewrites(state, due, runner)))
+        return replace(done, rewrites=(*done.rewrites, *_stage(state, due, plan, runner)))
 
     committed = run_statement(state, stage, runner, attempts=ATTEMPTS)
     assert isinstance(committed.change, Compaction)
@@ -76,13 +86,17 @@ def _result(written: WriteResult, parts: Sequence[Job | Rewrite]) -> CompactionR
 def stage_rewrites(
     state: TableState, groups: Sequence[RangeGroup], runner: Runner, *, copy_sources: bool = False
 ) -> list[Rewrite]:
+    return _stage(state, groups, partial(plan_compaction, copy_sources=copy_sources), runner)
+
+
+def _stage(state: TableState, groups: Sequence[RangeGroup], plan: Planner, runner: Runner) -> list[Rewrite]:
     """Sizes are only estimates until the files exist, so the outputs are planned again until they settle."""
     target = Target(state.store, state.schema)
     current = groups
     written: list[DataFile] = []
     try:
         for _ in range(_PASSES):
-            if not (jobs := plan_compaction(current, state.schema, copy_sources=copy_sources)):
+            if not (jobs := plan(current, state.schema)):
                 break
             outputs = [
                 output._replace(groups=ranges.overlapping(job.groups, output.rows))

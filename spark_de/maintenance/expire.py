@@ -70,16 +70,22 @@ def _retained(state: TableState, least: int | None, most: int | None) -> tuple[i
 
 
 def _first_pinned(state: TableState) -> int:
-    """The oldest snapshot that a consumer still needs."""
+    return min(pins(state).values(), default=_NEVER)
+
+
+def pins(state: TableState) -> dict[str, int]:
+    """The oldest snapshot that each consumer still needs."""
     store = state.store
     lifetime = options.CONSUMER_TIME(state.schema.options)
-    first = _NEVER
+    found = {}
     for file in store.walk(f"{state.log.prefix}consumer"):
+        name = file.path.rpartition("/")[2]
         abandoned = lifetime is not None and file.modified < time.time() - lifetime
-        if file.path.rpartition("/")[2].startswith("consumer-") and not abandoned:
+        if name.startswith("consumer-") and not abandoned:
             with reading(store, file.path), suppress(FileNotFoundError):
-                first = min(first, int(json.loads(store.read_range(file.path, 0, 2**16))["nextSnapshot"]))
-    return first
+                position = json.loads(store.read_range(file.path, 0, 2**16))
+                found[name.removeprefix("consumer-")] = int(position["nextSnapshot"])
+    return found
 
 
 def expire(

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from spark_de.derive.checkpoint import forgotten
 from spark_de.format import options
+from spark_de.maintenance import leftovers
 from spark_de.maintenance.expire import due_snapshots
 from spark_de.maintenance.plan import is_small, plan_compaction
 from spark_de.maintenance.renumber import plan_shifts
@@ -34,6 +35,8 @@ class Health:
     manifests: int
     #: What to run, each as the call, a colon and the reason.
     advice: tuple[str, ...]
+    #: The places that may still hold deleted rows or replaced values, which `purge` erases.
+    leftovers: tuple[str, ...] = ()
 
 
 def health(state: TableState) -> Health:
@@ -58,6 +61,7 @@ def health(state: TableState) -> Health:
         snapshots=len(state.log.snapshot_ids()),
         manifests=len(state.manifests),
         advice=tuple(_advice(state, slots, live)),
+        leftovers=tuple(leftovers.describe(state)),
     )
 
 
@@ -86,3 +90,14 @@ def _advice(state: TableState, slots: int, live: int) -> Iterator[str]:
     yield from (advice for _, advice in forgotten(state.log))
     if due := due_snapshots(state):
         yield f"expire_snapshots(): {len(due)} snapshots are past the table's retention."
+    if places := _beyond_upkeep(state):
+        yield f"purge(): no other call frees {' or '.join(places)}. It ends time travel."
+
+
+def _beyond_upkeep(state: TableState) -> list[str]:
+    places = [f"what the tag {name!r} holds" for name in leftovers.restore_tags(state.log)]
+    if not options.BLOB_COMPACTION(state.schema.options):
+        columns = (group.holders(key, "blob") for group in state.groups() for key in state.schema.blob_ids)
+        if any(map(leftovers.overlap, columns)):
+            places.append("the bytes of replaced BLOBs")
+    return places

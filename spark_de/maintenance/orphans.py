@@ -25,7 +25,7 @@ def remove_orphans(state: TableState, older_than: Age, *, dry_run: bool) -> Clea
         raise InvalidInput("`older_than` lies in the future, where it would cover files still being written.")
     found = [file for file in store.walk() if file.modified <= before and ours.fullmatch(file.path)]
     # Lists before snapshots: a backfill drops its list only after it has committed the files.
-    spared = set(_listed(store))
+    spared = set(kept_for_backfills(store))
     logs = [state.log.on_branch(name) for name in (None, *state.log.branch_names())]
     # Raises if a latest snapshot is lost. Without any snapshot, nothing tells an orphan from the table.
     if not [log for log in logs if log.latest_snapshot()]:
@@ -42,8 +42,10 @@ def remove_orphans(state: TableState, older_than: Age, *, dry_run: bool) -> Clea
     )
 
 
-def _listed(store: Store) -> Iterable[str]:
+def kept_for_backfills(store: Store, *, but: Iterable[str] = ()) -> Iterable[str]:
+    """The paths that checkpoints list, except those in some folders."""
+    skipped = tuple(f"{folder}/" for folder in but)
     for file in store.walk(sidecar.ROOT):
-        if file.path.endswith(".keep"):
+        if file.path.endswith(".keep") and not file.path.startswith(skipped):
             with reading(store, file.path), suppress(FileNotFoundError):
                 yield from re.split("\r?\n", store.read(file.path).decode())

@@ -14,7 +14,7 @@ from spark_de.format.manifest import DataFile
 from spark_de.format.schema import Schema
 from spark_de.format.types import Field
 from spark_de.layout import ranges
-from spark_de.layout.contents import GroupFile
+from spark_de.layout.contents import GroupFile, holds_dropped
 from spark_de.layout.groups import RangeGroup
 
 _MOST_ROWS = 2**31 - 1  # what a 32-bit deletion vector can address
@@ -115,6 +115,7 @@ def _job(groups: tuple[RangeGroup, ...], schema: Schema, copy_sources: bool) -> 
     misplaced = any(each.contents.fields.keys() - normal_ids for each in normal) or any(
         each.contents.fields.keys() & normal_ids for each in dedicated
     )
+    misplaced = misplaced or any(holds_dropped(each.contents, schema) for each in normal)
     if len(normal) > 1 or len(pieces) > 1 or misplaced or (groups[0].is_adopted and copy_sources):
         removed += normal
         outputs += [Output(groups, rows, written, _size(normal) // len(pieces)) for rows in pieces if written]

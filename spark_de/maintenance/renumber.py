@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 
@@ -42,13 +42,22 @@ class RenumberResult(WriteResult):
 
 def materialize(state: TableState, where: str | None, runner: Runner, *, mapping: bool) -> RenumberResult:
     check_evolvable(state.schema)
+
+    def scope(state: TableState) -> list[RangeGroup]:
+        return chosen_groups(state, partition_filter(state, where, runner.time_zone))
+
+    return materialize_groups(state, scope, runner, mapping=mapping)
+
+
+def materialize_groups(
+    state: TableState, scope: Callable[[TableState], list[RangeGroup]], runner: Runner, *, mapping: bool
+) -> RenumberResult:
     hidden: dict[range, np.ndarray] = {}
 
     def stage(state: TableState, kept: Change | None) -> Change:
         done = kept if isinstance(kept, Materialization) else Materialization(state, "MATERIALIZE")
         taken = {group.rows for group in done.groups}
-        scope = chosen_groups(state, partition_filter(state, where, runner.time_zone))
-        groups = [group for group in scope if group.deletion and group.rows not in taken]
+        groups = [group for group in scope(state) if group.deletion and group.rows not in taken]
         if any(group.is_adopted for group in groups):
             raise InvalidInput(
                 "The deleted rows lie in files of the table's source, which it never rewrites. Delete them there and "

@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from spark_de.derive.staleness import Staleness
     from spark_de.maintenance.compact import CompactionResult
     from spark_de.maintenance.health import Health
+    from spark_de.maintenance.purge import PurgeResult
     from spark_de.maintenance.reach import CleanupResult
     from spark_de.maintenance.renumber import RenumberResult
     from spark_de.maintenance.verify import Verified
@@ -925,6 +926,16 @@ class Table:
 
         state = self._state() if dry_run else self._context.writable_state()
         return remove_orphans(state, older_than, dry_run=dry_run)
+
+    def purge(self, where: str | None = None, *, dry_run: bool = False) -> PurgeResult:
+        """Delete the rows that pass `where`, and erase their bytes from every file that the table owns.
+
+        With no `where`, it erases all deleted rows and replaced values. It ends time travel, and rows in the same
+        group as a deleted one get new row ids. The result's `blockers` name what still holds the bytes.
+        """
+        from spark_de.table import purges
+
+        return purges.purge(self._context, where, dry_run=dry_run)
 
     def verify(self, *, version: Version = None, deep: bool = False) -> Verified:
         """Check ranges, row counts, deletion vectors and every file. Raises `CorruptTable` with all faults.

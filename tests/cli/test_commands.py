@@ -181,3 +181,16 @@ def test_a_closed_pipe_or_ctrl_c_prints_no_stack_trace(path, format, interrupt):
         process.stdout.close()
         outcome = (process.stderr.read(), process.wait(60))
     assert outcome == ((b"spark-de: interrupted\n", 130) if interrupt else (b"", 141))
+
+
+def test_csv_export_warns_of_formulas_or_keeps_them_as_text(path, capfd):
+    texts = ["=1+1", " @x", "-", "\tTab", "a=b", None]
+    de.Table.create(path, "`+n` int, s string", local=True).append({"+n": [-1] * 6, "s": texts})
+    assert main(["export", path, "-", "--columns", "s"]) == 0
+    out, err = capfd.readouterr()
+    assert '"=1+1"' in out and err.count("--escape-formulas") == 1 and "`s`" in err
+    assert main(["export", path, "-", "--escape-formulas"]) == 0
+    out, err = capfd.readouterr()
+    escaped = ['"\'=1+1"', '"\' @x"', '"\'-"', '"\'\tTab"', '"a=b"', ""]
+    assert (out.splitlines(), err) == (['"\'+n","s"', *(f"-1,{each}" for each in escaped)], "")
+    assert main(["export", path, "-", "--json", "--escape-formulas"]) == 2

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 import spark_de as de
+from tests.support import erasure
 from tests.support.tables import (
     VECTOR_FILES,
     assert_sound,
@@ -171,3 +172,15 @@ def test_javas_expiry_on_one_branch_leaves_the_other_whole(java, location, was_g
         assert line._log.snapshot_ids() == [3]
         assert de.Table(location.path, branch="kept", local=True).to_arrow()["id"].to_pylist() == [0, 1]
     assert java.sql("SELECT id FROM " + quoted.replace("busy", "kept"))["id"].to_pylist() == [0, 1]
+
+
+def test_java_reads_and_writes_a_purged_table(java, location):
+    table = erasure.planted(location.path)
+    java.sql(f"UPDATE {location.name} SET label = email")
+    java.sql(f"ANALYZE TABLE {location.name} COMPUTE STATISTICS FOR COLUMNS id, email")
+    before = [row for row in java.read(location.name).drop_columns("_ROW_ID").to_pylist() if row["id"] != 1]
+    table.purge("id = 1")
+    assert erasure.holders(location.path) == []
+    java.sql(f"INSERT INTO {location.name} (id) VALUES (9)")
+    *after, added = java.read(location.name).drop_columns("_ROW_ID").sort_by("id").to_pylist()
+    assert (after, added["id"]) == (before, 9)

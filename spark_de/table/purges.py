@@ -1,0 +1,80 @@
+"""`purge`: delete the rows, erase them, and build again the indexes that had them."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from spark_de.errors import InvalidInput, Unsupported
+from spark_de.expr import Expression
+from spark_de.format.features import check_evolvable
+from spark_de.format.types import ROW_ID
+from spark_de.maintenance import purge as erasure
+from spark_de.maintenance.purge import PurgeResult, Scope
+from spark_de.ops import clauses, create
+from spark_de.read.deletes import live_count
+from spark_de.read.state import TableState
+from spark_de.read.stitch import BATCH_ROWS
+from spark_de.scan import planner, query
+from spark_de.search import definition
+from spark_de.table import edits, indexes, reads
+from spark_de.table.context import Context
+
+
+def purge(context: Context, where: str | None, *, dry_run: bool) -> PurgeResult:
+    if where is not None and not isinstance(where, str):
+        raise InvalidInput(f"`where` is Spark SQL text here, not {type(where).__name__}.")
+    state = context.state() if dry_run else context.writable_state()
+    check_evolvable(state.schema)
+    condition = _in_subset(context, state, where)
+    if dry_run:
+        row_ids = _matching_rows(context, state, where, condition)
+        hit = [piece.group.rows for piece in planner.locate(state, state.groups(), row_ids)]
+        return replace(erasure.preview(state, Scope(condition, hit)), rows_deleted=len(row_ids))
+    # Another engine's index is known only by its files, which are about to go.
+    known = definition.existing(state, None, None)
+    if known:
+        create.alter(context.log, lambda now: reduce(definition.with_index, known, now.schema))
+    deleted = 0 if where is None else edits.run(context, clauses.delete(where)).rows_deleted
+    after = context.state()
+    result = erasure.purge(after, Scope(condition, _thinned(state, after)), context.runner())
+    if known:
+        indexes.refresh_indexes(context, known, rebuild=False)
+    if result.blockers:
+        warnings.warn(
+            f"The purge is not complete. {' '.join(result.blockers)} Then purge again.", stacklevel=3
+        )
+    return replace(result, rows_deleted=deleted, snapshot_id=context.state().snapshot_id)
+
+
+def _in_subset(context: Context, state: TableState, where: str | None) -> Expression | None:
+    """None for a filter that only Spark can evaluate, which then spares no group."""
+    try:
+        return reads.bound_filter(context, state, where)
+    except Unsupported:
+        return None
+
+
+def _matching_rows(
+    context: Context, state: TableState, where: str | None, condition: Expression | None
+) -> np.ndarray:
+    if where is None:
+        return np.empty(0, np.int64)
+    if condition is None:
+        from spark_de.spark.frame import table_frame
+
+        rows = table_frame(context.spark(), state, [ROW_ID.name], where, None).toArrow()
+    else:
+        scan, pieces = reads.planned_scan(context, state, [ROW_ID.name], where, None, BATCH_ROWS)
+        rows = query.read_table(scan, pieces, context.threads())
+    return np.sort(rows.column(0).to_numpy())
+
+
+def _thinned(before: TableState, after: TableState) -> list[range]:
+    """The groups that have lost rows."""
+    had = {group.rows: live_count(before.store, before.schema, group) for group in before.groups()}
+    changed = (group for group in after.groups() if group.deletion)
+    return [g.rows for g in changed if live_count(after.store, after.schema, g) != had.get(g.rows)]

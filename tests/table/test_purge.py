@@ -1,0 +1,229 @@
+import json
+import shutil
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import spark_de as de
+from spark_de.cli.main import main
+from tests.support.erasure import COLUMNS, MARKER, holders, person, planted
+from tests.support.faults import WRITES, intercepted
+from tests.support.samples import make, rows
+from tests.support.tables import assert_sound, meanwhile, reopen, stored
+
+pytestmark = pytest.mark.filterwarnings("ignore:The function failed")
+
+WHERE = f"email = '{MARKER}'"
+
+
+def others(table):
+    return sorted(rows(table, where=f"not {WHERE}"))
+
+
+def test_no_file_holds_a_purged_row(path):
+    table = planted(path, {"data-evolution.row-sidecar.enabled": True})
+    table.update({"label": "email"})
+    table.restore(table.version - 1)
+    table.restore(table.version - 1)
+    before = others(table)
+    places = holders(path)
+    for kind in (".parquet", ".row", ".blob", "index/", "manifest/", "errors/", "checkpoints/"):
+        assert any(kind in each for each in places), kind
+    assert any(each.startswith("purge()") for each in table.health().advice)
+    result = table.purge(WHERE)
+    assert holders(path) == []
+    assert (result.rows_deleted, result.blockers, result.checkpoints_dropped) == (1, (), 1)
+    assert "Time travel before" in result.notice
+    assert sorted(rows(table)) == before
+    assert rows(table, ["id"], where="email = 'p2@keep.org'") == [(2,)]
+    assert table.system_table("table_indexes")["row_count"].to_pylist() == [5]
+    assert rows(table.take(table.backfill_errors("score")["_ROW_ID"], ["id"])) == [(2,)]
+    assert_sound(table)
+    with pytest.raises(de.NotFound):
+        table.to_arrow(version=2)
+
+
+def test_what_ordinary_upkeep_leaves_is_erased_without_a_filter(path):
+    table = planted(path)
+    table.delete(WHERE)
+    table.materialize_deletion_vectors()
+    table.compact()
+    table.remove_orphan_files(older_than="0 s")
+    assert holders(path) and table.health().leftovers
+    table.purge()
+    assert holders(path) == []
+    table.purge()
+    version = table.version
+    assert table.purge().paths == () and table.version == version
+    assert table.health().leftovers == ()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda t: t.update({"email": "'new'", "about.note": "null", "photo": "null"}, where="id = 1"),
+        lambda t: [t.drop_column(name) for name in ("email", "about.note", "photo")],
+    ],
+)
+@pytest.mark.parametrize("options", [{}, {"data-evolution.nested-field.enabled": True}])
+def test_replaced_and_dropped_values_are_erased_and_row_ids_stay(path, change, options):
+    table = make(path, COLUMNS, [person(0), person(1, MARKER)], options=options)
+    change(table)
+    before = rows(table, [*table.schema.names, "_ROW_ID"])
+    table.purge()
+    assert holders(path) == []
+    assert rows(table, [*table.schema.names, "_ROW_ID"]) == before
+    assert_sound(table)
+
+
+def test_a_filter_finds_earlier_values_and_spares_other_groups(path):
+    options = {"global-index.column-update-action": "IGNORE"}
+    groups = [person(0), person(1, MARKER)], [person(2), person(3, MARKER)], [person(4), person(5)]
+    table = make(path, COLUMNS, *groups, options=options)
+    table.create_index("email")
+    table.backfill(
+        "score", lambda row: int(row["email"]), inputs=["email"], batch_format="row", on_error="null"
+    )
+    table.update({"email": "'new'", "about": "null", "photo": "null"}, where="id = 1")
+    table.delete("id in (3, 5)")
+    result = table.purge(WHERE)
+    assert holders(path) == []
+    assert (result.rows_deleted, result.groups_rewritten, table.health().hidden_rows) == (0, 2, 1)
+    assert rows(table, ["id", "_ROW_ID"]) == [(0, 0), (1, 1), (4, 4), (2, 6)]
+    messages = table.backfill_errors("score")["message"].to_pylist()
+    assert ["keep.org" in each for each in messages] == [False, False, True, True]
+
+
+def test_a_partitions_folder_and_external_files_go_too(tmp_path):
+    options = {"data-file.external-paths": (tmp_path / "far").as_uri()}
+    table = make(
+        tmp_path / "t", COLUMNS, [person(0), person(1, MARKER)], partition_by="email", options=options
+    )
+    table.set_options({"data-file.external-paths.strategy": "round-robin"})
+    table.append({"id": [2], "email": [MARKER]})
+    assert any(each.startswith("far/") for each in holders(tmp_path))
+    table.purge(WHERE)
+    assert holders(tmp_path) == []
+    assert rows(table) == [person(0)]
+
+
+def test_a_dry_run_lists_what_then_goes(path):
+    table = planted(path)
+    table.create_tag("audit", version=1)
+    before = stored(table)
+    planned = table.purge(WHERE, dry_run=True)
+    assert stored(table) == before and planned.rows_deleted == 1
+    with pytest.warns(UserWarning, match="not complete"):
+        done = table.purge(WHERE)
+    assert planned.blockers == done.blockers
+    gone = {each for each in before - stored(table) if not each.startswith(("_spark_de", "consumer"))}
+    assert {each for each in planned.paths if not each.startswith("_spark_de")} == gone
+
+
+def test_tags_branches_and_consumers_stay_and_are_named(path):
+    table = planted(path)
+    table.create_tag("audit")
+    table.create_branch("trial")
+    consumer = Path(path, "consumer/consumer-flink")
+    consumer.write_text(json.dumps({"nextSnapshot": 2}))
+    with pytest.warns(UserWarning, match="not complete"):
+        result = table.purge(WHERE)
+    assert [each.partition(":")[0] for each in result.blockers] == [
+        "tag 'audit'",
+        "branch 'trial'",
+        "consumer 'flink'",
+    ]
+    assert table.count(WHERE, version="audit") == table.count(WHERE, version=2) == 1
+    assert de.Table(path, branch="trial", local=True).count(WHERE) == 1
+    table.delete_tag("audit")
+    table.delete_branch("trial")
+    consumer.unlink()
+    assert table.purge(WHERE).blockers == ()
+    table.create_tag("clean")
+    assert table.purge(WHERE).blockers == ()
+    assert holders(path) == []
+
+
+def test_an_adopted_source_is_named_and_left_alone(tmp_path):
+
+    (tmp_path / "source").mkdir()
+    pq.write_table(pa.table({"email": [MARKER, "b"]}), tmp_path / "source/a.parquet")
+    table = de.Table.adopt(tmp_path / "t", tmp_path / "source", key="email", local=True)
+    with pytest.warns(UserWarning, match="adopted source"):
+        table.purge(WHERE)
+    assert rows(table) == [("b",)]
+    table.detach()
+    assert table.purge(WHERE).blockers == ()
+    assert holders(tmp_path) == ["source/a.parquet"]
+
+
+def test_declared_columns_stay_as_fresh_as_they_were(path):
+    table = make(path, "id int, email string", [(0, "a"), (1, MARKER), (2, "c")], [(3, "d")])
+    table.define_column("loud", "upper(email)")
+    table.refresh_columns()
+    (old_sheet, _) = sorted(Path(path).glob("_spark_de/fingerprints/*/*"))
+    table.update({"email": "'changed'"}, where="id = 2")
+    table.purge(WHERE)
+    assert not old_sheet.exists()
+    assert table.stale_columns()["loud"].rows == 1
+    assert table.refresh_columns().rows_updated == 1
+    table.purge("id = 0")
+    assert table.stale_columns() == {}
+
+
+def test_a_purge_that_is_killed_at_any_write_can_run_again(tmp_path):
+    class Killed(BaseException):
+        pass
+
+    original = planted(tmp_path / "original")
+    before = others(original)
+    calls = []
+
+    def dying_at(number):
+        def around(name, arguments, call):
+            calls.append(name in WRITES)
+            if sum(calls) > number:
+                raise Killed
+            return call()
+
+        calls.clear()
+        return intercepted(around)
+
+    for number in range(0, 1000, 7):
+        folder = shutil.copytree(original.path, tmp_path / str(number))
+        table = de.Table(folder, local=True)
+        try:
+            with dying_at(number):
+                table.purge(WHERE)
+            break
+        except Killed:
+            pass
+        table = reopen(table)
+        assert others(table) == before
+        assert table.purge(WHERE).blockers == ()
+        assert holders(folder) == [], number
+        assert sorted(rows(table)) == before
+    assert 40 < number < 990
+
+
+def test_other_writers_keep_their_rows_and_cannot_bring_the_bytes_back(path):
+    table = make(path, COLUMNS, [person(0), person(1, MARKER)])
+    transaction = reopen(table).transaction()
+    transaction.update({"email": "upper(email)"}, where="id = 0")
+    with meanwhile(lambda: None, lambda: reopen(table).append({"id": [7]})):
+        table.purge(WHERE)
+    with pytest.raises(de.CommitConflict):
+        transaction.commit()
+    assert holders(path) == []
+    assert sorted(rows(table, ["id"])) == [(0,), (7,)]
+
+
+def test_the_command_says_that_time_travel_has_ended(path, capsys):
+    make(path, COLUMNS, [person(0), person(1, MARKER)])
+    assert main(["purge", path, "--where", WHERE, "--dry-run"]) == 0
+    assert ".blob" in capsys.readouterr().out and holders(path)
+    assert main(["purge", path, "--where", WHERE]) == 0
+    assert "Time travel before snapshot 4 has ended" in capsys.readouterr().out
+    assert holders(path) == []
