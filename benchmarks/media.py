@@ -1,4 +1,4 @@
-"""Random access, BLOB traffic and worker memory on 2 GB tables."""
+"""Random access, training, BLOB traffic and worker memory on 2 GB tables."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ import spark_de as de
 from benchmarks.launch import ask_peer
 from benchmarks.measure import Recorder, consume, folder_bytes
 from benchmarks.on_spark import start
-from benchmarks.peer import time_take
+from benchmarks.peer import EPOCH_BATCH, time_epoch, time_take
 from spark_de.cli.demo import flight_data
 
 SIZE = 2 * 10**9
@@ -46,6 +46,14 @@ def take(
     ask_peer("pypaimon", "pypaimon_take", out, name, table.path, count)
     ask_peer("Lance", "lance_take", out, name, parquet, count)
     return table
+
+
+def epoch(out: str, scratch: Path, images: de.Table) -> None:
+    def batches(seed: int) -> Iterator[pa.RecordBatch]:
+        return iter(images.to_dataset(batch_size=EPOCH_BATCH, shuffle="full", seed=seed))
+
+    time_epoch(Recorder(out, "spark-de", "images"), images.count(), batches)
+    ask_peer("Lance", "lance_epoch", out, "images", scratch / "images.parquet", images.count())
 
 
 def caption(record: Recorder, table: de.Table) -> None:
@@ -115,6 +123,7 @@ def main(out: str, scratch: Path) -> None:
     time_take(Recorder(out, "spark-de with sidecars", "flights"), len(flights), sidecar.take)
     rows = pa.RecordBatchReader.from_batches(next(image_batches()).schema, image_batches())
     images = take(out, scratch, "images", rows, {"blob-field": "image"})
+    epoch(out, scratch, images)
     caption(Recorder(out, "spark-de", "images"), images)
     memory(out, scratch, images)
 

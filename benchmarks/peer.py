@@ -17,6 +17,9 @@ def picks(rows: int, number: int) -> list[int]:
     return sorted(np.random.default_rng(number).choice(rows, 1000, replace=False).tolist())
 
 
+EPOCH_BATCH = 256
+
+
 def time_take(record: Recorder, rows: int, take: Any) -> None:
     def check(number: int, table: Any) -> tuple[Any, Any]:
         return sorted(table["id"].to_pylist()), picks(rows, number)
@@ -60,6 +63,33 @@ def lance_take(record: Recorder, parquet: str, rows: str) -> None:
         pa.RecordBatchReader.from_batches(file.schema_arrow, file.iter_batches(1024)), f"{parquet}.lance"
     )
     time_take(record, int(rows), dataset.take)
+
+
+def time_epoch(record: Recorder, rows: int, batches: Any) -> None:
+    """`batches` gives a shuffled epoch for a seed. Every image must be in memory, and every row come once."""
+
+    def run(number: int) -> list[int]:
+        ids = []
+        for batch in batches(number):
+            assert batch["image"].nbytes > 1000 * len(batch)
+            ids += batch["id"].to_pylist()
+        return ids
+
+    record.time("shuffled epoch", run, check=lambda number, ids: (sorted(ids), list(range(rows))))
+
+
+def lance_epoch(record: Recorder, parquet: str, rows: str) -> None:
+    """On the dataset of `lance_take`. Lance's own map-style PyTorch dataset takes each batch like this."""
+    import lance
+
+    dataset = lance.dataset(f"{parquet}.lance")
+
+    def batches(seed: int) -> Any:
+        order = np.random.default_rng(seed).permutation(int(rows))
+        for start in range(0, len(order), EPOCH_BATCH):
+            yield dataset.take(order[start : start + EPOCH_BATCH], columns=["id", "caption", "image"])
+
+    time_epoch(record, int(rows), batches)
 
 
 def time_search(record: Recorder, work: str, folder: str, search: Any) -> None:

@@ -156,6 +156,7 @@ def targets() -> Iterator[Target]:
     for data in ("flights", "images"):
         yield within(data, "take", "Lance", 2)
         yield faster(data, "take", "pypaimon", 20)
+    yield faster("images", "shuffled epoch", "Lance", 1)
     sidecars = ("flights", "spark-de with sidecars", "take", "seconds")
     yield Target(
         "take, with sidecars: time against Lance", sidecars, ("flights", "Lance", "take", "seconds"), False, 2

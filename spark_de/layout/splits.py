@@ -85,11 +85,11 @@ def row_widths(fields: Iterable[Field], groups: Iterable[RangeGroup]) -> list[in
     guesses: dict[int, float] = {}
     for each in densest.values():
         held = each.contents.fields.values()
-        varying = [field for field in held if _fixed_bytes(field.type) is None]
+        varying = [field for field in held if fixed_bytes(field.type) is None]
         share = _row_bytes(each) / max(sum(_width(field.type) for field in varying), 1)
         for field in varying if each.file.kind != "blob" else ():
             guesses[field.id] = max(guesses.get(field.id, 0), _COMPRESSION * share * _width(field.type))
-    return [_fixed_bytes(field.type) or 16 + int(guesses.get(field.id, 0)) for field in fields]
+    return [fixed_bytes(field.type) or 16 + int(guesses.get(field.id, 0)) for field in fields]
 
 
 def _row_bytes(each: GroupFile) -> float:
@@ -98,7 +98,7 @@ def _row_bytes(each: GroupFile) -> float:
     return max(each.file.size - footer, 0) / each.file.row_count
 
 
-def _fixed_bytes(of: DataType) -> int | None:
+def fixed_bytes(of: DataType) -> int | None:
     """None for a type whose values differ in size."""
     if of.kind == "VECTOR":
         return 8 * of.size if of.item.kind in ("DOUBLE", "BIGINT") else 4 * of.size

@@ -2,155 +2,196 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, NamedTuple
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any, Literal
 
-import numpy as np
 import pyarrow as pa
 
 from spark_de.errors import InvalidInput
-from spark_de.format.types import ROW_ID
-from spark_de.layout import ranges
-from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece
+from spark_de.ops import shuffles
+from spark_de.ops.epochs import Setup, Share, slots_left
 from spark_de.read.blobs import with_bytes
-from spark_de.read.deletes import hidden_rows
 from spark_de.read.scan import Scan
-from spark_de.values.large import take_rows
+from spark_de.tasks import cpu_count
+from spark_de.values import tensors
 
-_BLOCK_ROWS = 2**14
-_WINDOW_ROWS = 2**16
+Shuffle = bool | Literal["full"]
+BatchFormat = Literal["arrow", "numpy", "torch"]
 
-
-class _Block(NamedTuple):
-    """Some consecutive row ids. `kept` is a packed bit for each, or None if all are wanted."""
-
-    group: RangeGroup
-    rows: range
-    size: int
-    kept: np.ndarray | None
-
-    def row_ids(self) -> np.ndarray:
-        row_ids = np.arange(self.rows.start, self.rows.stop)
-        return (
-            row_ids if self.kept is None else row_ids[np.unpackbits(self.kept, count=len(row_ids)).view(bool)]
-        )
+_MOST_WINDOW_ROWS = 2**16
+_BLOCKS_IN_A_WINDOW = 4
+_MOST_LOCAL_THREADS = 4
+_REMOTE_THREADS = 8
 
 
-def _blocks(scan: Scan, piece: Piece) -> Iterator[_Block]:
-    group = piece.group
-    filtered = scan.where is not None
-    if filtered:
-        batches = replace(scan, fields=(ROW_ID,)).batches([piece])
-        listed = np.concatenate([np.empty(0, np.int64), *(batch.column(0).to_numpy() for batch in batches)])
-    else:
-        listed = hidden_rows(scan.store, scan.schema, group.deletion, group.rows)
-    for start in group.rows[::_BLOCK_ROWS]:
-        rows = range(start, min(start + _BLOCK_ROWS, group.rows.stop))
-        kept = np.full(len(rows), not filtered)
-        kept[listed[ranges.inside(listed, rows)] - start] = filtered
-        if size := int(kept.sum()):
-            yield _Block(group, rows, size, None if size == len(rows) else np.packbits(kept))
+@dataclass(frozen=True)
+class Epoch:
+    """What decides the order of the rows, and the runs that have trained on some of them."""
+
+    version: int | str | None
+    shuffle: Shuffle
+    seed: int
+    #: These two are known once a run has begun.
+    rows: int | None = None
+    window_rows: int | None = None
+    runs: tuple[tuple[Setup, int], ...] = ()
+
+    @classmethod
+    def of(
+        cls, version: int | str | None, shuffle: Any, seed: int, resume: Mapping[str, Any] | None
+    ) -> Epoch:
+        if isinstance(shuffle, str) and shuffle != "full":
+            raise InvalidInput(f'`shuffle` is {shuffle!r}, but it must be False, True or "full".')
+        if not _is_count(seed, 0):
+            raise InvalidInput(f"`seed` is {seed!r}, but it must be a whole number, 0 or more.")
+        given = cls(version, "full" if shuffle == "full" else bool(shuffle), int(seed))
+        if resume is None:
+            return given
+        try:
+            runs = tuple((Setup(*setup), done) for *setup, done in resume["runs"])
+            saved = cls(**{**resume, "runs": runs})
+        except (KeyError, TypeError, ValueError):
+            raise InvalidInput("`resume` must be what a dataset's position() gave.") from None
+        for name in ("shuffle", "seed", *(() if isinstance(version, str) else ("version",))):
+            if getattr(given, name) and getattr(given, name) != getattr(saved, name):
+                raise InvalidInput(
+                    f"`resume` is of an epoch whose `{name}` was {getattr(saved, name)!r}. Leave it out."
+                )
+        return replace(saved, version=version if isinstance(version, str) else saved.version)
 
 
 class Dataset:
-    """A sequence of Arrow batches: `len(d)`, `d[i]`, iteration, and the Arrow C stream protocol.
+    """A sequence of batches: `len(d)`, `d[i]`, iteration, and the Arrow C stream protocol.
 
     Batch `i` depends only on the arguments, so a run resumes at an index. It is picklable, and so is a
     map-style dataset for `torch.utils.data.DataLoader(d, batch_size=None)`.
-
-    Shuffling orders blocks of rows at random, then mixes the rows of a few blocks at a time.
     """
 
     def __init__(
         self,
         scan: Scan,
         pieces: list[Piece],
+        epoch: Epoch,
         *,
-        version: int,
         batch_size: int,
-        seed: int | None,
+        batch_format: BatchFormat,
         shard: tuple[int, int],
         start: int,
         drop_last: bool,
         workers: int,
     ) -> None:
-        index, shards = shard
-        if batch_size < 1 or workers < 1 or start < 0 or not 0 <= index < shards or (seed or 0) < 0:
-            raise InvalidInput(
-                "`batch_size` and `workers` must be 1 or more, `start` and `seed` 0 or more, "
-                "and `shard` a pair (i, n) with 0 <= i < n."
-            )
+        _check_numbers(batch_size, workers, start, shard)
+        if start and epoch.runs:
+            raise InvalidInput("`resume` says where to start already. Leave `start` out.")
+        tensors.check_format(batch_format)
+        rank, shards = map(int, shard)
         #: The snapshot that is read. Pass it as `version` to resume on the same rows.
-        self.version = version
+        self.version = epoch.version
         self.schema = scan.arrow_schema
-        self._scan = replace(scan, where=None, descriptors=True, threads=False)
-        self._loaded = [] if scan.descriptors else [f.name for f in scan.fields if f.type.has_blobs]
-        self._blocks = [block for piece in pieces for block in _blocks(scan, piece)]
-        if seed is not None:
-            self._blocks = [
-                self._blocks[i] for i in np.random.default_rng(seed).permutation(len(self._blocks))
-            ]
-        self._starts = np.cumsum([0, *(block.size for block in self._blocks)])
-        total = int(self._starts[-1])
-        self._rows = range(total * index // shards, total * (index + 1) // shards)
-        if drop_last:  # the same number of batches in every shard
-            self._rows = self._rows[: total // shards // batch_size * batch_size]
-        self._size = batch_size
-        self._seed = seed
-        self._start = start
+        self._batch_format = batch_format
         self._workers = workers
-        self._count = -(-len(self._rows) // batch_size)
-        self._per_window = max(_WINDOW_ROWS // batch_size, 1)
-        self._held: dict[int, pa.Table] = {}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_held": {}}
+        self._loaded = [] if scan.descriptors else [f.name for f in scan.fields if f.type.has_blobs]
+        fitting = max(shuffles.WINDOW_BYTES // shuffles.row_bytes(scan, pieces), 1)
+        window_rows = epoch.window_rows or min(fitting, _MOST_WINDOW_ROWS)
+        batch_rows = min(scan.batch_rows, max(fitting // _BLOCKS_IN_A_WINDOW, 1))
+        self._scan = replace(scan, where=None, descriptors=True, threads=False, batch_rows=batch_rows)
+        is_full = epoch.shuffle == "full"
+        block_rows = _MOST_WINDOW_ROWS if is_full else max(window_rows // _BLOCKS_IN_A_WINDOW, 1)
+        blocks = [block for piece in pieces for block in shuffles.blocks_of(scan, piece, block_rows)]
+        rows = sum(block.size for block in blocks)
+        if epoch.rows not in (None, rows):
+            raise InvalidInput(
+                f"`resume` is of an epoch of {epoch.rows:,} rows, but these are {rows:,}. Give the same `where`."
+            )
+        setup = Setup(
+            shards=shards,
+            batch_size=int(batch_size),
+            drop_last=bool(drop_last),
+            workers=1 if is_full else int(workers),
+            turn_batches=max(window_rows // int(batch_size), 1),
+        )
+        runs = epoch.runs
+        if runs and runs[-1][0] == setup:  # the very run goes on
+            start = runs[-1][1]
+            runs = runs[:-1]
+        self._start = int(start)
+        self._epoch = replace(epoch, rows=rows, window_rows=window_rows, runs=runs)
+        self._share = Share(slots_left(rows, runs), setup, rank)
+        self._shuffle: shuffles.BlockShuffle | shuffles.FullShuffle
+        if is_full:
+            self._shuffle = shuffles.FullShuffle(self._scan, blocks, epoch.seed, fitting)
+        else:
+            seed = epoch.seed if epoch.shuffle else None
+            self._shuffle = shuffles.BlockShuffle(self._scan, blocks, seed, runs[0][0] if runs else setup)
 
     def __len__(self) -> int:
-        return max(self._count - self._start, 0)
+        return max(self._share.batches - self._start, 0)
 
-    def __getitem__(self, index: int) -> pa.RecordBatch:
-        window, place = self._locate(range(len(self))[index] + self._start)
-        if window not in self._held:
-            if len(self._held) >= self._workers or self._held.keys() & {window - self._workers}:
-                self._held.pop(next(iter(self._held)))
-            self._held[window] = self._window(window)
+    def __getitem__(self, index: int) -> Any:
+        return tensors.formatted(self._batch(index), self._batch_format)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        batches = map(self._batch, range(len(self)))
+        return pa.RecordBatchReader.from_batches(self.schema, batches).__arrow_c_stream__(requested_schema)
+
+    def position(self, batches: int) -> dict[str, Any]:
+        """Where the epoch stands once every rank has trained on this many batches of its dataset. Fit for JSON.
+
+        As `resume`, it gives the rows that no rank has had, to any number of ranks and in batches of any size.
+        """
+        if not _is_count(batches, 0):
+            raise InvalidInput(f"`batches` is {batches!r}, but it must be a whole number, 0 or more.")
+        runs = (*self._epoch.runs, (self._share.setup, self._start + int(batches)))
+        return vars(self._epoch) | {"runs": [[*setup, done] for setup, done in runs]}
+
+    def _batch(self, index: int) -> pa.RecordBatch:
+        number = range(self._start, self._share.batches)[index]
+        loaders = _loader_workers()
+        if isinstance(self._shuffle, shuffles.FullShuffle):
+            step = loaders or self._workers
+            expected = range(self._start + (number - self._start) % step, self._share.batches, step)
+            table = self._shuffle.rows(self._share, number, expected)
+        else:
+            table = self._shuffle.rows(self._share, number)
         try:  # a copy, so that pickling a batch does not take its window along
-            rows = pa.concat_batches(self._held[window].slice(place * self._size, self._size).to_batches())
+            rows = pa.concat_batches(table.to_batches())
         except pa.ArrowInvalid as error:
             raise InvalidInput(
                 "A column of one batch holds more than 2 GB. Use a smaller `batch_size`."
             ) from error
-        parts = list(with_bytes(self._scan.store, self._scan.schema, rows, self._loaded))
-        return parts[0] if len(parts) == 1 else pa.concat_batches(parts)
+        store = self._scan.store
+        threads = _REMOTE_THREADS
+        if store.is_local:
+            threads = 1 if loaders else min(cpu_count(), _MOST_LOCAL_THREADS)
+        (whole,) = with_bytes(store, self._scan.schema, rows, self._loaded, most_bytes=None, threads=threads)
+        return whole
 
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
-        return (self[index] for index in range(len(self)))
 
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return pa.RecordBatchReader.from_batches(self.schema, iter(self)).__arrow_c_stream__(requested_schema)
+def _loader_workers() -> int | None:
+    """How many workers the PyTorch loader has of which this process is one."""
+    data = sys.modules.get("torch.utils.data")
+    worker = data and data.get_worker_info()
+    return int(worker.num_workers) if worker else None
 
-    def _locate(self, index: int) -> tuple[int, int]:
-        """A loader hands out batches to its workers in turn, so each turn takes from another window."""
-        round_size = self._per_window * self._workers
-        done, within = divmod(index, round_size)
-        if (done + 1) * round_size > self._count:
-            return divmod(index, self._per_window)
-        return done * self._workers + within % self._workers, within // self._workers
 
-    def _window(self, number: int) -> pa.Table:
-        size = self._per_window * self._size
-        span = self._rows[number * size : (number + 1) * size]
-        pieces = []
-        for index in range(
-            self._starts.searchsorted(span.start, "right") - 1, self._starts.searchsorted(span.stop)
-        ):
-            block = self._blocks[index]
-            first = self._starts[index]
-            pieces.append(Piece(block.group, block.row_ids()[max(span.start - first, 0) : span.stop - first]))
-        table = pa.Table.from_batches(self._scan.batches(pieces), self._scan.arrow_schema)
-        if self._seed is None:
-            return table
-        return take_rows(table, np.random.default_rng([self._seed, span.start]).permutation(len(span)))
+def _is_count(value: object, least: int) -> bool:
+    return isinstance(value, Integral) and int(value) >= least
+
+
+def _check_numbers(batch_size: int, workers: int, start: int, shard: tuple[int, int]) -> None:
+    is_pair = (
+        isinstance(shard, tuple | list) and len(shard) == 2 and all(_is_count(each, 0) for each in shard)
+    )
+    are_counts = _is_count(batch_size, 1) and _is_count(workers, 1) and _is_count(start, 0)
+    if not (are_counts and is_pair and shard[0] < shard[1]):
+        raise InvalidInput(
+            "`batch_size` and `workers` must be 1 or more, `start` 0 or more, and `shard` a pair (i, n) with "
+            "0 <= i < n."
+        )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
@@ -24,9 +25,13 @@ from spark_de.read.parquet import BATCH_BYTES
 from spark_de.read.views import resolved
 from spark_de.storage import Store
 from spark_de.storage.damage import reading
+from spark_de.tasks import LocalRunner
 
 if TYPE_CHECKING:
     from spark_de.format.deletion_vector import Positions
+
+#: What is read, checked and copied in one step from a disk, so that it stays in the processor's cache.
+_CACHED_BYTES = 2**20
 
 
 class BlobColumn:
@@ -166,7 +171,9 @@ def _binary(descriptors: pa.Array, sizes: np.ndarray, data: pa.Buffer) -> pa.Arr
     return pa.Array.from_buffers(pa.large_binary(), len(descriptors), [validity, ends, data])
 
 
-def _fetch(store: Store, descriptors: pa.Array, sizes: np.ndarray, *, managed: bool) -> pa.Array:
+def _fetch(
+    store: Store, descriptors: pa.Array, sizes: np.ndarray, *, managed: bool, threads: int = 1
+) -> pa.Array:
     """The bytes of each descriptor. Those in the table's own BLOB files have a checksum."""
     if descriptors.type != BLOB_DESCRIPTOR:
         return _fetch_lists(store, descriptors)
@@ -177,26 +184,44 @@ def _fetch(store: Store, descriptors: pa.Array, sizes: np.ndarray, *, managed: b
     ends = np.concatenate(([0], np.cumsum(sizes)))
     data = pa.allocate_buffer(int(ends[-1]))
     view = np.frombuffer(data, np.uint8)  # NumPy copies without holding the interpreter lock
-    for number, uri in enumerate(files.dictionary.to_pylist()):
-        rows = np.flatnonzero(which == number)
+
+    def copy(uri: str, rows: np.ndarray) -> None:
         with reading(store, uri):
             if managed:
                 payloads = blob.read_blobs(store, uri, starts[rows], sizes[rows])
             else:
-                payloads = store.read_ranges(
-                    uri, list(zip(starts[rows].tolist(), sizes[rows].tolist(), strict=True))
-                )
-            for row, payload in zip(rows, payloads, strict=True):
-                if len(payload) != sizes[row]:
+                spans = zip(starts[rows].tolist(), sizes[rows].tolist(), strict=True)
+                payloads = store.read_ranges(uri, list(spans))
+            for start, stop, payload in zip(
+                ends[rows].tolist(), ends[rows + 1].tolist(), payloads, strict=True
+            ):
+                if len(payload) != stop - start:
                     raise ValueError("it ends inside a BLOB")
-                view[ends[row] : ends[row + 1]] = np.frombuffer(payload, np.uint8)
+                view[start:stop] = np.frombuffer(payload, np.uint8)
+
+    steps = []
+    for number, uri in enumerate(files.dictionary.to_pylist()):
+        rows = np.flatnonzero(which == number)
+        shares = np.cumsum(sizes[rows]) // (_CACHED_BYTES if store.is_local else BATCH_BYTES)
+        steps += [partial(copy, uri, part) for part in np.split(rows, np.flatnonzero(np.diff(shares)) + 1)]
+    if threads > 1 and len(steps) > 1 and (len(data) > _CACHED_BYTES or not store.is_local):
+        LocalRunner(threads).run(steps)
+    else:
+        for step in steps:
+            step()
     return _binary(descriptors, sizes, data)
 
 
 def with_bytes(
-    store: Store, schema: Schema, batch: pa.RecordBatch, names: Sequence[str]
+    store: Store,
+    schema: Schema,
+    batch: pa.RecordBatch,
+    names: Sequence[str],
+    *,
+    most_bytes: int | None = BATCH_BYTES,
+    threads: int = 1,
 ) -> Iterator[pa.RecordBatch]:
-    """Replace the descriptors in the columns `names`, cutting the batch so that each part is small."""
+    """Replace the descriptors in the columns `names`, cutting the batch into parts of about `most_bytes`."""
     views = [name for name in names if schema.by_name[name].id in schema.view_ids]
     follows_views = options.RESOLVE_VIEWS(schema.options)
     for name in views:
@@ -212,11 +237,11 @@ def with_bytes(
     start = 0
     while start < len(batch):
         before = ends[start - 1] if start else 0
-        stop = max(start + 1, int(ends.searchsorted(before + BATCH_BYTES, side="right")))
+        stop = max(start + 1, int(ends.searchsorted(before + (most_bytes or ends[-1]), side="right")))
         part = batch.slice(start, stop - start)
         for name in names:
             managed = schema.by_name[name].id in schema.blob_ids
-            values = _fetch(store, part[name], sizes[name][start:stop], managed=managed)
+            values = _fetch(store, part[name], sizes[name][start:stop], managed=managed, threads=threads)
             part = part.set_column(part.schema.get_field_index(name), name, values)
         yield part
         start = stop

@@ -24,7 +24,7 @@ from spark_de.format.ddl import parse_names
 from spark_de.format.features import check_evolvable, check_writable
 from spark_de.format.types import Field
 from spark_de.ops import alter, changes, clauses, create, system_tables, versions
-from spark_de.ops.training import Dataset
+from spark_de.ops.training import BatchFormat, Dataset, Epoch, Shuffle
 from spark_de.read.blobs import open_payload
 from spark_de.read.state import TableState, Version
 from spark_de.read.stitch import BATCH_ROWS
@@ -260,25 +260,29 @@ class Table:
         version: Version = None,
         blobs: Blobs = None,
         batch_size: int = 1024,
-        shuffle: bool = False,
+        shuffle: Shuffle = False,
         seed: int = 0,
         shard: tuple[int, int] = (0, 1),
         start: int = 0,
         drop_last: bool = False,
         workers: int = 1,
+        batch_format: BatchFormat = "arrow",
+        resume: Mapping[str, Any] | None = None,
     ) -> Dataset:
         """Batches for training, pinned to one snapshot: shard `(i, n)`, from batch number `start`.
 
-        Set `workers` to a data loader's number of workers, so that each reads only its own rows.
+        `shuffle=True` mixes a few blocks of rows at a time, and "full" all rows. Set `workers` to a data loader's
+        number of workers, so that each reads only its own rows. `resume` takes a dataset's `position()`.
         """
-        state = self._state(version)
+        epoch = Epoch.of(version, shuffle, seed, resume)
+        state = self._state(epoch.version)
         if not table_options.DATA_EVOLUTION(state.schema.options):
             raise Unsupported("to_dataset needs a table with `data-evolution.enabled`. Use to_batches().")
         return Dataset(
             *reads.planned_scan(self._context, state, columns, where, blobs, BATCH_ROWS),
-            version=state.snapshot_id,
+            replace(epoch, version=state.snapshot_id),
             batch_size=batch_size,
-            seed=seed if shuffle else None,
+            batch_format=batch_format,
             shard=shard,
             start=start,
             drop_last=drop_last,
