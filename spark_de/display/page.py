@@ -47,16 +47,16 @@ def _body(state: TableState, runner: Runner) -> str:
         (field.name, field.type, "partition" * (field.name in schema.partition_keys), field.description)
         for field in schema.fields
     ]
-    history = system_tables.history(state.log, _SHOWN_SNAPSHOTS)
+    latest = system_tables.history(state.log, _SHOWN_SNAPSHOTS)
     snapshots = (
-        (number, f"{time:%Y-%m-%d %H:%M:%S} UTC", operation, ", ".join(written or ()), *counts)
-        for number, time, operation, written, *counts in map(dict.values, history.to_pylist())
+        (number, f"{time:%Y-%m-%d %H:%M:%S} UTC", operation, ", ".join(written or ()), *rest)
+        for number, time, operation, written, *rest in map(dict.values, latest.to_pylist())
     )
     return (
         f"<p>{escape(schema.comment or '')} {facts}</p>"
         + picture.draw(layout_grid(state, runner if is_judged else None, picture.MOST_BANDS))
         + _section(f"Schema ({len(columns)})", ("column", "type", "", "comment"), columns)
-        + _section("Latest snapshots", history.column_names, list(snapshots))
+        + _section("Latest snapshots", latest.column_names, list(snapshots))
     )
 
 

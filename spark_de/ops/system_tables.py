@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from spark_de.catalog.lineage import follows
 from spark_de.catalog.log import Log
 from spark_de.errors import unknown_name
 from spark_de.format.arrow_types import arrow_schema
@@ -257,25 +258,57 @@ def _table_indexes(state: TableState) -> Rows:
         )
 
 
+_HISTORY = """snapshot_id long, commit_time timestamp(3), operation string, columns array<string>, live_rows long,
+    rows_inserted long, rows_updated long, rows_deleted long, writer string, engine string, function string,
+    function_version string"""
+
+
 def history(log: Log, limit: int | None = None) -> pa.Table:
     """One row for each kept snapshot, or for the last `limit`, newest first."""
     log.latest_schema()
     rows = []
-    for snapshot in filter(None, map(log.find_snapshot, log.snapshot_ids()[::-1][:limit])):
+    previous: Snapshot | None = None
+    live = 0
+    for snapshot in filter(None, map(log.find_snapshot, log.snapshot_ids()[::-1][:limit][::-1])):
+        gained = _rows_gained(previous, snapshot)
+        live = query.live_rows(state_at(log, snapshot)) if gained is None else live + gained
         note = snapshot.note
-        state = state_at(log, snapshot)
+        inserted, updated, deleted = note.get("rows", (None, None, None))
+        function, version = note.get("function", (None, None))
         rows.append(
-            (
-                *(snapshot.id, datetime.fromtimestamp(snapshot.time_millis / 1000, timezone.utc)),
-                note.get("operation") or snapshot.operation or snapshot.commit_kind,
-                note["columns"] if "columns" in note else _written_columns(state),
-                *(query.live_rows(state), *note.get("rows", (None, None, None))),
-            )
+            {
+                "snapshot_id": snapshot.id,
+                "commit_time": datetime.fromtimestamp(snapshot.time_millis / 1000, timezone.utc),
+                "operation": note.get("operation") or snapshot.operation or snapshot.commit_kind,
+                "columns": note["columns"]
+                if "columns" in note
+                else _written_columns(state_at(log, snapshot)),
+                "live_rows": live,
+                "rows_inserted": inserted,
+                "rows_updated": updated,
+                "rows_deleted": deleted,
+                "writer": note.get("writer") or snapshot.commit_user,
+                "engine": snapshot.writer_version,
+                "function": function,
+                "function_version": version,
+            }
         )
-    columns = (
-        "snapshot_id long, commit_time timestamp(3), operation string, columns array<string>, live_rows long"
-    )
-    return _arrow(parse_columns(columns + ", rows_inserted long, rows_updated long, rows_deleted long"), rows)
+        previous = snapshot
+    return pa.Table.from_pylist(rows[::-1], arrow_schema(parse_columns(_HISTORY)))
+
+
+def _rows_gained(previous: Snapshot | None, snapshot: Snapshot) -> int | None:
+    """From the two snapshots alone, where they tell. Planning the table for each would take quadratic time."""
+    if previous is None or not follows(snapshot, previous):
+        return None
+    if "rows" in snapshot.note:
+        inserted, _, deleted = snapshot.note["rows"]
+        return None if snapshot.note.get("operation") == "RESTORE" else int(inserted - deleted)
+    if snapshot.commit_kind != "APPEND" or snapshot.index_manifest != previous.index_manifest:
+        return None
+    if not snapshot.next_row_id:  # without row ids, every file holds new rows
+        return snapshot.delta_record_count
+    return None if previous.next_row_id is None else snapshot.next_row_id - previous.next_row_id
 
 
 def _written_columns(state: TableState) -> list[str]:

@@ -16,6 +16,9 @@ from spark_de.read.footers import read_footer
 
 BATCH_BYTES = 16 * 2**20
 _PREFETCH_BYTES = 64 * 2**20
+_PAGE_BYTES = 2**20
+#: A read of no more than these first rows of a row group fetches pages, not the whole of it.
+_GLANCE_ROWS = 256
 
 
 class ParquetSource:
@@ -25,18 +28,18 @@ class ParquetSource:
         self._threads = threads
         self._int96_unit = int96_unit
         self._metadata, self._leaves, self.blocks, self.footer_checksum = read_footer(source)
-        self._reader = self._open(prefetch=False)
+        self._reader = self._open(buffer_size=2**23 if remote else 2**18)
         self.names = self._leaves.keys()
         self.row_count = self.blocks[-1].stop if self.blocks else 0
 
-    def _open(self, prefetch: bool) -> pq.ParquetReader:
-        # Without prefetching, pages are streamed, so that memory does not grow with the row group.
+    def _open(self, buffer_size: int) -> pq.ParquetReader:
+        """With a buffer, pages are streamed, so that memory does not grow with the row group. Else it prefetches."""
         reader = pq.ParquetReader()
         reader.open(
             self._source,
             metadata=self._metadata,
-            pre_buffer=prefetch,
-            buffer_size=0 if prefetch else 2**23 if self._remote else 2**18,
+            pre_buffer=not buffer_size,
+            buffer_size=buffer_size,
             page_checksum_verification=True,
             coerce_int96_timestamp_unit=self._int96_unit,
         )
@@ -67,8 +70,12 @@ class ParquetSource:
             if size > BATCH_BYTES:
                 size = sum(group.column(leaf).total_uncompressed_size for leaf in leaves)
             rows = max(1, min(batch_rows, len(block) * BATCH_BYTES // max(size, 1)))
-            prefetch = self._remote and size <= _PREFETCH_BYTES
-            reader = self._open(prefetch) if prefetch else self._reader
+            is_glance = stop - block.start <= batch_rows <= _GLANCE_ROWS and size > _PAGE_BYTES * len(leaves)
+            reader = self._reader
+            if self._remote and is_glance:
+                reader = self._open(buffer_size=_PAGE_BYTES)
+            elif self._remote and size <= _PREFETCH_BYTES:
+                reader = self._open(buffer_size=0)
             position = block.start
             for batch in reader.iter_batches(rows, [index], leaves, self._threads):
                 yield position, batch

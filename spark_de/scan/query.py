@@ -21,7 +21,7 @@ from spark_de.format.schema import Schema
 from spark_de.format.types import Field
 from spark_de.layout.splits import Piece, sizer, split
 from spark_de.read.blobs import with_bytes
-from spark_de.read.deletes import live_count
+from spark_de.read.deletes import hidden_rows, live_count
 from spark_de.read.scan import Scan
 from spark_de.read.state import TableState
 from spark_de.scan import planner
@@ -75,6 +75,25 @@ def read_table(scan: Scan, pieces: Sequence[Piece], runner: Runner) -> pa.Table:
         scan = replace(scan, threads=len(shares) < runner.slots)  # Arrow's own only slow down busy cores
     parts: list[list[pa.RecordBatch]] = runner.run([partial(list, scan.batches(share)) for share in shares])
     return pa.Table.from_batches([batch for part in parts for batch in part], scan.arrow_schema)
+
+
+def first_rows(scan: Scan, pieces: Sequence[Piece], count: int) -> pa.Table:
+    """Reads one group at a time, no further than it must, and the BLOBs of these rows alone."""
+    blobs = [] if scan.descriptors else [field.name for field in scan.fields if field.type.has_blobs]
+    lazy = replace(scan, descriptors=True)
+    found: list[pa.RecordBatch] = []
+    for piece in pieces if count else ():
+        if scan.where is None:
+            hidden = hidden_rows(scan.store, scan.schema, piece.group.deletion, piece.rows)
+            live = np.setdiff1d(np.asarray(piece.rows[: count + len(hidden)]), hidden)[:count]
+            piece = piece._replace(part=range(live[0], live[-1] + 1) if len(live) else range(0))
+            lazy = replace(lazy, batch_rows=min(max(len(piece.rows), 1), scan.batch_rows))
+        for batch in lazy.batches([piece]):
+            found += with_bytes(scan.store, scan.schema, batch[:count], blobs)
+            count -= min(len(batch), count)
+            if not count:
+                return pa.Table.from_batches(found, scan.arrow_schema)
+    return pa.Table.from_batches(found, scan.arrow_schema)
 
 
 def live_rows(state: TableState) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -35,7 +35,7 @@ def as_query(query: Any, settings: Mapping[str, str]) -> str:
     try:
         spec = {"match": {"query": query.replace("\0", " ")}} if isinstance(query, str) else dict(query)
         if not isinstance(query, str):  # so that an error in it is not taken for a damaged file
-            search_texts([(0, "a")], settings, json.dumps(spec), 1, None)
+            search_texts([(0, "a")], settings, [json.dumps(spec)], 1, None)
         return json.dumps(_by_words(spec) if settings.get("tokenizer", "").lower() == "jieba" else spec)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InvalidInput(f"The full-text query is not valid: {error}") from error
@@ -79,26 +79,29 @@ def build(documents: Iterable[tuple[int, str | None]], settings: Mapping[str, st
     return out.getvalue(), json.dumps(dict(settings), separators=(",", ":")).encode()
 
 
-def _search(index: Any, query: str, k: int, allowed: np.ndarray | None) -> Hits:
-    positions, scores = index.search(query, k, None if allowed is None else encode_bitmap(allowed))
-    return Hits(np.array(positions, np.int64), np.array(scores, np.float64))
+def _search(index: Any, queries: Sequence[str], k: int, allowed: np.ndarray | None) -> list[Hits]:
+    bitmap = None if allowed is None else encode_bitmap(allowed)
+    answers = (index.search(query, k, bitmap) for query in queries)
+    return [
+        Hits(np.array(positions, np.int64), np.array(scores, np.float64)) for positions, scores in answers
+    ]
 
 
-def probe(store: Store, path: str, query: str, k: int, allowed: np.ndarray | None) -> Hits:
-    """The best of one file's rows, counted from its start."""
+def probe(store: Store, path: str, queries: Sequence[str], k: int, allowed: np.ndarray | None) -> list[Hits]:
+    """For each query, the best of one file's rows, counted from its start."""
     with opened(_native("FullTextIndexReader"), store, path) as index:
-        return _search(index, query, k, allowed)
+        return _search(index, queries, k, allowed)
 
 
 def search_texts(
     documents: Iterable[tuple[int, str | None]],
     settings: Mapping[str, str],
-    query: str,
+    queries: Sequence[str],
     k: int,
     allowed: np.ndarray | None,
-) -> Hits:
-    """Search rows that no file covers, through an index made for this query."""
+) -> list[Hits]:
+    """Search rows that no file covers, through an index made for these queries."""
     data, _ = build(documents, settings)
     source = SimpleNamespace(pread=lambda offset, length: data[offset : offset + length])
     with _native("FullTextIndexReader")(source) as index:
-        return _search(index, query, k, allowed)
+        return _search(index, queries, k, allowed)

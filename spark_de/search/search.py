@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -34,6 +34,7 @@ from spark_de.storage import Store
 from spark_de.tasks import Runner
 
 SCORE = "_SCORE"
+QUERY = "_QUERY"
 
 _RESCORED = 8  # times k, from files whose distances are estimates
 _BACKGROUND_ROWS = 4096
@@ -86,6 +87,32 @@ def check_count(name: str, value: object) -> int:
     return int(value)
 
 
+def as_many(index: Index, wanted: Any) -> list[Any] | None:
+    """The queries, if `wanted` is several. A matrix of one row is one vector, as a model gives it."""
+    if isinstance(wanted, str | bytes | Mapping | pa.Scalar) or not isinstance(wanted, Iterable):
+        return None
+    if getattr(wanted, "ndim", 1) == 0:
+        return None
+    queries = wanted.to_pylist() if isinstance(wanted, pa.Array | pa.ChunkedArray) else list(wanted)
+    if index.kind == FULL_TEXT:
+        return queries
+    if not queries:
+        return queries if getattr(wanted, "ndim", 1) == 2 else None
+    return queries if len(queries) > 1 and np.ndim(queries[0]) else None
+
+
+def _checked(index: Index, queries: Sequence[Any]) -> Any:
+    if index.kind == FULL_TEXT:
+        return [fulltext.as_query(each, index.settings) for each in queries]
+    vectors = [vector.as_query(each) for each in queries]
+    size = index.column.type.size or len(vectors[0])
+    for each in vectors:
+        if len(each) != size:
+            others = "vectors have" if index.column.type.size else "first query has"
+            raise InvalidInput(f"The query has {len(each)} elements, but the {others} {size}.")
+    return np.stack(vectors)
+
+
 def search(
     state: TableState,
     planned: SearchPlan,
@@ -96,13 +123,25 @@ def search(
     local: Runner,
     runner: Callable[[], Runner],
 ) -> Hits:
+    return search_many(state, planned, [wanted], k, where, probes, local, runner)[0]
+
+
+def search_many(
+    state: TableState,
+    planned: SearchPlan,
+    queries: Sequence[Any],
+    k: int,
+    where: Expression | None,
+    probes: int | None,
+    local: Runner,
+    runner: Callable[[], Runner],
+) -> list[Hits]:
+    """The hits of each query. They share one pass over the data, and each index file is opened once."""
+    if not queries:
+        return []
     index = planned.index
     schema = state.schema
-    asked = vector.as_query(wanted) if index.kind == VECTOR else fulltext.as_query(wanted, index.settings)
-    if index.column.type.kind == "VECTOR" and len(asked) != index.column.type.size:
-        raise InvalidInput(
-            f"The query has {len(asked)} elements, but the vectors have {index.column.type.size}."
-        )
+    asked = _checked(index, queries)
     searcher = _Searcher(state.store, schema, index, asked, k, where, probes)
     only = {piece.group.rows: piece.only for piece in planned.pieces}
 
@@ -126,7 +165,8 @@ def search(
         tasks = [
             partial(searcher.texts, pieces(p), [*map(piece_of, p), *_background(p, others)]) for p in parts
         ]
-    return best(found + scanning.run(tasks), k)
+    found += scanning.run(tasks)
+    return [best([part[number] for part in found], k) for number in range(len(queries))]
 
 
 def _background(part: Sequence[Stretch], others: Sequence[Stretch]) -> list[Piece]:
@@ -146,12 +186,12 @@ class _Searcher:
     store: Store
     schema: Schema
     index: Index
-    query: Any
+    queries: Any
     k: int
     where: Expression | None
     probes: int | None
 
-    def probe(self, file: IndexFile, pieces: Sequence[Piece]) -> Hits:
+    def probe(self, file: IndexFile, pieces: Sequence[Piece]) -> list[Hits]:
         rows = rows_of(file)
         path = index_path(self.schema, file)
         spans = [piece.size for piece in pieces]
@@ -159,35 +199,39 @@ class _Searcher:
         if self.where or sum(spans) < len(rows) or any(piece.group.deletion for piece in pieces):
             allowed = self._allowed(pieces) - rows.start
             if not len(allowed):
-                return best([], 0)
+                return self._nothing()
         k = min(self.k, len(rows))
         if self.index.kind == FULL_TEXT:
-            positions, scores = fulltext.probe(self.store, path, self.query, k, allowed)
-            return Hits(positions + rows.start, scores)
+            found = fulltext.probe(self.store, path, self.queries, k, allowed)
+            return [Hits(positions + rows.start, scores) for positions, scores in found]
         estimates = file.kind != "ivf-flat"
-        hits = vector.probe(
-            self.store, path, self.query, k * _RESCORED if estimates else k, allowed, self.probes
-        )
-        if hits is None:
+        wanted = k * _RESCORED if estimates else k
+        answers = vector.probe(self.store, path, self.queries, wanted, allowed, self.probes)
+        shortlists = [Hits(each.row_ids + rows.start, each.scores) for each in answers if each is not None]
+        if len(shortlists) < len(answers):
             return self.vectors(pieces)
-        if not estimates:
-            return Hits(hits.row_ids + rows.start, hits.scores)
-        ids = np.sort(hits.row_ids) + rows.start
+        return self._rescored(shortlists, pieces) if estimates else shortlists
+
+    def vectors(self, pieces: Sequence[Piece]) -> list[Hits]:
+        scan = Scan(self.store, self.schema, (ROW_ID, self.index.column), self.where, batch_rows=4096)
+        return vector.exact(scan.batches(pieces), self.queries, self.index.settings["metric"], self.k)
+
+    def texts(self, pieces: Sequence[Piece], corpus: Sequence[Piece]) -> list[Hits]:
+        allowed = self._allowed(pieces)
+        if not len(allowed):
+            return self._nothing()
+        texts = documents(read_column(self.store, self.schema, self.index.column, corpus))
+        k = min(self.k, len(allowed))
+        return fulltext.search_texts(texts, self.index.settings, self.queries, k, allowed)
+
+    def _rescored(self, shortlists: Sequence[Hits], pieces: Sequence[Piece]) -> list[Hits]:
+        """The rows on any list are read once, and each query is scored against them all."""
+        ids = np.unique(np.concatenate([each.row_ids for each in shortlists]))
         groups = {each.group.rows: each.group for each in pieces}
         return self.vectors([Piece(group, ids[ranges.inside(ids, span)]) for span, group in groups.items()])
 
-    def vectors(self, pieces: Sequence[Piece]) -> Hits:
-        scan = Scan(self.store, self.schema, (ROW_ID, self.index.column), self.where, batch_rows=4096)
-        return vector.exact(scan.batches(pieces), self.query, self.index.settings["metric"], self.k)
-
-    def texts(self, pieces: Sequence[Piece], corpus: Sequence[Piece]) -> Hits:
-        allowed = self._allowed(pieces)
-        if not len(allowed):
-            return best([], 0)
-        texts = documents(read_column(self.store, self.schema, self.index.column, corpus))
-        return fulltext.search_texts(
-            texts, self.index.settings, self.query, min(self.k, len(allowed)), allowed
-        )
+    def _nothing(self) -> list[Hits]:
+        return [best([], 0)] * len(self.queries)
 
     def _allowed(self, pieces: Sequence[Piece]) -> np.ndarray:
         """The live rows that pass the filter."""
@@ -217,3 +261,19 @@ def as_table(
     else:
         table = arrow_schema(fields, descriptors=descriptors).empty_table()
     return table.append_column(SCORE, pa.array(hits.scores, pa.float64()))
+
+
+def as_numbered_table(
+    state: TableState, found: Sequence[Hits], fields: Sequence[Field], descriptors: bool, local: Runner
+) -> pa.Table:
+    """The hits of several queries in turn, each with the number of its query."""
+    if any(field.name.upper() == QUERY for field in fields):
+        raise InvalidInput(f"The result has its own column `{QUERY}`. Leave the table's out of `columns`.")
+    parts = [best([], 0), *found]
+    hits = Hits(
+        np.concatenate([each.row_ids for each in parts]), np.concatenate([each.scores for each in parts])
+    )
+    numbers = np.repeat(np.arange(len(found)), [len(each.row_ids) for each in found])
+    return as_table(state, hits, fields, descriptors, local).append_column(
+        QUERY, pa.array(numbers, pa.int64())
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -29,6 +29,8 @@ DEFAULT_METRIC = "l2"
 
 _PROBED_SHARE = 0.35
 _LEAST_PROBES = 32
+_MANY_QUERIES = 3
+_QUERIES_AT_ONCE = 256
 
 
 def vindex() -> Any:
@@ -47,7 +49,9 @@ def as_query(query: Any) -> np.ndarray:
         values = values[0] if values.ndim == 2 and len(values) == 1 else values
         if values.ndim == 1 and len(values) and np.isfinite(values).all():
             return values
-    raise InvalidInput("The query of a vector column is one vector: a flat list or array of finite numbers.")
+    raise InvalidInput(
+        "The query of a vector column is one vector, a flat list or array of finite numbers, or several of one length."
+    )
 
 
 def as_matrix(
@@ -77,24 +81,56 @@ def _scores(distances: np.ndarray, metric: str) -> np.ndarray:
     return 1 / (1 + distances) if metric == "l2" else 1 - distances if metric == "cosine" else -distances
 
 
-def exact(batches: Iterable[pa.RecordBatch], query: np.ndarray, metric: str, k: int) -> Hits:
-    """`batches` have the row ids, then the vectors."""
-    found = best([], k)
+def exact(batches: Iterable[pa.RecordBatch], queries: np.ndarray, metric: str, k: int) -> list[Hits]:
+    """For each row of `queries`. `batches` have the row ids, then the vectors."""
+    found = [best([], k)] * len(queries)
     for batch in batches:
-        row_ids, matrix = as_matrix(
-            batch.column(0).to_numpy(), batch.column(1), len(query), batch.schema.names[1]
-        )
-        if metric == "l2":
-            offsets = matrix - query
-            distances = np.einsum("ij,ij->i", offsets, offsets)
-        else:
-            products = np.einsum("ij,j->i", matrix, query)
-            if metric == "cosine":
-                norms = np.sqrt(np.einsum("ij,ij->i", matrix, matrix)) * np.linalg.norm(query)
-                products = np.divide(products, norms, out=np.zeros_like(products), where=norms > 0) - 1
-            distances = -products
-        found = best([found, Hits(row_ids, _scores(distances, metric))], k)
+        name = batch.schema.names[1]
+        row_ids, matrix = as_matrix(batch.column(0).to_numpy(), batch.column(1), queries.shape[1], name)
+        for number, rows in enumerate(_candidates(matrix, queries, metric, k)):
+            scores = _scores(_distances(matrix[rows], queries[number], metric), metric)
+            found[number] = best([found[number], Hits(row_ids[rows], scores)], k)
     return found
+
+
+def _distances(matrix: np.ndarray, query: np.ndarray, metric: str) -> np.ndarray:
+    if metric == "l2":
+        offsets = matrix - query
+        return np.asarray(np.einsum("ij,ij->i", offsets, offsets))
+    products = np.einsum("ij,j->i", matrix, query)
+    if metric == "cosine":
+        norms = np.sqrt(np.einsum("ij,ij->i", matrix, matrix)) * np.linalg.norm(query)
+        products = np.divide(products, norms, out=np.zeros_like(products), where=norms > 0) - 1
+    return np.asarray(-products)
+
+
+def _candidates(matrix: np.ndarray, queries: np.ndarray, metric: str, k: int) -> Iterator[np.ndarray | slice]:
+    """For each query, rows among which are its best `k`.
+
+    One product of matrices is far quicker than a pass for each query, but rounds differently. So it only
+    shortlists, with room for that, and a query gets the very scores that it would get alone.
+    """
+    if len(queries) < _MANY_QUERIES or len(matrix) <= k:
+        yield from [slice(None)] * len(queries)
+        return
+    rows = matrix.astype(np.float64)
+    norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    rounding = 4 * (rows.shape[1] + 2) * float(np.finfo(np.float32).eps)
+    for start in range(0, len(queries), _QUERIES_AT_ONCE):
+        some = queries[start : start + _QUERIES_AT_ONCE].astype(np.float64)
+        for products, size in zip(some @ rows.T, np.linalg.norm(some, axis=1), strict=True):
+            if metric == "l2":
+                distances = norms**2 - 2 * products
+                slack = rounding * ((norms + size) ** 2 + 1e-6)
+            elif metric == "cosine":
+                distances = -np.divide(
+                    products, norms * size, out=np.zeros_like(norms), where=norms * size > 0
+                )
+                slack = np.full(len(norms), rounding)
+            else:
+                distances = -products
+                slack = rounding * norms * size
+            yield np.flatnonzero(distances - slack <= np.partition(distances + slack, k - 1)[k - 1])
 
 
 def build(
@@ -136,21 +172,21 @@ def metric_of(store: Store, schema: Schema, file: IndexFile) -> str:
 
 
 def probe(
-    store: Store, path: str, query: np.ndarray, k: int, allowed: np.ndarray | None, probes: int | None
-) -> Hits | None:
-    """The best of one file's rows, counted from its start. None if it could not find enough of them."""
+    store: Store, path: str, queries: np.ndarray, k: int, allowed: np.ndarray | None, probes: int | None
+) -> list[Hits | None]:
+    """For each query, the best of one file's rows, counted from its start. None if it could not find enough."""
     native = vindex()
     with opened(native.VectorIndexReader, store, path) as index:
         about = index.metadata()
-        if about.dimension != len(query):
+        if about.dimension != queries.shape[1]:
             raise InvalidInput(
-                f"The query has {len(query)} elements, but the vectors have {about.dimension}."
+                f"The query has {queries.shape[1]} elements, but the vectors have {about.dimension}."
             )
         count = about.total_vectors if allowed is None else min(len(allowed), about.total_vectors)
         k = min(k, count)
         bitmap = None if allowed is None else encode_bitmap(allowed)
         if not k:
-            return best([], 0)
+            return [best([], 0) for _ in queries]
         # A filter thins every list, so more of them are needed to see as many rows.
         usual = max(_LEAST_PROBES, about.nlist * _PROBED_SHARE) * about.total_vectors / count
         if about.index_type == "diskann":
@@ -158,15 +194,21 @@ def probe(
         else:
             widths = {min(probes or math.ceil(usual), about.nlist), about.nlist}
             tries = [native.SearchParams.ivf(k, width) for width in sorted(widths)]
-        for each in tries:
-            try:
-                positions, distances = index.search(query, each, bitmap)
-            except RuntimeError as error:
-                # This is how some index types say that they found fewer than k.
-                if "result length mismatch" not in str(error):
-                    raise
-                continue
-            found = positions >= 0
-            if found.all() or (each is tries[-1] and about.index_type != "diskann"):
-                return Hits(positions[found], _scores(distances[found], about.metric))
-        return None
+        return [_first_full_answer(index, about, query, tries, bitmap) for query in queries]
+
+
+def _first_full_answer(
+    index: Any, about: Any, query: np.ndarray, tries: list[Any], bitmap: bytes | None
+) -> Hits | None:
+    for each in tries:
+        try:
+            positions, distances = index.search(query, each, bitmap)
+        except RuntimeError as error:
+            # This is how some index types say that they found fewer than k.
+            if "result length mismatch" not in str(error):
+                raise
+            continue
+        found = positions >= 0
+        if found.all() or (each is tries[-1] and about.index_type != "diskann"):
+            return Hits(positions[found], _scores(distances[found], about.metric))
+    return None

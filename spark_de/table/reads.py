@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from numbers import Integral
 from typing import Any, Literal
 
 import numpy as np
@@ -11,9 +12,11 @@ import pyarrow as pa
 from spark_de.errors import InvalidInput
 from spark_de.expr import Expression
 from spark_de.format.descriptors import decode_reference, is_reference
+from spark_de.handover.source import Source
 from spark_de.layout.splits import Piece
 from spark_de.read.scan import Scan
 from spark_de.read.state import TableState
+from spark_de.read.stitch import BATCH_ROWS
 from spark_de.scan import planner, query
 from spark_de.scan.query import Columns
 from spark_de.table.context import Context
@@ -42,6 +45,20 @@ def planned_scan(
         threads=True,
     )
     return scan, planner.plan_scan(state, condition, for_reading=True)
+
+
+def source(state: TableState, columns: Columns, blobs: Blobs) -> Source:
+    """A column that cannot be read fails only the queries that use it."""
+    fields = state.schema.fields if columns is None else query.select(state.schema, columns)
+    return Source(state, fields, query.wants_descriptors(state.schema, blobs))
+
+
+def head(
+    context: Context, state: TableState, n: int, columns: Columns, where: str | None, blobs: Blobs
+) -> pa.Table:
+    if isinstance(n, bool) or not isinstance(n, Integral) or n < 0:
+        raise InvalidInput(f"`n` is {n!r}, but it must be a whole number, 0 or more.")
+    return query.first_rows(*planned_scan(context, state, columns, where, blobs, BATCH_ROWS), int(n))
 
 
 def as_matrix(values: pa.ChunkedArray, column: str) -> np.ndarray:

@@ -41,6 +41,8 @@ from spark_de.values import frames
 if TYPE_CHECKING:
     import numpy as np
     import pandas as pd
+    import polars as pl
+    import pyarrow.dataset
     from pyspark.sql import Column, DataFrame, SparkSession
 
     from spark_de.adopt.sync import SyncResult
@@ -251,6 +253,42 @@ class Table:
         It is a view of the Arrow data. Only rows that came in several batches are copied, to join them.
         """
         return reads.as_matrix(self.to_arrow([column], where=where, version=version).column(0), column)
+
+    def to_arrow_dataset(
+        self, columns: Columns = None, *, version: Version = None, blobs: Blobs = None
+    ) -> pyarrow.dataset.Dataset:
+        """A lazy pyarrow dataset of one snapshot. DuckDB pushes its columns and filters down into it."""
+        from spark_de.handover.arrow_dataset import TableDataset
+
+        return TableDataset(reads.source(self._state(version), columns, blobs))
+
+    def to_polars(
+        self, columns: Columns = None, *, version: Version = None, blobs: Blobs = None
+    ) -> pl.LazyFrame:
+        """A Polars LazyFrame of one snapshot, which reads only the columns and files that its query needs."""
+        from spark_de.handover.polars_frame import lazy_frame
+
+        return lazy_frame(reads.source(self._state(version), columns, blobs))
+
+    def head(
+        self,
+        n: int = 10,
+        columns: Columns = None,
+        where: str | None = None,
+        *,
+        version: Version = None,
+        blobs: Blobs = None,
+    ) -> pa.Table:
+        """The first `n` rows that pass `where`. It stops reading there, and starts no JVM."""
+        return reads.head(self._context, self._state(version), n, columns, where, blobs)
+
+    def show(
+        self, n: int = 10, columns: Columns = None, where: str | None = None, *, version: Version = None
+    ) -> None:
+        """Print `head`. In a notebook, images are thumbnails. Embeddings are summarised, and other BLOBs not read."""
+        from spark_de.display.rows import show
+
+        show(self._log.store, self.head(n, columns, where, version=version, blobs="descriptor"))
 
     def to_dataset(
         self,
@@ -726,7 +764,7 @@ class Table:
     # History, tags and branches
 
     def history(self) -> pa.Table:
-        """The kept snapshots, newest first: operation, columns written and live rows."""
+        """The kept snapshots, newest first: operation, columns written, live rows, writer and function."""
         return system_tables.history(self._log)
 
     def files(self, *, version: Version = None) -> pa.Table:
@@ -841,7 +879,7 @@ class Table:
 
         `query` is a vector or text. Rows that are not indexed, or changed since, are searched in the data;
         with `exact`, all are. `columns` defaults to all but a searched vector column. More `probes` give a
-        vector index better recall.
+        vector index better recall. A list of queries gives `k` rows for each, with its number in `_QUERY`.
         """
         from spark_de.search import search
 
@@ -853,8 +891,12 @@ class Table:
         plan = search.plan(state, column, condition, metric, exact)
         fields = search.result_fields(state.schema, columns, column)
         threads = self._context.threads()
-        hits = search.search(state, plan, query, k, condition, probes, threads, self._context.runner)
-        return search.as_table(state, hits, fields, descriptors, threads)
+        many = search.as_many(plan.index, query)
+        queries = [query] if many is None else many
+        found = search.search_many(state, plan, queries, k, condition, probes, threads, self._context.runner)
+        if many is None:
+            return search.as_table(state, found[0], fields, descriptors, threads)
+        return search.as_numbered_table(state, found, fields, descriptors, threads)
 
     def explain(
         self,

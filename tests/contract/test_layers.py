@@ -8,7 +8,7 @@ LAYERS = [
     "cli __main__",
     "ingest script",
     "table",
-    "spark display adopt",
+    "spark display handover adopt",
     "derive maintenance search",
     "ops",
     "commit",

@@ -209,3 +209,14 @@ def test_changed_types_are_read_as_java_casts_them(java, location, monkeypatch):
     assert {name: repr(own[name]) for name in names} == {name: repr(other[name]) for name in names}
     assert ours["c0"].to_pylist() == ["-300", "0", None]
     assert table.count("c2 = -44") == table.count("c1 = '-3'") == 1  # outside the files' statistics
+
+
+def test_history_counts_javas_commits_and_names_its_writer(java, location):
+    table = make(location.path, "id INT, v INT", [(1, 0)])
+    java.sql(f"INSERT INTO {location.name} VALUES (2, 0), (3, 0)")
+    java.sql(f"UPDATE {location.name} SET v = 1")
+    java.sql(f"DELETE FROM {location.name} WHERE id = 2")
+    history = table.history()
+    assert history["live_rows"].to_pylist() == [2, 3, 3, 1]
+    assert history["writer"][0] == table.system_table("snapshots")["commit_user"][-1]
+    assert [each == "spark-de" for each in history["engine"].to_pylist()] == [False, False, False, True]

@@ -3,6 +3,7 @@ import pytest
 import spark_de as de
 from spark_de.ops import stream
 from spark_de.read.scan import Scan
+from spark_de.scan import query
 from tests.support.samples import make, rows
 
 FEED = ["_snapshot_id", "_change_type", "id", "v", "_changed_columns"]
@@ -98,3 +99,24 @@ def test_a_stream_gives_each_appended_row_once(table, limit):
     table.overwrite({"id": [7]})
     drain()
     assert delivered == [1, 2, 4, 5, 6, 7]
+
+
+def test_history_counts_live_rows_without_planning_each_snapshot(path, monkeypatch):
+    table = make(path, "id int, p int", [(1, 1), (2, 1), (3, 2)], [(4, 1)], partition_by="p")
+    table.delete("id = 1")
+    table.update({"id": "id + 10"})
+    table.delete("p = 2")
+    table.merge(
+        {"id": [12, 5], "p": [1, 3]}, "id"
+    ).when_matched_delete().when_not_matched_insert_all().execute()
+    table.materialize_deletion_vectors()
+    table.overwrite({"id": [6, 7], "p": [3, 3]}, dynamic=True)
+    table.restore(2)
+    table.reassign_row_id()
+    counts = [table.count(version=version) for version in range(table.version, 0, -1)]
+    planned = []
+    monkeypatch.setattr(
+        query, "live_rows", lambda state, real=query.live_rows: planned.append(state) or real(state)
+    )
+    assert table.history()["live_rows"].to_pylist() == counts
+    assert [state.snapshot_id for state in planned] == [1, 9]

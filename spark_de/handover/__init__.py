@@ -1,0 +1,1 @@
+"""Lazy views of a table for other engines, which push their columns and filters down."""
