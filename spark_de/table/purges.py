@@ -16,8 +16,8 @@ from spark_de.maintenance import purge as erasure
 from spark_de.maintenance.purge import PurgeResult, Scope
 from spark_de.ops import clauses, create
 from spark_de.read.deletes import live_count
+from spark_de.read.scan import Scan
 from spark_de.read.state import TableState
-from spark_de.read.stitch import BATCH_ROWS
 from spark_de.scan import planner, query
 from spark_de.search import definition
 from spark_de.table import edits, indexes, reads
@@ -68,8 +68,8 @@ def _matching_rows(
 
         rows = table_frame(context.spark(), state, [ROW_ID.name], where, None).toArrow()
     else:
-        scan, pieces = reads.planned_scan(context, state, [ROW_ID.name], where, None, BATCH_ROWS)
-        rows = query.read_table(scan, pieces, context.threads())
+        scan = Scan(state.store, state.schema, (ROW_ID,), condition)
+        rows = query.read_table(scan, planner.plan_scan(state, condition), context.threads())
     return np.sort(rows.column(0).to_numpy())
 
 

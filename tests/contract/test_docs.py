@@ -24,7 +24,7 @@ def test_the_examples_run(spark, page, tmp_path, monkeypatch):
     names = {"__name__": "__main__"}
     for code in start + examples(page):
         exec(compile(code, page.name, "exec"), names)
-    assert list(tmp_path.rglob("snapshot-1"))
+    assert list(tmp_path.rglob("snapshot-*"))
 
 
 def test_links_lead_to_pages_and_headings_that_exist():

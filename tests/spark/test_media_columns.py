@@ -6,7 +6,7 @@ from tests.support.erasure import MARKER, holders
 from tests.support.samples import make, rows
 
 
-def test_spark_reads_and_writes_lists_of_blobs_and_fills_defaults(spark, path, route):
+def test_spark_reads_and_writes_lists_of_blobs_and_fills_defaults(spark, path):
     table = make(path, "id int, n int default 7, shots array<blob>, named map<string, blob>", spark=spark)
     table.append(spark.sql("select 1 id, array(X'01', null) shots, map('k', X'02') named"))
     table.append(table.to_df(blobs="descriptor").selectExpr("2 id", "cast(null as int) n", "shots", "named"))
