@@ -22,11 +22,10 @@ from spark_de.errors import (
 
 if TYPE_CHECKING:
     from spark_de.commit.change import WriteResult
+    from spark_de.extension.session import extend, session
     from spark_de.ingest.load import import_files
     from spark_de.script.run import sql
-    from spark_de.spark.extension import extend
     from spark_de.spark.registration import register
-    from spark_de.spark.startup import session
     from spark_de.table.catalog import Catalog
     from spark_de.table.table import Table
 
@@ -52,10 +51,10 @@ _HOMES = {
     "Catalog": "table.catalog",
     "Table": "table.table",
     "WriteResult": "commit.change",
-    "extend": "spark.extension",
+    "extend": "extension.session",
     "import_files": "ingest.load",
     "register": "spark.registration",
-    "session": "spark.startup",
+    "session": "extension.session",
     "sql": "script.run",
 }
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from spark_de.spark.startup import session
+from spark_de.extension.session import session
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

@@ -69,6 +69,13 @@ def _place(siblings: Siblings, field: Field, first: bool, after: str | None) -> 
     return (*others[:index], field, *others[index:])
 
 
+def has_column(schema: Schema, name: str) -> bool:
+    try:
+        return bool(_path(schema, name))
+    except InvalidInput:
+        return False
+
+
 def _existing(schema: Schema, name: str, verb: str | None = None) -> tuple[Field, ...]:
     path = _path(schema, name)
     if path[-1].id == _INNER:

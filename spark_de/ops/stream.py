@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from spark_de.catalog.log import Log
@@ -11,6 +12,8 @@ from spark_de.format.snapshot import Snapshot
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece
+from spark_de.ops import changes
+from spark_de.read.scan import Scan
 from spark_de.read.state import TableState
 
 
@@ -106,3 +109,18 @@ def between(log: Log, schema: Schema, start: Offset, end: Offset) -> list[Piece]
                 pieces.append(Piece(group, part=rows))
         at = _past(snapshot)
     return pieces
+
+
+def changes_between(log: Log, scan: Scan, start: Offset, end: Offset) -> Iterable[changes.Step]:
+    """The same for the change feed, whose offsets lie between snapshots."""
+    if start == end:
+        return []
+    if start.whole or end.whole:
+        raise InvalidInput(
+            "This checkpoint belongs to a stream of appended rows. Give the change feed a new one."
+        )
+    _check_unbroken(log, start, end.snapshot)
+    if not start.snapshot:
+        return changes.plan(log, scan, None, [_kept(log, end.snapshot - 1)])
+    first = _kept(log, start.snapshot - 1) if start.snapshot > 1 else None
+    return changes.plan(log, scan, first, (_kept(log, each) for each in range(start.snapshot, end.snapshot)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
@@ -199,3 +199,14 @@ def version_at_time(log: Log, millis: int) -> int:
             "The table keeps no snapshot from that time or earlier. See history() for their times."
         )
     return ids[index - 1]
+
+
+def first_version_since(log: Log, millis: int) -> int:
+    """The first snapshot at or after a moment, even if it is still to come."""
+    ids = log.snapshot_ids()
+    index = bisect_left(ids, millis, key=lambda each: find_version(log, each).time_millis)
+    if not index and ids and ids[0] > 1:
+        raise NotFound(
+            "The snapshots from that time may have expired. See history() for the times of the kept ones."
+        )
+    return ids[index - 1] + 1 if index else 1

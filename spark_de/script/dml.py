@@ -5,54 +5,77 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from spark_de.commit.change import Change, WriteResult
+from spark_de.commit.change import WriteResult
 from spark_de.errors import InvalidInput
 from spark_de.format.ddl import to_ddl
 from spark_de.format.schema import Schema
 from spark_de.format.types import SYSTEM_FIELDS, Field, quote
-from spark_de.ops import append, clauses
+from spark_de.ops import clauses
+from spark_de.ops.alter import add_missing
+from spark_de.ops.append import Mode
 from spark_de.ops.clauses import Clause, Merge, When
-from spark_de.read.state import TableState
-from spark_de.scan import query
-from spark_de.scan.partitions import PartitionFilter
 from spark_de.script.names import Tables
 from spark_de.script.queries import run_query, with_views
+from spark_de.script.target import Target
 from spark_de.script.tokens import Cursor
-from spark_de.spark import versions
-from spark_de.spark.append import write_frame
+from spark_de.spark.types import fields_from_spark
 from spark_de.sqltext.names import references
-from spark_de.table import edits
+from spark_de.table import edits, writes
 from spark_de.table.table import Table
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+_QUERY_STARTS = ("SELECT", "WITH", "VALUES", "FROM", "TABLE")
 _NEXT_CLAUSE = ("WHEN MATCHED", "WHEN NOT MATCHED")
 
 
-def insert(tables: Tables, table: Table, cursor: Cursor, overwrite: bool) -> WriteResult:
+def insert(target: Target, cursor: Cursor) -> WriteResult:
+    tables, _, table, *_ = target
     schema = table._state().schema
-    fixed = _partition_spec(cursor, schema)
+    fixed = partition_spec(cursor, schema)
     by_name = cursor.accept("BY NAME")
+    where = cursor.until(*_QUERY_STARTS) if cursor.accept("REPLACE WHERE") else None
     columns = [field.name for field in schema.fields if field not in fixed]
-    if cursor.sees("(") and not cursor.sees("( SELECT", "( WITH", "( VALUES", "( FROM", "( TABLE", "( ("):
+    if cursor.sees("(") and not cursor.sees("( (", *(f"( {word}" for word in _QUERY_STARTS)):
         columns = cursor.listed(cursor.name)
-    rows = run_query(tables, cursor.until())
-    cursor.end()
+    rows = run_query(tables, target.prelude + _without_default_keywords(cursor))
     rows = rows if by_name else named(rows, columns)
     if fixed:
         rows = rows.selectExpr("*", *(f"{value} AS {quote(field.name)}" for field, value in fixed.items()))
-    if not overwrite:
-        return table.append(rows)
-    mode = versions.setting(tables.spark, "spark.sql.sources.partitionOverwriteMode") or "static"
-    if not fixed or (mode.lower() == "dynamic" and len(fixed) < len(schema.partition_keys)):
-        return table.overwrite(rows)
-    where = query.bind_filter(schema, _equal(fixed), versions.time_zone(tables.spark))
+    mode: Mode = "append" if where is None else "overwrite"
+    if "OVERWRITE" in target.verb:
+        mode = writes.overwrite_mode(rows, None)
+        if fixed and (mode != "dynamic" or len(fixed) == len(schema.partition_keys)):
+            where = equal(fixed)
+    new_columns = fields_from_spark(rows.schema) if tables.merges_schema(table) else []
+    return writes.write_rows(
+        table._context,
+        rows,
+        mode,
+        None,
+        where=where,
+        alteration=lambda now: add_missing(now.schema, new_columns),
+    )
 
-    def stage(state: TableState, kept: Change | None) -> Change:
-        return append.overwriting(state, write_frame(state, rows), PartitionFilter(state.schema, where))
 
-    return table._context.execute(stage)
+def _without_default_keywords(cursor: Cursor) -> str:
+    """The rest of an INSERT. A new row gets a column's default in the place of NULL."""
+    first = cursor.at
+    text = cursor.until()
+    cursor.end()
+    tokens = cursor.tokens[first:]
+    if tokens[0].word != "VALUES":
+        return text
+    for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
+        if token.word == "DEFAULT" and before.word in ("(", ",") and after.word in (",", ")"):
+            start = token.start - tokens[0].start
+            text = text[:start] + "NULL".ljust(len(token.word)) + text[start + len(token.word) :]
+    return text
+
+
+def rows_of(tables: Tables, name: Sequence[str]) -> DataFrame:
+    return run_query(tables, f"SELECT * FROM {'.'.join(map(quote, name))}")
 
 
 def named(rows: DataFrame, columns: list[str]) -> DataFrame:
@@ -64,7 +87,7 @@ def named(rows: DataFrame, columns: list[str]) -> DataFrame:
     return rows.toDF(*columns)
 
 
-def _partition_spec(cursor: Cursor, schema: Schema) -> dict[Field, str]:
+def partition_spec(cursor: Cursor, schema: Schema) -> dict[Field, str]:
     """The columns that PARTITION (...) fixes, with their values as SQL."""
 
     def item() -> tuple[Field, str | None]:
@@ -78,18 +101,22 @@ def _partition_spec(cursor: Cursor, schema: Schema) -> dict[Field, str]:
     }
 
 
-def _equal(fixed: dict[Field, str]) -> str:
+def equal(fixed: dict[Field, str]) -> str:
     return " AND ".join(f"{quote(field.name)} <=> {value}" for field, value in fixed.items()) or "true"
 
 
-def truncate(table: Table, cursor: Cursor) -> WriteResult:
-    """Also ALTER TABLE ... DROP PARTITION."""
-    partition = cursor.sees("PARTITION")
-    fixed = _partition_spec(cursor, table._state().schema)
+def truncate(target: Target, cursor: Cursor) -> WriteResult:
+    """Also ALTER TABLE ... DROP PARTITION, which may list several."""
+    if not cursor.sees("PARTITION"):
+        cursor.end()
+        return target.table.delete("true")
+    schema = target.table._state().schema
+    chosen = cursor.several(lambda: partition_spec(cursor, schema))
+    cursor.accept("PURGE")
     cursor.end()
-    if partition and not fixed:
+    if not all(chosen):
         raise InvalidInput("PARTITION needs a value, as in PARTITION (dt = '2026-01-01').")
-    return table.delete(_equal(fixed))
+    return target.table.delete(" OR ".join(map(equal, chosen)))
 
 
 def _alias(cursor: Cursor, default: str, *followers: str) -> str:
@@ -110,9 +137,17 @@ def _assignments(cursor: Cursor, alias: str, schema: Schema, *ends: str) -> dict
     def item() -> tuple[str, str]:
         parts = cursor.dotted()
         cursor.expect("=")
-        return ".".join(map(quote, _without_alias(parts, alias, schema))), cursor.until(",", *ends)
+        name = ".".join(map(quote, _without_alias(parts, alias, schema)))
+        value = cursor.until(",", *ends)
+        if _is_default_keyword(value, schema):
+            value = schema.path(name)[-1].default_value or "NULL"
+        return name, value
 
     return _distinct(cursor.several(item))
+
+
+def _is_default_keyword(value: str, schema: Schema) -> bool:
+    return value.upper() == "DEFAULT" and all(field.name.upper() != "DEFAULT" for field in schema.fields)
 
 
 def _distinct(pairs: list[tuple[str, str]]) -> dict[str, str]:
@@ -122,8 +157,10 @@ def _distinct(pairs: list[tuple[str, str]]) -> dict[str, str]:
     return dict(pairs)
 
 
-def edit(tables: Tables, table: Table, name: str, cursor: Cursor, updating: bool) -> WriteResult:
-    with with_views(tables, "" if cursor.done else cursor.text[cursor.tokens[cursor.at].start :]) as rest:
+def edit(target: Target, cursor: Cursor) -> WriteResult:
+    tables, _, table, name, *_ = target
+    updating = target.verb == "UPDATE"
+    with with_views(tables, cursor.rest()) as rest:
         cursor = Cursor(rest)
         alias = _alias(cursor, name, "SET", "WHERE")
         schema = table._state().schema
@@ -135,7 +172,9 @@ def edit(tables: Tables, table: Table, name: str, cursor: Cursor, updating: bool
         return edits.run(table._context, statement)
 
 
-def merge(tables: Tables, table: Table, name: str, cursor: Cursor, evolve: bool) -> WriteResult:
+def merge(target: Target, cursor: Cursor) -> WriteResult:
+    tables, _, table, name, *_ = target
+    evolve = "EVOLUTION" in target.verb or tables.merges_schema(table)
     alias = _alias(cursor, name, "USING")
     cursor.expect("USING")
     first = cursor.at
@@ -149,8 +188,8 @@ def merge(tables: Tables, table: Table, name: str, cursor: Cursor, evolve: bool)
     # The source's `*` includes the system columns that the rest of the statement takes from it.
     taken = {each.parts[:2] for each in references(cursor.text)}
     system = [f.name for f in SYSTEM_FIELDS if (source_alias.lower(), f.name.lower()) in taken]
-    source = run_query(tables, f"SELECT * FROM {text}", system)
-    with with_views(tables, "" if cursor.done else cursor.text[cursor.tokens[cursor.at].start :]) as rest:
+    source = run_query(tables, f"{target.prelude}SELECT * FROM {text}", system)
+    with with_views(tables, cursor.rest()) as rest:
         cursor = Cursor(rest)
         spec = Merge(cursor.until(*_NEXT_CLAUSE), (), evolve, alias, source_alias)
         while not cursor.done or not spec.clauses:
@@ -189,7 +228,9 @@ def _clause(cursor: Cursor, table: Table, alias: str) -> Clause:
         return Clause(when, "insert", None, condition)
     names = cursor.listed(lambda: cursor.dotted()[-1]) if cursor.sees("(") else table.schema.names
     cursor.expect("VALUES")
-    values = cursor.listed(lambda: cursor.until(","))
+    schema = table._state().schema
+    given = cursor.listed(lambda: cursor.until(","))
+    values = ["NULL" if _is_default_keyword(each, schema) else each for each in given]
     if len(values) != len(names):
         raise InvalidInput(
             f"INSERT gives {len(values)} values for the {len(names)} columns {', '.join(names)}."

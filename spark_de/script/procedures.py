@@ -2,28 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping
 from datetime import datetime, timezone
 from typing import Any
 
 from spark_de.errors import InvalidInput, Unsupported, unknown_name
-from spark_de.format.ddl import parse_path, to_ddl
+from spark_de.format import overrides
+from spark_de.format.ddl import to_ddl
+from spark_de.format.options import BTREE_FILE_ROWS, EXPIRE_LIMIT
 from spark_de.format.types import quote
 from spark_de.ops import versions
-from spark_de.read.state import version_at_time, version_in_text
-from spark_de.script.names import FORMAT, Place, Tables
+from spark_de.read.state import first_version_since, version_at_time, version_in_text
+from spark_de.scan.coverage import TYPES, VECTOR
+from spark_de.script import tags
+from spark_de.script.names import Tables
 from spark_de.script.tokens import Cursor
 from spark_de.sqltext.literals import literal
+from spark_de.table import indexes
 from spark_de.table.table import Table
 
 Procedure = Callable[..., Any]
 
 #: Name: Paimon's parameters after `table`, in its order, and the function, which takes those that we honour.
+#: It gets `partitions` as `where`. Unless it takes `options` itself, they are the table's for this call.
 _PROCEDURES: dict[str, tuple[list[str], Procedure]] = {}
 _REFUSED = {
     **dict.fromkeys(("merge_branch", "fast_forward"), "branches of a Data Evolution table cannot be merged"),
     "data_evolution_merge_into": "write MERGE INTO with only a WHEN MATCHED THEN UPDATE clause",
+    "vector_search": "write SELECT * FROM vector_search(table, column, query_vector, limit)",
+    "compact_database": "call sys.compact for each table",
+    "compact_manifest": "commits merge manifests by themselves",
+    "expire_partitions": "write DELETE FROM with a condition on the partition columns",
+    "expire_tags": "call sys.delete_tag",
+    "purge_files": "write TRUNCATE TABLE, and then VACUUM",
+    "rename_branch": "create a branch of the new name from a tag of the old one",
+    **dict.fromkeys(("migrate_table", "migrate_database"), "use Table.adopt or de.import_files"),
+    "copy": "write CREATE TABLE ... AS SELECT",
+    **dict.fromkeys(
+        (
+            *("compact_chain_table", "trigger_tag_automatic_creation", "rollback_to_watermark", "rescale"),
+            *("remove_unexisting_files", "repair", "repair_earliest_snapshot", "rewrite_file_index"),
+            *("reset_consumer", "clear_consumers", "mark_partition_done", "alter_view_dialect"),
+            *("create_function", "alter_function", "drop_function"),
+        ),
+        "call it through Apache Paimon's own connector",
+    ),
 }
+_SYNONYMS = {"sorted-index.records-per-range": BTREE_FILE_ROWS.key}
 
 
 def _procedure(parameters: str = "") -> Callable[[Procedure], Procedure]:
@@ -42,19 +68,27 @@ def call(tables: Tables, cursor: Cursor) -> Any:
         raise unknown_name("procedure", name, _PROCEDURES)
     parameters, function = _PROCEDURES[name]
     given = _arguments(cursor, ["table", *parameters])
-    if not isinstance(table := given.pop("table", None), str):
-        raise InvalidInput(f"sys.{name} needs `table`: a path, or db.table in a warehouse.")
-    honoured = function.__code__.co_varnames[1 : function.__code__.co_argcount]
-    for key in given.keys() - honoured:
+    if "table" not in given:
+        raise InvalidInput(f"sys.{name} needs `table`: a path, or db.table in a catalog.")
+    table = tables.open(tables.needed_in_text(given.pop("table")).writable())
+    _, *honoured = inspect.signature(function).parameters.values()
+    names = {each.name for each in honoured}
+    if "options" in given and "options" not in names:
+        _override(table, _pairs(given.pop("options")))
+    if "partitions" in given:
+        given["where"] = _filter(table, given.pop("partitions"), given.get("where"))
+    for key in given.keys() - names:
         raise Unsupported(f"The parameter `{key}` of sys.{name} is not supported. Leave it out.")
-    for key in honoured[: len(honoured) - len(function.__defaults__ or ())]:
-        if key not in given:
-            raise InvalidInput(f"sys.{name} needs `{key}`.")
-    is_path = "/" in table and not table.lower().startswith(f"{FORMAT}.")
-    place = Place(table) if is_path else tables.find(parse_path(table)) or tables.place(parse_path(table))
-    if place is None:
-        raise InvalidInput(f"{table!r} is not a Paimon table. Give its path, or pass `warehouse`.")
-    return function(tables.open(place), **given)
+    for each in honoured:
+        if each.default is each.empty and each.name not in given:
+            raise InvalidInput(f"sys.{name} needs `{each.name}`.")
+    return function(table, **given)
+
+
+def _override(table: Table, given: Mapping[str, str]) -> None:
+    log = table._log
+    log.overrides = {**log.overrides, **overrides.checked(given)}
+    log.last_state = None
 
 
 def _arguments(cursor: Cursor, parameters: list[str]) -> dict[str, Any]:
@@ -82,13 +116,11 @@ def _pairs(text: str) -> dict[str, str]:
     return {key.strip(): value.strip() for key, _, value in pairs}
 
 
-def _filter(table: Table, partitions: str | None, where: str | None) -> str | None:
+def _filter(table: Table, partitions: str, where: str | None) -> str:
     """Paimon's `p=1,q=2;p=3` as a filter."""
-    if partitions is None or where is not None:
-        if partitions is not None:
-            raise InvalidInput("Give either `partitions` or `where`, not both.")
-        return where
-    schema = table._state().schema
+    if where is not None:
+        raise InvalidInput("Give either `partitions` or `where`, not both.")
+    schema = table._log.latest_schema()
 
     def equal(name: str, value: str) -> str:
         bare = value[1:-1] if len(value) > 1 and value[0] == value[-1] in "'\"" else value
@@ -106,26 +138,39 @@ def _moment(table: Table, value: object) -> datetime:
 
 
 @_procedure("partitions compact_strategy order_strategy order_by where options partition_idle_time")
-def compact(table: Table, partitions: str | None = None, where: str | None = None) -> Any:
-    return table.compact(where=_filter(table, partitions, where))
+def compact(
+    table: Table, where: str | None = None, compact_strategy: str = "full", order_strategy: str = "none"
+) -> Any:
+    """Both of Paimon's strategies are the same for a table without a primary key."""
+    if compact_strategy.lower() not in ("full", "minor"):
+        raise unknown_name("compaction strategy", compact_strategy, ("full", "minor"))
+    if order_strategy.lower() != "none":
+        raise Unsupported(
+            "Compaction cannot sort rows, whose ids depend on their order. Sort them as you write."
+        )
+    return table.compact(where=where)
 
 
 @_procedure("partitions options where")
-def materialize_deletion_vectors(
-    table: Table, partitions: str | None = None, where: str | None = None
-) -> Any:
-    return table.materialize_deletion_vectors(where=_filter(table, partitions, where))
+def materialize_deletion_vectors(table: Table, where: str | None = None) -> Any:
+    return table.materialize_deletion_vectors(where=where)
 
 
 @_procedure("partitions")
-def reassign_row_id(table: Table) -> Any:
-    return table.reassign_row_id()
+def reassign_row_id(table: Table, where: str | None = None) -> Any:
+    return table.reassign_row_id(where=where)
 
 
 @_procedure("retain_max retain_min older_than max_deletes options")
 def expire_snapshots(
-    table: Table, retain_max: int | None = None, retain_min: int | None = None, older_than: object = None
+    table: Table,
+    retain_max: int | None = None,
+    retain_min: int | None = None,
+    older_than: object = None,
+    max_deletes: int | None = None,
 ) -> Any:
+    if max_deletes is not None:
+        _override(table, {EXPIRE_LIMIT.key: str(max_deletes)})
     moment = None if older_than is None else _moment(table, older_than)
     return table.expire_snapshots(retain_max=retain_max, retain_min=retain_min, older_than=moment)
 
@@ -144,8 +189,23 @@ def create_tag(table: Table, tag: str, snapshot: int | None = None) -> None:
 
 @_procedure("tag")
 def delete_tag(table: Table, tag: str) -> None:
-    for name in tag.split(","):
-        table.delete_tag(name.strip())
+    tags.delete(table, tag)
+
+
+@_procedure("tag target_tag")
+def rename_tag(table: Table, tag: str, target_tag: str) -> None:
+    tags.rename(table, tag, target_tag)
+
+
+@_procedure("tag snapshot time_retained")
+def replace_tag(table: Table, tag: str, snapshot: int | None = None) -> None:
+    tags.replace(table, tag, snapshot)
+
+
+@_procedure("tag timestamp time_retained")
+def create_tag_from_timestamp(table: Table, tag: str, timestamp: int) -> None:
+    """The first snapshot after that time."""
+    table.create_tag(tag, version=first_version_since(table._log, timestamp + 1))
 
 
 @_procedure("branch tag")
@@ -163,24 +223,31 @@ def delete_branch(table: Table, branch: str) -> None:
 def _index_kind(index_type: str) -> tuple[Any, str | None]:
     """Paimon names a vector index by its algorithm."""
     name = index_type.lower()
-    return (name, None) if name in ("btree", "full-text") else ("vector", name)
+    return (VECTOR, name) if name in TYPES[VECTOR] else (name, None)
 
 
 @_procedure("index_column index_type partitions options")
-def create_global_index(table: Table, index_column: str, index_type: str, options: str | None = None) -> Any:
+def create_global_index(
+    table: Table, index_column: str, index_type: str, options: str | None = None, where: str | None = None
+) -> Any:
+    """`options` may mix the table's options with the index library's."""
     kind, algorithm = _index_kind(index_type)
-    given = {
-        key.removeprefix(f"{index_type}."): value
-        for key, value in (_pairs(options) if options else {}).items()
-    }
-    metric: Any = given.pop("metric", None)
-    metric = "dot" if metric == "inner_product" else metric
-    return table.create_index(index_column, kind, metric=metric, algorithm=algorithm, options=given or None)
+    if "," in index_column and index_column not in table.schema.names:
+        raise Unsupported("An index covers one column. Build one for each.")
+    given = {_SYNONYMS.get(key, key): value for key, value in (_pairs(options) if options else {}).items()}
+    _override(table, {key: value for key, value in given.items() if overrides.is_overridable(key)})
+    settings = {key: value for key, value in given.items() if not overrides.is_overridable(key)}
+    return table.create_index(index_column, kind, algorithm=algorithm, options=settings, where=where)
 
 
 @_procedure("index_column index_type partitions dry_run")
-def drop_global_index(table: Table, index_column: str, index_type: str) -> Any:
-    return table.drop_index(index_column, _index_kind(index_type)[0])
+def drop_global_index(
+    table: Table, index_column: str, index_type: str, where: str | None = None, dry_run: bool = False
+) -> Any:
+    kind, _ = _index_kind(index_type)
+    if dry_run:
+        return {"files": len(indexes.files_of(table._context, table._state(), index_column, kind, where))}
+    return table.drop_index(index_column, kind, where=where)
 
 
 @_procedure("version snapshot tag")

@@ -6,54 +6,29 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from datetime import datetime
-from typing import TYPE_CHECKING, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from spark_de.errors import Unsupported
+from spark_de.errors import InvalidInput, Unsupported
 from spark_de.format.types import quote
-from spark_de.ops import system_tables
 from spark_de.ops.versions import parse_time
 from spark_de.read.state import Version, version_at_time, version_in_text
+from spark_de.script import relations
+from spark_de.script.mentions import NOT_ALIASES, Mention, accept_alias, mentions, own_filter
 from spark_de.script.names import Place, Tables
+from spark_de.script.relations import Relation
 from spark_de.script.stars import IMPLICIT, Edit, Hidden, Scopes
 from spark_de.script.tokens import Cursor, tokenize
 from spark_de.spark import versions
-from spark_de.spark.frame import arrow_frame, table_frame
+from spark_de.spark.errors import on_driver
 from spark_de.spark.scan import braced
-from spark_de.sqltext.names import Reference, rewrite
+from spark_de.spark.unextended import unextended
 from spark_de.table.table import Table
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-_CLAUSES = (
-    *("SELECT", "WHERE", "GROUP BY", "HAVING", "ORDER BY", "SORT BY", "CLUSTER BY", "DISTRIBUTE BY", "LIMIT"),
-    *("OFFSET", "WINDOW", "QUALIFY", "UNION", "EXCEPT", "INTERSECT", "MINUS", "LATERAL VIEW", "|>"),
-)
-# After these, filtering a table first is not the same as filtering the result.
-_RESHAPING = (
-    "LEFT",
-    "RIGHT",
-    "FULL",
-    "ANTI",
-    "SEMI",
-    "LATERAL",
-    "PIVOT",
-    "UNPIVOT",
-    "TABLESAMPLE",
-    "NATURAL",
-    "ASOF",
-)
-_NOT_ALIASES = (*_CLAUSES, *_RESHAPING, "JOIN", "INNER", "CROSS", "ON", "USING", "WITH")
-
-
-class _Mention(NamedTuple):
-    """A table whose name starts at the token `at`. `clause` is the FROM of its SELECT, if it is right in one."""
-
-    place: Place
-    at: int
-    name: str
-    clause: int | None
+_FILE_COLUMNS = {"__paimon_file_path", "__paimon_row_index", "__paimon_partition", "__paimon_bucket"}
 
 
 class _Use(NamedTuple):
@@ -64,19 +39,48 @@ class _Use(NamedTuple):
     hidden: Hidden | None = None
 
 
+def names_ours(tables: Tables, text: str) -> bool:
+    cursor = Cursor(text)
+    return any(_place(tables, cursor, mention) for mention in mentions(cursor))
+
+
+def with_short_qualifiers(tables: Tables, text: str) -> str:
+    """`db.t.id` as `t.id`, where the statement names our table `db.t`. Its DataFrame has only that alias."""
+    cursor = Cursor(text)
+    names = []
+    while not cursor.done:
+        first = cursor.at
+        seen: list[str] = []
+        while cursor.at_name or (seen and cursor.sees("*")):
+            seen.append(cursor.tokens[cursor.at].name or "*")
+            cursor.at += 1
+            if not cursor.accept("."):
+                break
+        names.append((first, tuple(seen)))
+        cursor.at = max(cursor.at, first + 1)
+    whole = {parts for _, parts in names if len(parts) > 1}
+    for first, parts in reversed(names):
+        table = next((parts[:size] for size in (3, 2) if size < len(parts) and parts[:size] in whole), None)
+        if table and tables.find(table):
+            last = cursor.tokens[first + 2 * (len(table) - 1)]
+            text = text[: cursor.tokens[first].start] + text[last.start :]
+    return text
+
+
 def run_query(tables: Tables, text: str, named: Sequence[str] = ()) -> DataFrame:
     """`named` are system columns that a statement around this query takes from its `*`."""
-    uses = list(_uses(tables, text, named))
-    if not uses:
-        return tables.spark.sql(text)
-    if _defines_view(Cursor(text)):
+    spark = unextended(tables.spark)
+    if _defines_view(Cursor(text)) and names_ours(tables, text):
         raise Unsupported(
             "A view over a Paimon table would not follow its changes. To name the rows that it has now, "
             "run the SELECT and call createOrReplaceTempView on the result."
         )
+    uses = list(_uses(tables, text, named))
+    if not uses:
+        return spark.sql(text)
     frames = {f"t{number}": use.frame for number, use in enumerate(uses)}
     template = _edited(text, uses, [f"{{{name}}}" for name in frames], braced)
-    return tables.spark.sql(template, None, **frames)
+    return spark.sql(template, None, **frames)
 
 
 def _edited(text: str, uses: Sequence[_Use], names: Sequence[str], escape: Callable[[str], str]) -> str:
@@ -111,84 +115,88 @@ def with_views(tables: Tables, text: str) -> Iterator[str]:
         yield _edited(text, uses, names, str)
     finally:
         for name in names:
-            tables.spark.catalog.dropTempView(name)
+            unextended(tables.spark).catalog.dropTempView(name)
+
+
+def _place(tables: Tables, cursor: Cursor, mention: Mention) -> Place | None:
+    """Other catalogs have table functions of the same names, so the first argument decides."""
+    if not mention.is_call:
+        return None if mention.parts[0] in tables.frames else tables.find(mention.parts)
+    if len(mention.parts) > 1 or mention.parts[0].lower() not in relations.FUNCTIONS:
+        return None
+    ahead = copy(cursor)
+    ahead.expect("(")
+    try:
+        name = ahead.constant(",")
+    except (InvalidInput, Unsupported):
+        return None
+    if tables.is_only_catalog and mention.parts[0].lower() != "table_changes":
+        return tables.needed_in_text(name)
+    return tables.find_in_text(name) if isinstance(name, str) else None
 
 
 def _uses(tables: Tables, text: str, named: Sequence[str] = ()) -> Iterator[_Use]:
     cursor = Cursor(text)
-    tokens = cursor.tokens
-    defined = _defined(cursor)
-    scopes = Scopes(tokens)
-    # For each open parenthesis: where its FROM clause began, if we are in one.
-    froms: list[int | None] = [None]
-    selecting = [False]
-    while not cursor.done:
-        before = tokens[cursor.at - 1].word if cursor.at else ""
-        opens_item = froms[-1] is not None and before in ("FROM", "JOIN", ",", "(", "TABLE")
-        if (
-            opens_item
-            and cursor.at_name
-            and not cursor.sees("SELECT", "WITH", "VALUES", "LATERAL", "FROM", "TABLE")
-        ):
-            at = cursor.at
-            parts = cursor.dotted()
-            shadowed = cursor.sees("(") or (len(parts) == 1 and parts[0].lower() in defined)
-            if not shadowed and (place := tables.find(parts)):
-                clause = froms[-1] if before not in ("(", "TABLE") and selecting[-1] else None
-                use = _use(tables, cursor, _Mention(place, at, parts[-1], clause), scopes, named)
-                yield use._replace(alias="") if before == "TABLE" else use
+    scopes = Scopes(cursor.tokens)
+    for mention in mentions(cursor):
+        if mention.parts[0] in tables.frames:
+            relation = relations.of_frame(tables.frames[mention.parts[0]])
+        elif (place := _place(tables, cursor, mention)) is None:
             continue
-        if cursor.sees("("):
-            froms.append(cursor.at if opens_item else None)
-            selecting.append(False)
-        elif cursor.sees(")") and len(froms) > 1:
-            froms.pop()
-            selecting.pop()
-        elif cursor.sees("FROM", "TABLE") and before != "DISTINCT" and (selecting[-1] or before in ("", "(")):
-            froms[-1] = cursor.at
-        elif cursor.sees(*_CLAUSES) and before != ".":
-            froms[-1] = None
-            selecting[-1] = selecting[-1] or cursor.sees("SELECT")
-        cursor.at += 1
+        elif mention.is_call:
+            arguments = _arguments(tables, cursor, mention.parts[0])
+            relation = relations.of_call(tables, place, mention.parts[0].lower(), arguments)
+        else:
+            table = tables.open(place)
+            version = version_clause(cursor, table, tables)
+            relation = relations.of_table(tables, place, table, version)
+        use = _use(relation, cursor, mention, scopes, named)
+        yield use._replace(alias="") if cursor.tokens[mention.at - 1].word == "TABLE" else use
 
 
-def _defined(cursor: Cursor) -> set[str]:
-    """The names that WITH gives, as in `name AS (` or `name (columns) AS (`."""
-    names = set()
-    ahead = copy(cursor)
-    for at, token in enumerate(cursor.tokens):
-        ahead.at = at + 1
-        if token.name and at and cursor.tokens[at - 1].word in ("WITH", "RECURSIVE", ","):
-            if ahead.accept("("):
-                while ahead.at_name or ahead.sees(","):
-                    ahead.at += 1
-                ahead.accept(")")
-            if ahead.sees("AS (", "( SELECT", "MAX RECURSION") or cursor.tokens[at - 1].word != ",":
-                names.add(token.name.lower())
-    return names
+def _arguments(tables: Tables, cursor: Cursor, function: str) -> list[Any]:
+    """The values of those after the table."""
+    texts = cursor.listed(partial(cursor.until, ","))[1:]
+    try:
+        return _values(tables, texts)
+    except InvalidInput as error:
+        raise InvalidInput(
+            f"The arguments of {function} must be constants or subqueries. To search for each row of another "
+            f"table, pass all the queries to Table.search. {error}"
+        ) from None
 
 
-def _use(tables: Tables, cursor: Cursor, mention: _Mention, scopes: Scopes, named: Sequence[str]) -> _Use:
-    place, at, name, clause = mention
-    table = tables.open(place)
-    state = table._state(_version(cursor, table, tables))
+def _values(tables: Tables, texts: Sequence[str]) -> list[Any]:
+    if not texts:
+        return []
+    with on_driver():
+        return list(run_query(tables, f"SELECT {', '.join(texts)}").collect()[0])
+
+
+def _use(relation: Relation, cursor: Cursor, mention: Mention, scopes: Scopes, named: Sequence[str]) -> _Use:
+    at = mention.at
     start = cursor.tokens[at].start
     stop = cursor.tokens[cursor.at - 1].stop
-    aliased = cursor.accept("AS") or (cursor.at_name and not cursor.sees(*_NOT_ALIASES))
-    alias = cursor.name() if aliased else name
+    given_alias = accept_alias(cursor)
+    alias = given_alias or mention.parts[-1]
     # A sample clause stands between a table and its alias.
-    added = "" if aliased or cursor.sees("TABLESAMPLE", "PIVOT", "UNPIVOT") else f" AS {quote(name)}"
-    if place.system not in (None, system_tables.ROW_TRACKING):
-        rows = system_tables.system_table(state, str(place.system))
-        return _Use(start, stop, arrow_frame(tables.spark, rows), added)
+    added = "" if given_alias or cursor.sees("TABLESAMPLE", "PIVOT", "UNPIVOT") else f" AS {quote(alias)}"
+    if not relation.columns:
+        return _Use(start, stop, relation.read(None, None), added)
     if cursor.sees("TABLESAMPLE"):
         alias = _alias_after_sample(copy(cursor))
-    schema = state.schema
     renamed = cursor.sees("(")
     spelt = {token.name.lower() for token in cursor.tokens if token.name}
-    system = [field.name for field in schema.system_fields]
-    in_star = [each for each in system if place.system or (each in named and each.lower() not in spelt)]
-    hidden = [each for each in system if each not in in_star and scopes.may_name(at, alias, each)]
+    for name in spelt & _FILE_COLUMNS - {each.lower() for each in relation.columns}:
+        raise Unsupported(
+            f"`{name}` is not supported, as a row lies in several files. See the table's `$files`."
+        )
+    in_star = [
+        each
+        for each in relation.system
+        if relation.shows_system or (each in named and each.lower() not in spelt)
+    ]
+    hidden = [each for each in relation.system if each not in in_star and scopes.may_name(at, alias, each)]
     if renamed or cursor.tokens[at - 1].word == "TABLE":
         hidden = []
     if hidden and (implicit := IMPLICIT & scopes.own_words(at)):
@@ -198,14 +206,12 @@ def _use(tables: Tables, cursor: Cursor, mention: _Mention, scopes: Scopes, name
         )
     words = {token.word for token in cursor.tokens}
     columns: list[str] | None
-    if renamed or clause is None or any(scopes.stars()) or words & {*IMPLICIT, "IDENTIFIER"}:
-        columns = [field.name for field in schema.fields] + in_star + hidden if in_star or hidden else None
+    if renamed or mention.clause is None or any(scopes.stars()) or words & {*IMPLICIT, "IDENTIFIER"}:
+        columns = [*relation.columns, *in_star, *hidden] if in_star or hidden else None
     else:
-        columns = [field.name for field in schema.fields if field.name.lower() in spelt] + in_star + hidden
-        columns = columns or [schema.normal_fields[0].name]
-    hint = None if renamed or clause is None else _filter(cursor, clause, alias)
-    frame = table_frame(tables.spark, state, columns, None, None, hint=hint, ordered=False)
-    return _Use(start, stop, frame, added, Hidden(at, alias, hidden))
+        columns = [name for name in relation.columns if name.lower() in spelt] + in_star + hidden
+    hint = None if renamed or mention.clause is None else own_filter(cursor, mention.clause, alias)
+    return _Use(start, stop, relation.read(columns, hint), added, Hidden(at, alias, hidden))
 
 
 def _alias_after_sample(cursor: Cursor) -> str:
@@ -213,19 +219,17 @@ def _alias_after_sample(cursor: Cursor) -> str:
     while cursor.accept("TABLESAMPLE (", "REPEATABLE ("):
         cursor.until()
         cursor.expect(")")
-    aliased = cursor.accept("AS") or (cursor.at_name and not cursor.sees(*_NOT_ALIASES))
-    return cursor.name() if aliased else ""
+    return accept_alias(cursor) or ""
 
 
-def _version(cursor: Cursor, table: Table, tables: Tables) -> Version:
+def version_clause(cursor: Cursor, table: Table, tables: Tables) -> Version:
     if cursor.accept(
         "FOR VERSION AS OF", "FOR SYSTEM_VERSION AS OF", "VERSION AS OF", "SYSTEM_VERSION AS OF"
     ):
         version = cursor.constant()
         return version_in_text(table._log, version) if isinstance(version, str) else version
     if cursor.accept("FOR TIMESTAMP AS OF", "FOR SYSTEM_TIME AS OF", "TIMESTAMP AS OF", "SYSTEM_TIME AS OF"):
-        cursor.accept("TIMESTAMP")
-        moment: str | int | datetime = cursor.constant()
+        moment = _moment(cursor, tables)
         millis = (
             moment * 1000
             if isinstance(moment, int)
@@ -235,22 +239,12 @@ def _version(cursor: Cursor, table: Table, tables: Tables) -> Version:
     return None
 
 
-def _filter(cursor: Cursor, clause: int, alias: str) -> str | None:
-    """The WHERE of this table's SELECT, over its own columns. Other names become a call that nobody knows."""
+def _moment(cursor: Cursor, tables: Tables) -> Any:
+    """A literal, or an expression such as `current_timestamp() - INTERVAL 1 HOUR`."""
+    cursor.accept("TIMESTAMP")
     ahead = copy(cursor)
-    ahead.at = clause
-    ahead.until(*_CLAUSES)
-    if any(token.word in _RESHAPING for token in cursor.tokens[clause : ahead.at]) or not ahead.accept(
-        "WHERE"
-    ):
-        return None
-
-    if ahead.sees(*_CLAUSES):  # a column called `offset` or the like
-        return None
-
-    def change(name: Reference, text: str) -> str:
-        if len(name.parts) == 1:
-            return text
-        return ".".join(map(quote, name.parts[1:])) if name.parts[0] == alias.lower() else "from_elsewhere()"
-
-    return rewrite(ahead.until(*_CLAUSES), change)
+    ahead.at += 1
+    if not cursor.at_name and not cursor.sees("(") and not ahead.sees("+", "-", "::"):
+        return cursor.constant()
+    text = cursor.until(",", "AS", *NOT_ALIASES)
+    return _values(tables, [f"CAST(CAST({text} AS TIMESTAMP) AS STRING)"])[0]

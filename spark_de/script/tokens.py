@@ -38,7 +38,16 @@ def tokenize(text: str) -> list[Token]:
         if lexeme.kind != "hint":
             word = "" if lexeme.kind in ("quoted", "string") else lexeme.text.upper()
             tokens.append(Token(word, lexeme.name, lexeme.start, lexeme.stop))
+            _join_suffix(tokens)
     return tokens
+
+
+def _join_suffix(tokens: list[Token]) -> None:
+    """Paimon's manual writes `t$files` without back-ticks."""
+    if len(tokens) >= 3 and tokens[-2].word == "$":
+        table, sign, suffix = tokens[-3:]
+        if table.name and suffix.name and table.stop == sign.start and sign.stop == suffix.start:
+            tokens[-3:] = [Token("", f"{table.name}${suffix.name}", table.start, suffix.stop)]
 
 
 class Cursor:
@@ -127,6 +136,9 @@ class Cursor:
         text = self.until(*ends) if ends else self._one()
         return expr.parse_value(text, pa.schema([]), "UTC").evaluate(pa.record_batch({"": [0]}))[0].as_py()
 
+    def rest(self) -> str:
+        return "" if self.done else self.text[self.tokens[self.at].start :]
+
     def _one(self) -> str:
         if self.done:
             raise self.error("a value")
@@ -135,8 +147,13 @@ class Cursor:
 
 
 def statements(script: str) -> Iterator[str]:
+    """Spark's BEGIN ... END is one statement."""
+    tokens = tokenize(script)
+    if tokens and tokens[0].word == "BEGIN":
+        yield script
+        return
     start = None
-    for token in (*tokenize(script), Token(";", None, len(script), len(script))):
+    for token in (*tokens, Token(";", None, len(script), len(script))):
         if token.word != ";":
             start = token.start if start is None else start
         elif start is not None:

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING
 
 from spark_de.errors import InvalidInput
 from spark_de.format.types import quote
+from spark_de.spark.unextended import unextended
+from spark_de.sqltext.literals import literal
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -43,14 +45,34 @@ def knows(spark: SparkSession, parts: Sequence[str]) -> bool:
     from pyspark.errors import AnalysisException
 
     try:
-        return spark.catalog.tableExists(_sql_name(parts))
+        return unextended(spark).catalog.tableExists(_sql_name(parts))
     except AnalysisException:
         return False
 
 
+def has_database(spark: SparkSession, name: str) -> bool:
+    from pyspark.errors import AnalysisException
+
+    try:
+        return unextended(spark).catalog.databaseExists(quote(name))
+    except AnalysisException:
+        return False
+
+
+def register_name(spark: SparkSession, parts: Sequence[str], path: str) -> None:
+    unextended(spark).sql(f"CREATE TABLE {_sql_name(parts)} USING paimon_de LOCATION {literal(path)}")
+
+
 def registered(spark: SparkSession, parts: Sequence[str]) -> tuple[str, str | None] | None:
     """The path and branch of a catalog table that stands for a whole Paimon table."""
-    given = recall(spark.table(_sql_name(parts)).schema) if knows(spark, parts) else {}
+    from pyspark.errors import PySparkException
+
+    if not knows(spark, parts):
+        return None
+    try:
+        given = recall(unextended(spark).read.table(_sql_name(parts)).schema)
+    except PySparkException:  # a table that cannot be read is not ours, and may still be dropped
+        return None
     if not given or given.keys() - {"path", "branch"}:
         return None
     return (given["path"], given.get("branch")) if _is_ours(spark, parts) else None
@@ -62,7 +84,7 @@ def _is_ours(spark: SparkSession, parts: Sequence[str]) -> bool:
     if not re.fullmatch(r"\w+", name):  # only a view can have such a name
         return False
     within = f"IN {_sql_name(namespace)}" if namespace else ""
-    found = spark.sql(f"SHOW TABLE EXTENDED {within} LIKE '{name}'").collect()
+    found = unextended(spark).sql(f"SHOW TABLE EXTENDED {within} LIKE '{name}'").collect()
     if not namespace and any(row.isTemporary for row in found):
         return False
     return any(re.search(r"(?im)^Provider: paimon_de$", row.information) for row in found)

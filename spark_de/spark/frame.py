@@ -11,13 +11,14 @@ import pyarrow as pa
 
 from spark_de.errors import InvalidInput
 from spark_de.expr import Expression
-from spark_de.format.options import flag
+from spark_de.format.options import BLOB_AS_DESCRIPTOR, flag
 from spark_de.format.types import quote
 from spark_de.read.scan import Scan
 from spark_de.read.state import TableState
 from spark_de.scan import planner, query
 from spark_de.spark import routes, versions
 from spark_de.spark.analysis import as_column, mentioned
+from spark_de.spark.blob_functions import with_serialized
 from spark_de.spark.errors import on_driver
 from spark_de.spark.lookups import lookups_frame
 from spark_de.spark.native import native_frame
@@ -65,11 +66,12 @@ def table_frame(
 
 
 def requested_frame(spark: SparkSession, options: Mapping[str, str]) -> DataFrame | None:
-    """What the data source gives for these options. None for a system table that holds no rows of the table."""
+    """What the data source gives for these options. None for metadata and for the change feed."""
     from spark_de.spark.reader import Request  # which imports pyspark
 
     request = Request(options)
-    if request.is_metadata:
+    request.check_batch()
+    if request.is_metadata or request.is_feed:
         return None
     request.options.parsed("pushdown", flag)  # checked, though filters prune here without it
     with on_driver():
@@ -92,6 +94,13 @@ def describe_route(
 
 
 def _routed(spark: SparkSession, state: TableState, scan: Scan, *, named: bool, ordered: bool) -> DataFrame:
+    frame = _by_route(spark, state, scan, named=named, ordered=ordered)
+    if scan.descriptors and BLOB_AS_DESCRIPTOR(state.log.overrides):  # Paimon's setting gets Paimon's form
+        return with_serialized(frame, [field for field in scan.fields if field.type.has_blobs])
+    return frame
+
+
+def _by_route(spark: SparkSession, state: TableState, scan: Scan, *, named: bool, ordered: bool) -> DataFrame:
     pieces = planner.plan_scan(state, scan.where, for_reading=True)
     route = routes.choose(scan, pieces, named=named, ordered=ordered, udfs=versions.has_arrow_udfs(spark))
     if route.name == "parquet":

@@ -34,6 +34,7 @@ from spark_de.spark.parts import over_tasks, pack, weighted
 from spark_de.spark.runner import SparkRunner
 from spark_de.spark.scan import braced, local_frame
 from spark_de.spark.types import to_spark_batches, to_spark_schema
+from spark_de.spark.unextended import unextended
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -83,9 +84,9 @@ def lookups_frame(
     values |= {field.id: f"field{place}[`row`]" for place, field in enumerate(chunked.fields)}
     outputs = [f"{values.get(field.id, 'NULL')} AS {quote(field.name)}" for field in scan.fields]
     if not late:
-        return spark.sql(_query(spark, chunked, width, outputs), seeds=seeds)
+        return unextended(spark).sql(_query(spark, chunked, width, outputs), seeds=seeds)
     outputs += [f"number AS {_NUMBER}", f"{values[POSITION.id]} AS {_POSITION}"]
-    frame = spark.sql(_query(spark, chunked, width, outputs), seeds=seeds)
+    frame = unextended(spark).sql(_query(spark, chunked, width, outputs), seeds=seeds)
     groups = {number: piece.group for number, piece in enumerate(pieces)}
     columns = late_columns(scan, groups, late, late, (F.col(_NUMBER), F.col(_POSITION)))
     frame = frame.withColumns({field.name: column for field, column in zip(late, columns, strict=True)})

@@ -24,6 +24,7 @@ from spark_de.spark import visible
 from spark_de.spark.late import late_columns
 from spark_de.spark.scan import braced
 from spark_de.spark.types import to_spark_schema
+from spark_de.spark.unextended import unextended
 from spark_de.storage.damage import expect, reading
 
 if TYPE_CHECKING:
@@ -184,7 +185,7 @@ def _frame(spark: SparkSession, scan: Scan, shape: Shape, large: Sequence[Field]
     outputs = [f"{sources[field.id]} AS {quote(field.name)}" for field in scan.fields]
     if len(outputs) < _WORTH_A_VIEW:
         return frame.selectExpr(*outputs)
-    return spark.sql(f"SELECT {braced(', '.join(outputs))} FROM {{files}}", files=frame)
+    return unextended(spark).sql(f"SELECT {braced(', '.join(outputs))} FROM {{files}}", files=frame)
 
 
 def _read(spark: SparkSession, scan: Scan, shape: Shape, schema: pa.Schema, *, by_folder: bool) -> DataFrame:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from spark_de.catalog.connect import open_log, open_registry
@@ -11,6 +11,8 @@ from spark_de.catalog.log import Log
 from spark_de.catalog.registry import NamedLog
 from spark_de.catalog.settings import Settings
 from spark_de.errors import InvalidInput, unknown_name
+from spark_de.format.options import flag
+from spark_de.spark import settings
 from spark_de.storage import Store
 
 T = TypeVar("T")
@@ -41,13 +43,31 @@ OPTIONS = {
         "read",
         "Prunes by the DataFrame's filters. Safe only if the DataFrame is used in one query.",
     ),
-    "startingVersion": ("read stream", "A snapshot id, or `latest`. Unset: the current rows come first."),
+    "readChangeFeed": ("read", "Gives the [change feed](history.md#in-spark), with Delta's columns."),
+    "startingVersion": (
+        "stream, feed",
+        "The first snapshot, or for a stream `latest`. Unset: a stream gives the current rows first.",
+    ),
+    "startingTimestamp": ("stream, feed", "Starts with the first snapshot at or after this time."),
+    "endingVersion": ("feed", "The last snapshot. Unset: the latest."),
+    "endingTimestamp": ("feed", "Ends with the snapshot that was the latest at this time."),
     "maxRowsPerTrigger": ("read stream", "Most rows in one batch. Needs Spark 4.2 or later."),
     "partition": ("write", "The partition columns of a table that this write creates, separated by commas."),
     "partitionOverwriteMode": ("write", "`dynamic` makes an overwrite replace only the partitions written."),
-    "mergeSchema": ("write", "Adds the DataFrame's new columns to the table."),
+    "mergeSchema": ("write", "Adds the DataFrame's new columns and struct members to the table."),
+    "overwriteSchema": ("write", "An overwrite of the whole table also takes the DataFrame's columns."),
+    "replaceWhere": (
+        "write",
+        "An overwrite replaces only the rows that pass this filter, as all new ones must.",
+    ),
+    "txnAppId": (
+        "write",
+        "With `txnVersion`: a write does nothing if this app has committed that or a later one.",
+    ),
+    "txnVersion": ("write", "A whole number that rises from one write of `txnAppId` to the next."),
     "idempotencyKey": ("write", "A write whose key was committed before does nothing."),
     "commitUser": ("write stream", "Identifies the stream. Unset: the query id in `checkpointLocation`."),
+    "paimonSettings": ("all", "A JSON object of `spark.paimon.*` settings. An extended session fills it in."),
 }
 _SPARKS_OWN = (
     "paths",
@@ -93,13 +113,28 @@ class Options:
         raise InvalidInput(
             "The paimon_de format got no table path. Pass one to load() or save(). Plain Spark SQL can read a "
             "table made with CREATE TABLE name USING paimon_de LOCATION '...', but hides the path from writes and "
-            "from tables with a column list. Run those statements with spark_de.sql."
+            "from tables with a column list. Call spark_de.extend(spark) first, or use spark_de.sql."
         )
 
     def store(self, path: str) -> Store:
         return Store(path, self._object("storageOptions"))
 
     def log(self, path: str | None = None) -> Log:
+        log = self._plain_log(path)
+        return settings.applied(log, self.settings(log))
+
+    def settings(self, log: Log) -> dict[str, str]:
+        return settings.of_table(self._object("paimonSettings"), log)
+
+    def is_on(self, name: str) -> bool:
+        return bool(self.parsed(name, flag))
+
+    def refuse(self, names: Iterable[str], reason: str) -> None:
+        for name in names:
+            if self.get(name) is not None:
+                raise InvalidInput(f"The option `{name}` {reason}")
+
+    def _plain_log(self, path: str | None = None) -> Log:
         login = self._object("storageOptions")
         if location := self.get("catalog"):
             registry = open_registry(Settings.of(location, self._object("catalogOptions"), login))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import date
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -16,12 +17,14 @@ from spark_de.expr import Expression
 from spark_de.format import options as table_options
 from spark_de.format.arrow_types import arrow_schema
 from spark_de.layout.splits import Piece, split
-from spark_de.ops import system_tables
+from spark_de.ops import changes, system_tables
 from spark_de.ops.versions import parse_time
 from spark_de.read.scan import Scan
-from spark_de.read.state import TableState, load_state, version_at_time, version_in_text
+from spark_de.read.state import TableState, first_version_since, load_state, version_at_time, version_in_text
 from spark_de.scan import planner, query
+from spark_de.spark import settings
 from spark_de.spark.errors import SentToWorkers, on_worker
+from spark_de.spark.feed import Feed, FeedReader
 from spark_de.spark.options import Options
 from spark_de.spark.scan import spark_schema
 from spark_de.spark.types import (
@@ -43,23 +46,55 @@ class Request:
     def __init__(self, given: Mapping[str, str]) -> None:
         self.options = Options(given)
         path, self.system = system_tables.split_name(self.options.path)
+        self.is_feed = self.options.is_on("readChangeFeed")
+        if self.is_feed:
+            self.options.refuse(
+                ("versionAsOf", "timestampAsOf", "where", "pushdown", "maxRowsPerTrigger"),
+                "does not apply to the change feed. Leave it out.",
+            )
+            if self.system:
+                raise InvalidInput(f"${self.system} is a system table, which has no change feed.")
+        else:
+            self.options.refuse(("endingVersion", "endingTimestamp"), "needs `readChangeFeed`.")
         self.state = self._pin(path)
         for key, value in self.options.table_options.items():
-            if self.state.schema.options.get(key) != value:
+            if key not in settings.VERSION_KEYS and self.state.schema.options.get(key) != value:
                 raise InvalidInput(
                     f"`{key}` is not a read option of paimon_de. See its options in the manual."
                 )
 
     def _pin(self, path: str) -> TableState:
+        """The feed has the schema of its last snapshot."""
         log = self.options.log(path)
-        version = self.options.get("versionAsOf")
-        moment = self.options.get("timestampAsOf")
+        names = ("endingVersion", "endingTimestamp") if self.is_feed else ("versionAsOf", "timestampAsOf")
+        version, moment = map(self.options.get, names)
         if version is not None and moment is not None:
-            raise InvalidInput("Give either `versionAsOf` or `timestampAsOf`, not both.")
+            raise InvalidInput(f"Give either `{names[0]}` or `{names[1]}`, not both.")
+        paimons = {
+            key: text for key, text in self.options.table_options.items() if key in settings.VERSION_KEYS
+        }
+        if paimons and (version or moment):
+            raise InvalidInput(f"`{min(paimons)}` chooses a version too. Leave it out.")
         if moment is not None:
-            millis = in_any_zone(self.options, "`timestampAsOf`", lambda zone: parse_time(moment, zone))
-            return load_state(log, version_at_time(log, millis))
-        return load_state(log, None if version is None else version_in_text(log, version))
+            return load_state(log, version_at_time(log, self._millis(names[1])))
+        if version is not None:
+            return load_state(log, version_in_text(log, version))
+        chosen = paimons or self.options.settings(log)
+        pinned = in_any_zone(self.options, "`scan.timestamp`", partial(settings.version, log, chosen))
+        return load_state(log, pinned)
+
+    def _millis(self, option: str) -> int:
+        return in_any_zone(self.options, f"`{option}`", partial(parse_time, str(self.options.get(option))))
+
+    def first_version(self) -> int | None:
+        """The snapshot with which a stream or the feed starts. Delta's first version, 0, is our 1."""
+        given = self.options.get("startingVersion")
+        if self.options.get("startingTimestamp") is not None:
+            self.options.refuse(["startingVersion"], "cannot stand beside `startingTimestamp`. Keep one.")
+            return first_version_since(self.state.log, self._millis("startingTimestamp"))
+        if given is not None and given.lower() == "latest":
+            return self.state.snapshot_id + 1
+        return 1 if given == "0" else self.options.parsed("startingVersion", table_options.count)
 
     @property
     def is_metadata(self) -> bool:
@@ -68,6 +103,8 @@ class Request:
     def spark_schema(self) -> StructType:
         if self.is_metadata:
             return to_spark_schema(self._metadata(empty=True).schema)
+        if self.is_feed:
+            return to_spark_schema(self.feed().layout)
         scan = self.scan()
         blobs = ", ".join(f"`{field.name}`" for field in scan.fields if field.type.has_blobs)
         if blobs and not scan.descriptors and self.options.get("columns") is None:
@@ -100,7 +137,27 @@ class Request:
                 )
         return scan
 
+    def feed(self) -> Feed:
+        return Feed(changes.feed_scan(self.state, self.options.get("columns"), self.options.get("blobs")))
+
+    def check_batch(self) -> None:
+        if not self.is_feed:
+            self.options.refuse(
+                ("startingVersion", "startingTimestamp"),
+                "is for a stream, or for a read with `readChangeFeed`.",
+            )
+        elif (first := self.first_version()) is None:
+            raise InvalidInput("The change feed needs the option `startingVersion` or `startingTimestamp`.")
+        elif first > self.state.snapshot_id + 1:
+            raise InvalidInput(
+                f"The change feed is to start with snapshot {first}, but ends with {self.state.snapshot_id}."
+            )
+
     def reader(self, wanted: StructType) -> DataSourceReader:
+        self.check_batch()
+        if self.is_feed:
+            versions = range(self.first_version() or 1, self.state.snapshot_id + 1)
+            return FeedReader(self.feed(), self.state.log, versions, wanted)
         if self.is_metadata:
             return _MetadataReader(self._metadata(empty=False).select(wanted.fieldNames()))
         kind = _PushdownReader if self.options.parsed("pushdown", table_options.flag) else _Reader

@@ -8,15 +8,18 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 from spark_de.errors import Error
-from spark_de.spark.extension import extend
 from spark_de.spark.registration import register
 from spark_de.spark.worker import OWN_WORKERS
 from spark_de.tasks import cpu_count
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
+
+#: The sessions that `session` has started.
+started: WeakSet[SparkSession] = WeakSet()
 
 
 def active_session() -> SparkSession | None:
@@ -30,8 +33,11 @@ def active_session() -> SparkSession | None:
 
 
 def session() -> SparkSession:
-    """The active Spark session, or else a new one that is tuned for this machine and extended."""
-    spark = active_session() or extend(_start())
+    """The active Spark session, or else a new one that is tuned for this machine."""
+    spark = active_session()
+    if spark is None:
+        spark = _start()
+        started.add(spark)
     register(spark)
     return spark
 

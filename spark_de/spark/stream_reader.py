@@ -1,4 +1,4 @@
-"""`spark.readStream.format("paimon_de")`: appended rows, once each."""
+"""`spark.readStream.format("paimon_de")`: appended rows or the change feed, once each."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from spark_de.format import options as table_options
 from spark_de.format.snapshot import Snapshot
 from spark_de.ops import stream
 from spark_de.ops.stream import Offset
+from spark_de.spark import settings
 from spark_de.spark.errors import SentToWorkers
 from spark_de.spark.reader import Request, partitions, read
 from spark_de.spark.types import to_arrow_schema
@@ -31,24 +32,24 @@ else:
 class StreamReader(SentToWorkers, *_BASES):  # type: ignore[misc]
     def __init__(self, request: Request, schema: StructType) -> None:
         options = request.options
-        if request.is_metadata or options.get("versionAsOf") or options.get("timestampAsOf"):
+        is_pinned = any(
+            map(options.get, ("versionAsOf", "timestampAsOf", "endingVersion", "endingTimestamp"))
+        )
+        paimons = options.table_options | options.settings(request.state.log)
+        if request.is_metadata or is_pinned or paimons.keys() & settings.VERSION_KEYS:
             raise InvalidInput(
                 "A stream follows a table's rows. To begin in its past, set `startingVersion`."
             )
         if not table_options.DATA_EVOLUTION(request.state.schema.options):
             raise Unsupported("Streaming needs a table with `data-evolution.enabled`, whose rows have ids.")
         self._log = request.state.log
-        self._scan = request.scan(schema)
-        self._layout = to_arrow_schema(schema)
+        self._feed = request.feed() if request.is_feed else None
+        self._scan = self._feed.scan if self._feed else request.scan(schema)
+        self._layout = self._feed.checked_layout(schema) if self._feed else to_arrow_schema(schema)
         self._most_rows = options.parsed("maxRowsPerTrigger", table_options.count)
         if self._most_rows and len(_BASES) == 1:
             raise Unsupported("`maxRowsPerTrigger` needs Spark 4.2 or later. Drop the option.")
-        latest = (options.get("startingVersion") or "").lower() == "latest"
-        self._first = (
-            request.state.snapshot_id + 1
-            if latest
-            else options.parsed("startingVersion", table_options.count)
-        )
+        self._first = request.first_version()
         self._last: list[Snapshot | None] = []
 
     def initialOffset(self) -> dict[str, Any]:
@@ -63,8 +64,13 @@ class StreamReader(SentToWorkers, *_BASES):  # type: ignore[misc]
         return stream.advance(self._log, self._scan.schema, at, last, self._most_rows)._asdict()
 
     def partitions(self, start: dict[str, Any], end: dict[str, Any]) -> list[InputPartition]:
+        if self._feed:
+            steps = stream.changes_between(self._log, self._scan, Offset(**start), Offset(**end))
+            return self._feed.partitions(steps)
         pieces = stream.between(self._log, self._scan.schema, Offset(**start), Offset(**end))
         return partitions(self._scan, pieces) or [InputPartition(None)]
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
+        if self._feed:
+            return self._feed.read(partition, self._layout)
         return read(self._scan, self._layout, partition)

@@ -27,6 +27,10 @@ _Base: Any = datasource.DataSourceStreamArrowWriter if _ARROW else datasource.Da
 class StreamWriter(SentToWorkers, _Base):
     def __init__(self, given: Mapping[str, str], schema: StructType, overwrite: bool) -> None:
         options = Options(given)
+        options.refuse(
+            ("replaceWhere", "overwriteSchema", "txnAppId", "txnVersion"),
+            "is not for a stream. Use foreachBatch.",
+        )
         self._schema = schema
         self._user = options.get("commitUser") or _query_id(options)
         self._destination = Destination(options, schema, overwrite)

@@ -2,34 +2,41 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+from pyspark import TaskContext
 from pyspark.sql.datasource import DataSourceArrowWriter, WriterCommitMessage
 
 from spark_de.commit.change import Writer
 from spark_de.commit.draft import drafted
-from spark_de.commit.history import keyed_writer
+from spark_de.commit.history import committed_as, keyed_writer
 from spark_de.commit.loop import commit
 from spark_de.errors import InvalidInput, NotFound
 from spark_de.format import options as table_options
 from spark_de.format.arrow_types import to_arrow
 from spark_de.format.ddl import parse_names
 from spark_de.format.features import check_writable
-from spark_de.ops import alter, append, create
+from spark_de.ops import alter, append, create, replace_where
 from spark_de.read.state import TableState, load_state
-from spark_de.spark.errors import SentToWorkers, on_worker
+from spark_de.spark import settings
+from spark_de.spark.errors import SentToWorkers, on_driver, on_worker
 from spark_de.spark.options import Options
+from spark_de.spark.replacing import with_columns_of
+from spark_de.spark.runner import SparkRunner, for_each_partition
 from spark_de.spark.types import fields_from_spark, to_arrow_schema
-from spark_de.spark.zones import needs_zone
-from spark_de.tasks import LocalRunner
+from spark_de.spark.zones import in_any_zone, needs_zone
+from spark_de.tasks import LocalRunner, Runner
 from spark_de.write.rolling import NewGroup, check_rows, write_rows
 from spark_de.write.target import Target
 
 if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
     from pyspark.sql.types import StructType
 
 #: The table options that one write may override, as they only shape its own files.
@@ -52,6 +59,7 @@ class Destination:
     """The table of a batch or streaming write, created here if it is absent."""
 
     def __init__(self, options: Options, schema: StructType, overwrite: bool) -> None:
+        _check_together(options, overwrite)
         self.state = _open(options, schema)
         rows = to_arrow_schema(schema)
         table = self.state.schema
@@ -64,21 +72,33 @@ class Destination:
                 and _zoned(rows.types[position]) != _zoned(to_arrow(table.by_id[field_id].type))
             ):
                 raise needs_zone(f"Storing {rows.types[position]} in `{table.by_id[field_id].name}`")
-        tuned = replace(table, options={**table.options, **options.table_options})
+        tuned = replace(table, options={**table.options, **self.state.log.overrides, **options.table_options})
         check_writable(tuned)
         self.target = Target(self.state.store, tuned, zone or "UTC")
         dynamic = (
             options.parsed("partitionOverwriteMode", table_options.one_of("static", "dynamic")) == "dynamic"
         )
         self.mode: append.Mode = "append" if not overwrite else "dynamic" if dynamic else "overwrite"
+        self._where = options.get("replaceWhere")
+        if self._where is not None:
+            in_any_zone(options, "`replaceWhere`", partial(replace_where.bind, self.state, self._where))
 
     def write(self, batches: Iterable[pa.RecordBatch]) -> Written:
         with on_worker():
             return Written(write_rows(self.target, batches))
 
-    def commit(self, messages: list[Any], writer: Writer | None) -> None:
-        change = append.new_rows(self.state, (group for each in messages for group in each.groups), self.mode)
-        commit(replace(change, writer=writer), LocalRunner())
+    def commit(self, messages: list[Any], writer: Writer | None, runner: Runner | None = None) -> None:
+        groups = [group for each in messages for group in each.groups]
+        runner = runner or LocalRunner(time_zone=self.target.time_zone)
+        log = self.state.log
+        if committed_as(log, log.latest_snapshot(), writer):  # which must not change the schema either
+            self.target.discard(file for group in groups for file in group)
+            return
+        if self._where is None:
+            change = append.new_rows(self.state, groups, self.mode)
+        else:
+            change = replace_where.stage(self.state, groups, self._where, runner)
+        commit(replace(change, writer=writer), runner)
 
     def abort(self, messages: list[Any]) -> None:
         """If every task finished, it was the commit that failed, and it may have landed all the same."""
@@ -94,45 +114,119 @@ def _zoned(of: pa.DataType) -> int:
     return own + sum(_zoned(of.field(index).type) for index in range(of.num_fields))
 
 
+def _check_together(options: Options, overwrite: bool) -> None:
+    chosen = {
+        "`replaceWhere`": options.get("replaceWhere") is not None,
+        "`overwriteSchema`": overwrite and options.is_on("overwriteSchema"),
+        "dynamic overwrite": (options.get("partitionOverwriteMode") or "").lower() == "dynamic",
+    }
+    names = [name for name, is_chosen in chosen.items() if is_chosen]
+    if len(names) > 1:
+        raise InvalidInput(f"A write cannot have both {names[0]} and {names[1]}. Keep one of them.")
+    if not overwrite:
+        options.refuse(["replaceWhere"], 'is for mode("overwrite").')
+        if options.is_on("overwriteSchema"):
+            raise InvalidInput(
+                '`overwriteSchema` is for mode("overwrite"). To add columns, use `mergeSchema`.'
+            )
+
+
+def create_table(options: Options, schema: StructType) -> bool:
+    """False if there is one already."""
+    log = options.log()
+    given = create.new_options(log, options.table_options)
+    return create.create(log, create.define(fields_from_spark(schema), _partition_keys(options), given))
+
+
+def _partition_keys(options: Options) -> list[str]:
+    return parse_names(text) if (text := options.get("partition")) else []
+
+
 def _open(options: Options, schema: StructType) -> TableState:
     log = options.log()
-    partition = options.get("partition")
-    keys = parse_names(partition) if partition else []
+    settings.check_unpinned(options.settings(log))
     with suppress(NotFound):
-        return _existing(load_state(log), options, schema, keys)
-    create.create(
-        log, create.define(fields_from_spark(schema), keys, create.new_options(log, options.table_options))
-    )
-    return _existing(load_state(log), options, schema, keys)
+        return _existing(load_state(log), options, schema)
+    create_table(options, schema)
+    return _existing(load_state(log), options, schema)
 
 
-def _existing(state: TableState, options: Options, schema: StructType, keys: list[str]) -> TableState:
+def _existing(state: TableState, options: Options, schema: StructType) -> TableState:
     table = state.schema
+    keys = _partition_keys(options)
     check_writable(table)
     state.store.check_writable()
     if keys and [key.lower() for key in keys] != [key.lower() for key in table.partition_keys]:
         own = ", ".join(table.partition_keys) or "nothing"
         raise InvalidInput(
-            f"The table is partitioned by {own}, not by {', '.join(keys)}. Drop the `partition` option."
+            f"The table is partitioned by {own}, not by {', '.join(keys)}. "
+            "Its partitioning cannot change, so leave that out."
         )
     for key, value in options.table_options.items():
         if key not in _PER_WRITE and table.options.get(key, "").lower() != value.lower():
             raise InvalidInput(
                 f"The table exists, and its `{key}` is not {value!r}. Change it with set_options."
             )
-    if options.parsed("mergeSchema", table_options.flag):
+    if options.is_on("overwriteSchema"):
+        return drafted(state, lambda latest: with_columns_of(latest.schema, schema))
+    merges = options.parsed("mergeSchema", table_options.flag)
+    if merges is None:
+        merges = settings.merges_schema(options.settings(state.log), table.options)
+    if merges:
         fields = fields_from_spark(schema)
         return drafted(state, lambda latest: alter.add_missing(latest.schema, fields))
     return state
 
 
+def _writer_of(options: Options) -> Writer | None:
+    app = options.get("txnAppId")
+    version = options.parsed("txnVersion", table_options.integer)
+    if app is None and version is None:
+        return keyed_writer(options.get("idempotencyKey"))
+    if not app or version is None or version < 0:
+        raise InvalidInput("Give both `txnAppId`, a name, and `txnVersion`, a whole number from 0 on.")
+    options.refuse(["idempotencyKey"], "cannot stand beside `txnAppId`. Keep one of them.")
+    return Writer(f"spark-de-app-{app}", version)
+
+
+def save(frame: DataFrame, options: Options, overwrite: bool) -> None:
+    """What Spark does with a `BatchWriter`, but without the Python processes that it starts to plan and commit."""
+    writer = _writer_of(options)
+    with on_driver():
+        destination = Destination(options, frame.schema, overwrite)
+    destination.commit(for_each_partition(frame, destination.write), writer, SparkRunner(frame.sparkSession))
+
+
+def _fills_a_new_catalog_table() -> bool:
+    """Only a task can tell `saveAsTable` from `save`: its write runs inside the command that creates the table.
+
+    A stream's batches are nested too, and on Databricks it is not known what else is.
+    """
+    task = TaskContext.get()
+    if (
+        task is None
+        or task.getLocalProperty("sql.streaming.queryId")
+        or "DATABRICKS_RUNTIME_VERSION" in os.environ
+    ):
+        return False
+    return task.getLocalProperty("spark.sql.execution.root.id") not in (
+        None,
+        task.getLocalProperty("spark.sql.execution.id"),
+    )
+
+
 class BatchWriter(SentToWorkers, DataSourceArrowWriter):
     def __init__(self, given: Mapping[str, str], schema: StructType, overwrite: bool) -> None:
         options = Options(given)
-        self._writer = keyed_writer(options.get("idempotencyKey"))
+        self._writer = _writer_of(options)
         self._destination = Destination(options, schema, overwrite)
 
     def write(self, iterator: Iterable[pa.RecordBatch]) -> Written:
+        if _fills_a_new_catalog_table():
+            raise InvalidInput(
+                "Spark would forget this table's path, so it could not be read back by its name. Call "
+                "spark_de.extend(spark) before saveAsTable, or write with save(path)."
+            )
         return self._destination.write(iterator)
 
     def commit(self, messages: list[Any]) -> None:

@@ -1,10 +1,9 @@
 import re
 from pathlib import Path
-from weakref import WeakSet
 
 import pytest
 
-from spark_de.spark import extension
+from spark_de.script import names as sql_names
 from tests.contract import options_page
 
 ROOT = Path(__file__).parents[2]
@@ -16,10 +15,10 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
-def test_the_examples_run(spark, page, tmp_path, monkeypatch):
+def test_the_examples_run(spark, page, tmp_path, monkeypatch, request):
     """Each page starts from the table on the concepts page."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(extension, "_extended", WeakSet())  # other tests share the session
+    request.addfinalizer(lambda: sql_names.extended.pop(spark, None))  # other tests share the session
     start = [] if page.name in ("README.md", "concepts.md") else examples(ROOT / "docs" / "concepts.md")
     names = {"__name__": "__main__"}
     for code in start + examples(page):

@@ -6,6 +6,7 @@ import spark_de
 
 LAYERS = [
     "cli __main__",
+    "extension",
     "ingest script",
     "table",
     "spark display handover adopt",

@@ -1,0 +1,1 @@
+"""`de.extend`: the counterpart in Python of `spark.sql.extensions`."""

@@ -1,0 +1,74 @@
+"""How our methods get in front of Spark's: an object is given a subclass of its own class.
+
+Classic Spark and Spark Connect each have their own classes, so the subclass is made when it is needed.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any
+
+from spark_de.format.options import as_text
+from spark_de.script.names import FORMAT
+
+
+@cache
+def _subclass(ours: type, sparks: type) -> type:
+    return type(sparks.__name__, (ours, sparks), {"__module__": sparks.__module__})
+
+
+def hooked(plain: Any, ours: type, **state: Any) -> Any:
+    """The same object. `state` becomes its attributes."""
+    if not isinstance(plain, ours):
+        plain.__class__ = _subclass(ours, plain.__class__)
+    vars(plain).update(state)
+    return plain
+
+
+class Told:
+    """What a reader or a writer was told, which Spark's own do not give back."""
+
+    def __init__(self, spark: Any, frame: Any = None) -> None:
+        self.spark = spark
+        self.frame = frame
+        self.format: str | None = None
+        self.options: dict[str, str] = {}
+        self.has_schema = False
+        self.mode = "error"
+        self.partition_by: list[str] = []
+        #: The calls that no table of ours can honour.
+        self.layout_calls: list[str] = []
+
+    @property
+    def is_ours(self) -> bool:
+        return self.format == FORMAT
+
+    def add(self, options: dict[str, Any]) -> None:
+        for key, value in options.items():
+            if value is None:
+                self.options.pop(key.lower(), None)
+            else:
+                self.options |= as_text({key.lower(): value})
+
+
+class Listening:
+    """For readers and writers. It passes every call on as well."""
+
+    _told: Told
+
+    def format(self, source: str) -> Any:
+        self._told.format = str(source).lower()
+        return super().format(source)  # type: ignore[misc]
+
+    def option(self, key: str, value: Any) -> Any:
+        self._told.add({key: value})
+        return super().option(key, value)  # type: ignore[misc]
+
+    def options(self, **options: Any) -> Any:
+        self._told.add(options)
+        return super().options(**options)  # type: ignore[misc]
+
+
+def column_names(given: Any) -> list[Any]:
+    """Spark takes them one by one, or as one list."""
+    return list(given[0] if len(given) == 1 and isinstance(given[0], list | tuple) else given)
