@@ -147,32 +147,22 @@ def find_java() -> tuple[Path, int]:
 
 
 def fetch_java(prefix: Path) -> None:
-    say(f"found no Java 17 to {JAVA_VERSIONS[-1]}; fetching {JAVA_PACKAGE} from conda-forge into {prefix}")
-    what, downloads = "fetch Java (or install Java 17 or 21 and set JAVA_HOME)", prefix.with_name("conda")
+    say(f"found no Java 17 to {JAVA_VERSIONS[-1]}")
+    fetch_from_conda(JAVA_PACKAGE, prefix, "fetch Java (or install Java 17 or 21 and set JAVA_HOME)")
+
+
+def fetch_from_conda(package: str, prefix: Path, what: str) -> None:
+    """Install a package of conda-forge in `prefix`, in the place of whatever is there."""
+    say(f"fetching {package} from conda-forge into {prefix}")
+    downloads = cache_directory() / "conda"
     shutil.rmtree(prefix, ignore_errors=True)
     if micromamba := shutil.which("micromamba"):
         create = (micromamba, "create", "--yes", "--quiet", "--root-prefix", downloads, "--prefix", prefix)
-        call(
-            what,
-            *create,
-            "--override-channels",
-            "-c",
-            "conda-forge",
-            JAVA_PACKAGE,
-            env=installer_environment(),
-        )
+        command = (*create, "--override-channels", "-c", "conda-forge", package)
+        call(what, *command, env=installer_environment())
     else:
-        python = ensure_environment(prefix.with_name("rattler"), "py-rattler>=0.30,<0.31")
-        call(
-            what,
-            python,
-            "-c",
-            FETCH_WITH_RATTLER,
-            JAVA_PACKAGE,
-            prefix,
-            downloads,
-            env=installer_environment(),
-        )
+        python = ensure_environment(cache_directory() / "rattler", "py-rattler>=0.30,<0.31")
+        call(what, python, "-c", FETCH_WITH_RATTLER, package, prefix, downloads, env=installer_environment())
 
 
 def main(arguments: list[str]) -> int:

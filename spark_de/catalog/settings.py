@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from spark_de.errors import InvalidInput, unknown_name
 from spark_de.format.options import as_text
+from spark_de.storage.hadoop_names import is_hadoop_name
 from spark_de.storage.secrets import scrub, secret_values
+
+T = TypeVar("T")
 
 _KINDS = ("filesystem", "hive", "rest", "jdbc")
 _COMMON = ("type", "metastore", "uri", "warehouse", "default-database", "defaultDatabase")
@@ -19,7 +22,6 @@ _JAVAS_OWN = re.compile(
     r"(local-|io-)?cache[.-].*|client-pool-.*|file-io\.allow-cache|resolving-file-io\.enabled"
     r"|format-table\.enabled|catalog-options-table\.enabled|disable-create-table-in-default-db"
 )
-_STORAGE = re.compile(r"(fs|s3a?)\..*")
 _TABLE_DEFAULT = "table-default."
 
 
@@ -76,8 +78,16 @@ class Settings:
     @property
     def storage_options(self) -> dict[str, Any]:
         """Paimon gives a file system's settings among the catalog's."""
-        stated = {key: value for key, value in self.options.items() if _STORAGE.fullmatch(key)}
-        return stated | dict(self.given_storage_options)
+        return {**storage_options_in(self.options), **self.given_storage_options}
+
+    def parsed(self, option: str, default: str, parse: Callable[[str], T]) -> T:
+        text = self.options.get(option, default)
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise InvalidInput(
+                f"The catalog option `{option}` is {text!r}, but it must be {error}."
+            ) from None
 
     def prefixed(self, prefix: str) -> dict[str, str]:
         return {
@@ -93,7 +103,7 @@ class Settings:
         prefixes = tuple(each for each in known if each.endswith("."))
         for key in self.options:
             is_known = key in known or key.startswith(prefixes)
-            if not (is_known or _JAVAS_OWN.fullmatch(key) or _STORAGE.fullmatch(key)):
+            if not (is_known or _JAVAS_OWN.fullmatch(key) or is_hadoop_name(key)):
                 raise unknown_name(f"option of a {self.kind} catalog named", key, known)
 
     def check_location(self, option: str) -> None:
@@ -104,6 +114,10 @@ class Settings:
     def scrub(self, text: str) -> str:
         credentials = {key: value for key, value in self.options.items() if _is_credential(key)}
         return scrub(text, secret_values(credentials))
+
+
+def storage_options_in(options: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in options.items() if is_hadoop_name(key)}
 
 
 def _is_credential(key: str) -> bool:

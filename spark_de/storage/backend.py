@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 Range = tuple[int, int]
 """An offset and a length."""
@@ -26,12 +30,20 @@ class FileInfo:
 
 
 TAIL_SIZE = 64 << 10  # the end of a file, which holds most Parquet footers
+PARALLEL_REQUESTS = 32
 _COPIED_AT_ONCE = 16 << 20
 
 
 def temp_name() -> str:
     """A fresh name that listings by Paimon, Hadoop and Spark pass over."""
     return f".{uuid.uuid4().hex}.tmp"
+
+
+def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    if len(items) < 2:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(min(len(items), PARALLEL_REQUESTS)) as pool:
+        return list(pool.map(function, items))
 
 
 class Backend(ABC):

@@ -12,6 +12,7 @@ import pyarrow.fs as arrow_fs
 
 from spark_de.errors import StorageError
 from spark_de.storage.backend import Backend, FileInfo, Range, temp_name
+from spark_de.storage.hadoop_names import is_hadoop_name
 from spark_de.storage.location import Location
 
 
@@ -24,7 +25,9 @@ class HdfsBackend(Backend):
         if place.scheme == "viewfs":
             host = f"viewfs://{host}"
         self._service = (place.scheme, address)
-        arguments = {"host": host or "default", "port": int(port or 0), "user": user or None, **options}
+        arguments: dict[str, Any] = {"host": host or "default", "port": int(port or 0), "user": user or None}
+        arguments["replication"] = 0  # the cluster's dfs.replication; Arrow's own default is 3
+        arguments |= {name: value for name, value in options.items() if not is_hadoop_name(name)}
         try:
             self._fs = arrow_fs.HadoopFileSystem(**arguments)
         except OSError as error:

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from spark_de.errors import InvalidInput, Unsupported
 from spark_de.storage.secrets import scrub
 
-OBJECT_STORES = ("s3", "gs", "abfs")
+OBJECT_STORES = ("s3", "gs", "abfs", "oss")
 _PROTOCOLS = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "abfss": "abfs", "az": "abfs", "viewfs": "hdfs"}
 _NOT_STORES = ("http", "https", "ftp", "ftps")
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+._-]+):(?=/)")
@@ -72,7 +72,7 @@ def parse(text: str) -> tuple[Location, dict[str, str]]:
     if scheme in _NOT_STORES:
         raise Unsupported(
             f"{scrub(text).partition('?')[0]}: {scheme} is not supported as storage. "
-            "Use a local path, s3://, gs://, abfss:// or hdfs://."
+            "Use a local path, s3://, gs://, abfss://, oss:// or hdfs://."
         )
     if scheme == "dbfs" and rest.lstrip("/").startswith("Volumes/"):
         return parse("/" + rest.lstrip("/"))
@@ -81,7 +81,7 @@ def parse(text: str) -> tuple[Location, dict[str, str]]:
     if rest.startswith("//") or _PROTOCOLS.get(scheme, scheme) in OBJECT_STORES:
         rest = rest[2:] if rest.startswith("//") else rest[1:]  # pathlib turns s3://b into s3:/b
         if found := _LOGIN.match(rest):
-            names = ("key", "secret") if scheme.startswith("s3") else ("username", "password")
+            names = ("key", "secret") if scheme.startswith(("s3", "oss")) else ("username", "password")
             login = dict(zip(names, map(unquote, found.groups()), strict=True))
             rest = rest[found.end() :]
         authority, _, rest = rest.partition("/")

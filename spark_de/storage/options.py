@@ -7,19 +7,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from spark_de.errors import InvalidInput
+from spark_de.errors import InvalidInput, Unsupported
+from spark_de.storage.hadoop_names import s3_name
 from spark_de.storage.secrets import is_secret
 
 _NUMERIC = re.compile(r"port$|size$|timeout|concurrency|retries|replication")
-_S3_NAMES = {
-    "access_key": "key",
-    "access_key_id": "key",
-    "secret_key": "secret",
-    "secret_access_key": "secret",
-    "session_token": "token",
-    "endpoint": "endpoint_url",
-    "region_name": "region",
-}
+#: Hadoop's providers of S3 credentials that look where s3fs does: in the options, the environment or the machine.
+_USUAL_PROVIDER = re.compile(r"Simple|Temporary|Default|Environment|Instance|Container|Profile|WebIdentity")
 
 
 def typed_options(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -46,12 +40,25 @@ def _typed(name: str, value: Any) -> Any:
     return int(value) if value.isdecimal() and _NUMERIC.search(name) else value
 
 
+def with_scheme(endpoint: str, use_ssl: bool) -> str:
+    """Hadoop names an endpoint by its host alone."""
+    if "://" in endpoint:
+        return endpoint
+    return f"https://{endpoint}" if use_ssl else f"http://{endpoint}"
+
+
 def s3_arguments(options: Mapping[str, Any], connections: int) -> dict[str, Any]:
-    """Arguments for s3fs, also from the names that AWS, Hadoop and Paimon use."""
-    arguments = {}
-    for name, value in options.items():
-        short = re.sub(r"^(aws_|fs_s3a_|s3_(?!additional))", "", re.sub(r"[.-]", "_", name.lower()))
-        arguments[_S3_NAMES.get(short, short)] = value
+    """Arguments for s3fs, also from the names that AWS uses."""
+    arguments = {s3_name(name): value for name, value in options.items()}
+    if endpoint := arguments.get("endpoint_url"):
+        arguments["endpoint_url"] = with_scheme(endpoint, arguments.pop("use_ssl", True))
+    if provider := arguments.pop("provider", None):
+        if provider.endswith("AnonymousAWSCredentialsProvider") and "," not in provider:
+            arguments["anon"] = True
+        elif not _USUAL_PROVIDER.search(provider):
+            raise Unsupported(
+                "spark-de has no counterpart of this `fs.s3a.aws.credentials.provider`. Give keys or a profile."
+            )
     if region := arguments.pop("region", None):
         arguments["client_kwargs"] = {"region_name": region, **arguments.get("client_kwargs", {})}
     config: dict[str, Any] = {"max_pool_connections": connections}

@@ -35,10 +35,12 @@ def _probe(backend: Backend, path: str) -> str | None:
     finally:
         with suppress(Exception):
             backend.delete(path)
-    return "the server ignores If-None-Match and overwrites"
+    return "the server overwrites despite If-None-Match or its like, as an OSS bucket with versioning does"
 
 
 def _refusal(place: Location, obstacle: str) -> Unsupported:
+    if place.url.startswith("/Volumes/"):
+        obstacle += " (a Databricks volume needs the storage options `host` and `token`)"
     return Unsupported(
         f"Cannot write to {place.url} safely. A commit must create a file only if it is absent, but "
         f"{obstacle}, so two writers could overwrite each other's commits. If only one process at a "

@@ -3,47 +3,57 @@
 from __future__ import annotations
 
 import posixpath
+import re
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, TypeVar
+from importlib.metadata import version
+from typing import Any
 
 import fsspec
 
 from spark_de.errors import Unsupported
-from spark_de.storage.backend import TAIL_SIZE, Backend, FileInfo, Range, temp_name
+from spark_de.storage.backend import (
+    PARALLEL_REQUESTS,
+    TAIL_SIZE,
+    Backend,
+    FileInfo,
+    Range,
+    in_parallel,
+    temp_name,
+)
 from spark_de.storage.location import OBJECT_STORES, Location
 from spark_de.storage.options import s3_arguments
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 _EXTRAS = {"s3": "s3", "gs": "gcs", "abfs": "azure"}
-_PARALLEL_REQUESTS = 32
 _PART_SIZE = 16 << 20
+_DELETED_AT_ONCE = 1000
 _MEMORY_LOCK = threading.Lock()
-
-
-def _in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    if len(items) < 2:
-        return [function(item) for item in items]
-    with ThreadPoolExecutor(min(len(items), _PARALLEL_REQUESTS)) as pool:
-        return list(pool.map(function, items))
 
 
 def _driver(protocol: str) -> Any:
     try:
-        return fsspec.get_filesystem_class(protocol)
+        driver = fsspec.get_filesystem_class(protocol)
     except ImportError as error:
         fix = f"pip install 'spark-de[{_EXTRAS[protocol]}]'" if protocol in _EXTRAS else str(error)
         raise Unsupported(f"The driver for {protocol}:// is not installed here: {fix}") from None
     except ValueError:
         raise Unsupported(
             f"{protocol}:// is not a known kind of storage. Use a local path, s3://, gs://, abfss://, "
-            "hdfs:// or a protocol registered with fsspec."
+            "oss://, hdfs:// or a protocol registered with fsspec."
         ) from None
+    if driver.__module__.startswith("adlfs"):
+        _check_adlfs(version("adlfs"))
+    return driver
+
+
+def _check_adlfs(installed: str) -> None:
+    if tuple(map(int, re.findall("[0-9]+", installed)[:2])) < (2026, 8):
+        raise Unsupported(
+            f"adlfs {installed} cannot delete one file, or signs in anonymously by default. "
+            "Upgrade it: pip install 'adlfs>=2026.8'"
+        )
 
 
 def _modified(info: Mapping[str, Any]) -> float | None:
@@ -67,7 +77,7 @@ class RemoteBackend(Backend):
         self._base = f"{place.protocol}://{place.authority}"
         driver = _driver(place.protocol)
         if place.protocol == "s3":
-            options = s3_arguments(options, _PARALLEL_REQUESTS)
+            options = s3_arguments(options, PARALLEL_REQUESTS)
         self._fs = driver(
             **{**driver._get_kwargs_from_urls(self._base), **options, "use_listings_cache": False}
         )
@@ -104,7 +114,7 @@ class RemoteBackend(Backend):
         if not any(length for _, length in ranges):
             self.size(path)  # a missing file is still an error
         if self._fs.async_impl:
-            return _in_parallel(read, ranges)
+            return in_parallel(read, ranges)
         return [read(span) for span in ranges]  # a blocking driver need not be thread-safe
 
     def open_input(self, path: str) -> tuple[int, bytes]:
@@ -193,10 +203,29 @@ class RemoteBackend(Backend):
 
     def delete_files(self, paths: Sequence[str]) -> None:
         one_by_one = super().delete_files
+        if self._protocol == "s3":
+            lots = [paths[at : at + _DELETED_AT_ONCE] for at in range(0, len(paths), _DELETED_AT_ONCE)]
+            paths = [path for left in in_parallel(self._delete_from_s3, lots) for path in left]
         if self._fs.async_impl:
-            _in_parallel(one_by_one, [[path] for path in paths])
+            in_parallel(one_by_one, [[path] for path in paths])
         else:
             one_by_one(paths)
+
+    def _delete_from_s3(self, paths: Sequence[str]) -> Sequence[str]:
+        """In one request. Gives those that it did not delete: some servers lack the call, and XML some characters."""
+        bucket = self._base.partition("://")[2]
+        plain = [path for path in paths if path.isprintable()]
+        if len(plain) < 2:
+            return paths
+        objects = [{"Key": self._key(path).removeprefix(f"{bucket}/")} for path in plain]
+        try:
+            answer = self._fs.call_s3(
+                "delete_objects", Bucket=bucket, Delete={"Objects": objects, "Quiet": True}
+            )
+        except OSError:
+            return paths
+        refused = [f"/{error['Key']}" for error in answer.get("Errors", ())]
+        return refused + [path for path in paths if not path.isprintable()]
 
     def copy(self, source: str, target: str) -> None:
         if self._protocol in ("s3", "gs"):  # within the service; Azure's copy returns before it is done

@@ -15,9 +15,10 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from spark_de.errors import Error, InvalidInput, StorageError, Unsupported
-from spark_de.storage import publish
+from spark_de.storage import publish, volumes
 from spark_de.storage.backend import TAIL_SIZE, Backend, FileInfo, Range
 from spark_de.storage.files import Output, RangeReader
+from spark_de.storage.hadoop_names import in_drivers_names
 from spark_de.storage.local import LocalBackend
 from spark_de.storage.location import OBJECT_STORES, Location, is_absolute, parse, parse_root
 from spark_de.storage.options import native_s3_options, typed_options
@@ -49,12 +50,18 @@ class Store:
         self._options = {**login, **typed_options(storage_options or {})}
         self._single_writer = self._options.pop("single_writer", False)
         self._why_read_only: str | None = None
+        self._credentials: Callable[[], Mapping[str, str]] | None = None
+        self._seen_secrets: set[str] = set()
         self._backends: dict[object, Backend] = {}
         self.root = self._place.url
         self.is_local = self._place.scheme == "file"
+        #: How to reach the workspace, if the root lies in a Databricks volume.
+        self._workspace = volumes.workspace_login(self.root, self._options)
+        if self._workspace is not None:
+            self.is_local = volumes.is_mounted(self.root)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_backends": {}}
+        return {**self.__dict__, "_backends": {}, "_seen_secrets": set()}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Store) and other.root == self.root
@@ -68,7 +75,7 @@ class Store:
     @property
     def real_root(self) -> str:
         """The root as it is spelt for comparing: without links, and under the driver's own scheme."""
-        if self.is_local:
+        if self._place.scheme == "file":
             return os.path.realpath(self.root).rstrip("/")
         return self._place.protocol + self.root.removeprefix(self._place.scheme).rstrip("/")
 
@@ -89,6 +96,12 @@ class Store:
         """The same folder, where any change raises Unsupported with `reason`."""
         store = self.folder("")
         store._why_read_only = reason
+        return store
+
+    def with_credentials(self, current: Callable[[], Mapping[str, str]]) -> Store:
+        """The same folder, where each request asks `current` for further options. It must be picklable."""
+        store = self.folder("")
+        store._credentials = current
         return store
 
     def url(self, path: str) -> str:
@@ -240,11 +253,11 @@ class Store:
         place, login = self._resolve(path)
         if place.protocol != "s3" or self._place.protocol not in ("s3", "file"):
             return None
-        return native_s3_options({**self._options, **login})
+        return native_s3_options(self._options_for(place, {**self._renewed(), **login}))
 
     def scrub(self, text: str) -> str:
         """Another library's message, without this store's credentials."""
-        return scrub(text, secret_values(self._options))
+        return scrub(text, self._secrets())
 
     def _delete_together(self, paths: Sequence[str]) -> None:
         places = [self._resolve(path)[0].path for path in paths]
@@ -265,6 +278,16 @@ class Store:
         except BaseException:
             self.delete_tree(target)
             raise
+
+    def _renewed(self) -> Mapping[str, Any]:
+        if self._credentials is None:
+            return {}
+        renewed = typed_options(self._credentials())
+        self._seen_secrets.update(secret_values(renewed))
+        return renewed
+
+    def _secrets(self) -> builtins.list[str]:
+        return [*secret_values(self._options), *self._seen_secrets]
 
     def _check_allowed(self) -> None:
         if self._why_read_only:
@@ -294,21 +317,40 @@ class Store:
     def _resolve(self, path: str) -> tuple[Location, dict[str, str]]:
         return parse(path) if is_absolute(path) else (self._place.child(path), {})
 
+    def _options_for(self, place: Location, more: Mapping[str, Any]) -> dict[str, Any]:
+        own = {name: value for name, value in self._options.items() if name not in (self._workspace or ())}
+        translate = partial(in_drivers_names, place.protocol, place.authority)
+        return translate(own) | translate(more)
+
+    def _file_backend(self, path: str) -> Backend:
+        if self._workspace is None or not path.startswith(volumes.ROOT):
+            return _LOCAL
+        if (key := (os.getpid(), volumes.ROOT)) not in self._backends:
+            self._backends[key] = volumes.volume_backend(path, self._workspace)
+        return self._backends[key]
+
     def _backend(self, place: Location, login: dict[str, str]) -> Backend:
         if place.scheme == "file":
-            return _LOCAL
-        key = (os.getpid(), place.scheme, place.authority, *login.values())  # connections die in a fork
+            return self._file_backend(place.path)
+        renewed = self._renewed()
+        # Connections die in a fork.
+        key = (os.getpid(), place.scheme, place.authority, *login.values(), *renewed.values())
         if key not in self._backends:
             # A URI read from a table must not be able to send our password to a host of its choice.
             trusted = place.protocol == self._place.protocol and (
                 place.protocol in (*OBJECT_STORES, "hdfs") or place.authority == self._place.authority
             )
-            trusted |= self.is_local and place.protocol in OBJECT_STORES  # a disk takes no options itself
-            options = {**(self._options if trusted else {}), **login}
+            # A disk takes no options itself.
+            trusted |= self._place.scheme == "file" and place.protocol in OBJECT_STORES
+            options = self._options_for(place, {**renewed, **login}) if trusted else login
             if place.protocol == "hdfs":
                 from spark_de.storage.hdfs import HdfsBackend
 
                 self._backends[key] = HdfsBackend(place, options)
+            elif place.protocol == "oss":
+                from spark_de.storage.oss import OssBackend
+
+                self._backends[key] = OssBackend(place, options)
             else:
                 from spark_de.storage.remote import RemoteBackend
 
@@ -330,7 +372,7 @@ class Store:
 
     def _translate(self, verb: str, path: str, error: Exception) -> Exception:
         place, login = self._resolve(path)
-        secrets = [*secret_values(self._options), *secret_values(login)]
+        secrets = [*self._secrets(), *secret_values(login)]
         url = scrub(place.url)
         if isinstance(error, Error):
             return type(error)(scrub(str(error), secrets))

@@ -2,18 +2,22 @@
 
 import hashlib
 import os
+import shutil
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
 from filelock import FileLock
 
-from run import SetupError, cache_directory, ensure_environment, find_uv
+from run import SetupError, cache_directory, call, ensure_environment, fetch_from_conda, find_uv
 
 PAIMON_VERSION = "2.1.0"
 PAIMON_SPARK = f"org.apache.paimon:paimon-spark-4.0_2.13:{PAIMON_VERSION}"
+PAIMON_FLINK = f"org.apache.paimon:paimon-flink-2.2:{PAIMON_VERSION}"
+POSTGRES_JDBC = "org.postgresql:postgresql:42.7.4"
 DELTA = ("io.delta:delta-spark_2.13:4.0.1", "io.delta:delta-storage:4.0.1")
 SPARK_4_0 = ("pyspark>=4.0,<4.1", "pandas>=2.2,<3", "pyarrow>=21")
 PINNED_SHA256 = {PAIMON_SPARK: "9a244ac682880f3bd9b42066ffedb090dc148e54bc8c41c651bb6039ad393f52"}
@@ -47,6 +51,45 @@ def spark_4_0_python():
     return python_with("spark-4.0", *SPARK_4_0, "--editable", ".[test]")
 
 
+def flink_python():
+    """Flink with its Python API, which brings Flink's jars."""
+    return python_with("flink", "apache-flink==2.2.1")
+
+
+def conda_programs(package, cache=None):
+    """The `bin` folder of a package from conda-forge."""
+    prefix = (cache or cache_directory()) / "programs" / package.partition("=")[0]
+    with _lock("conda"):
+        if not (prefix / ".installed").exists():
+            fetch_from_conda(package, prefix, f"fetch {package}")
+            (prefix / ".installed").touch()
+    return prefix / "bin"
+
+
+def npm_programs(package):
+    """The folder with the programs of `name@version` from npm."""
+    prefix = cache_directory() / "programs" / package
+    with _lock(package):
+        if not (prefix / ".installed").exists():
+            if not shutil.which("npm"):
+                raise SetupError(f"The tests need Node.js and npm, to run {package}.")
+            flags = ("--no-audit", "--no-fund", "--ignore-scripts", "--loglevel=error")
+            call(f"install {package}", "npm", "install", *flags, "--prefix", prefix, package)
+            (prefix / ".installed").touch()
+    return prefix / "node_modules" / ".bin"
+
+
+def java_program():
+    home = os.environ.get("JAVA_HOME")
+    return Path(home, "bin", "java") if home else "java"
+
+
+def spark_jars(*patterns):
+    """Jars that pyspark ships."""
+    folder = Path(find_spec("pyspark").origin).parent / "jars"
+    return [jar for pattern in patterns for jar in sorted(folder.glob(f"{pattern}.jar"))]
+
+
 def environment_for(python):
     """Variables for a process of another environment, without those that point back at this one."""
     ours = ("SPARK_HOME", "SPARK_REMOTE", "SPARK_CONNECT_MODE", "PYSPARK_", "PYTHONPATH", "VIRTUAL_ENV")
@@ -56,12 +99,12 @@ def environment_for(python):
 
 
 def maven_jar(coordinates):
-    """The jar `group:artifact:version`. Ivy checks the repository's checksum, and we our pinned one.
+    """The jar `group:artifact:version[:classifier]`. Ivy checks the repository's checksum, and we our pinned one.
 
     $SPARK_DE_MAVEN_URL names a mirror of Maven Central.
     """
-    group, artifact, version = coordinates.split(":")
-    jar = cache_directory() / "jars" / group / f"{artifact}-{version}.jar"
+    group, *name = coordinates.split(":")
+    jar = cache_directory() / "jars" / group / f"{'-'.join(name)}.jar"
     with _lock(jar.name):
         if jar.exists():
             return jar
@@ -78,22 +121,38 @@ def maven_jar(coordinates):
     return jar
 
 
+def maven_jars(*coordinates):
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(maven_jar, coordinates))
+
+
 def _retrieve(coordinates, folder):
     """With the Ivy that pyspark ships."""
     mirror = os.environ.get("SPARK_DE_MAVEN_URL")
     root = f"root={quoteattr(mirror)}" if mirror else ""
+    group, artifact, version, *classifier = coordinates.split(":")
+    name = "-".join(("[artifact]-[revision]", *classifier))
+    pattern = f'pattern="[organisation]/[module]/[revision]/{name}.[ext]"'
     settings = folder / "settings.xml"
     settings.write_text(
         '<ivysettings><settings defaultResolver="maven"/><resolvers>'
-        f'<ibiblio name="maven" m2compatible="true" usepoms="false" {root}/>'
+        f'<ibiblio name="maven" m2compatible="true" usepoms="false" {pattern} {root}/>'
         "</resolvers></ivysettings>"
     )
-    (ivy,) = Path(find_spec("pyspark").origin).parent.glob("jars/ivy-*.jar")
-    home = os.environ.get("JAVA_HOME")
-    java = Path(home, "bin", "java") if home else "java"
-    jar = folder / f"{coordinates.split(':')[1]}.jar"
-    command = [java, "-jar", ivy, "-warn", "-settings", settings, "-cache", folder / "cache"]
-    command += ["-dependency", *coordinates.split(":"), "-retrieve", folder / "[artifact].[ext]"]
+    (ivy,) = spark_jars("ivy-*")
+    jar = folder / f"{artifact}.jar"
+    command = [
+        java_program(),
+        "-XX:TieredStopAtLevel=1",
+        "-jar",
+        ivy,
+        "-warn",
+        "-settings",
+        settings,
+        "-cache",
+        folder / "cache",
+    ]
+    command += ["-dependency", group, artifact, version, "-retrieve", folder / "[artifact].[ext]"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=1200)
     if done.returncode or not jar.exists():
         raise SetupError(f"Ivy could not get {coordinates}:\n{done.stdout}{done.stderr}")

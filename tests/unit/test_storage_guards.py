@@ -228,3 +228,82 @@ def test_large_output_is_uploaded_in_parts(server):
             sink.write(chunk)
         assert server.counts()["PUT"] == 1
     assert store.open_input("f").read() == chunk * 17
+
+
+def test_many_files_are_deleted_in_one_request(server):
+    store = Store(server.new_location(), server.storage_options)
+    names = ["a/1", "a/<&>", "a/*", "b/ 2"]
+    for name in (*names, "a/kept"):
+        store.write(name, b"")
+    server.reset()
+    store.delete_files([*names, "a/absent"])
+    assert server.counts() == {"POST": 1}
+    assert [file.path for file in store.walk()] == ["a/kept"]
+    server.configure(deny=True)
+    with pytest.raises(StorageError, match="Cannot delete"):
+        store.delete_files(["a/kept", "a/1"])
+
+
+@pytest.mark.parametrize(
+    ("location", "given", "login"),
+    [
+        ("s3://b/t", {"s3.endpoint": "127.0.0.1:9"}, {"endpoint_url": "https://127.0.0.1:9"}),
+        (
+            "s3a://b/t",
+            {
+                "fs.s3a.endpoint": "127.0.0.1:9",
+                "fs.s3a.connection.ssl.enabled": "false",
+                "fs.s3a.endpoint.region": "r",
+            },
+            {"endpoint_url": "http://127.0.0.1:9", "client_kwargs": {"region_name": "r"}},
+        ),
+        (
+            "s3://b/t",
+            {
+                "fs.s3a.bucket.b.access.key": "own",
+                "fs.s3a.access.key": "all",
+                "fs.s3a.bucket.c.access.key": "other",
+            },
+            {"key": "own"},
+        ),
+        (
+            "s3://b/t",
+            {"fs.oss.endpoint": "e", "fs.s3a.impl": "S3AFileSystem", "AWS_SESSION_TOKEN": "t"},
+            {"token": "t"},
+        ),
+        (
+            "s3://b/t",
+            {"fs.s3a.aws.credentials.provider": "x.AnonymousAWSCredentialsProvider"},
+            {"anon": True},
+        ),
+        ("gs://b/t", {"fs.gs.auth.service.account.json.keyfile": "/key.json"}, {"token": "/key.json"}),
+        (
+            "abfss://c@a.dfs.core.windows.net/t",
+            {f"fs.azure.account.key.{name}.dfs.core.windows.net": f"of {name}" for name in "ab"},
+            {"account_key": "of a"},
+        ),
+    ],
+)
+def test_hadoops_spellings_reach_the_driver(mock_driver, location, given, login):
+    Store(location, given).exists("f")
+    mock_driver.logins[0].pop("config_kwargs", None)
+    assert mock_driver.logins == [login]
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"fs.s3a.encryption.algorithm": "SSE-C"}, {"fs.s3a.aws.credentials.provider": "com.example.Vault"}],
+)
+def test_a_hadoop_setting_that_would_be_ignored_is_refused(mock_driver, given):
+    with pytest.raises(Unsupported, match=next(iter(given))):
+        Store("s3://b/t", given).exists("f")
+
+
+@pytest.mark.parametrize(("options", "replication"), [({}, 0), ({"replication": "2"}, 2)])
+def test_hdfs_leaves_replication_to_the_cluster(monkeypatch, options, replication):
+    """To libhdfs, 0 is the configured dfs.replication."""
+    given = {}
+    monkeypatch.setattr("pyarrow.fs.HadoopFileSystem", lambda **arguments: given.update(arguments))
+    with pytest.raises(StorageError):
+        Store("hdfs://127.0.0.1:8020/t", options).exists("f")
+    assert given["replication"] == replication

@@ -1,0 +1,191 @@
+"""Each cloud's real client library, against a server on loopback.
+
+The contract of `tests/unit/test_storage.py` runs again here, and so does a table's whole life.
+"""
+
+import builtins
+import errno
+import os
+import threading
+import traceback
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from itertools import compress
+
+import pyarrow.compute as pc
+import pytest
+
+import spark_de as de
+from spark_de.storage import Store, publish, remote, volumes
+from tests.support import services
+from tests.support.clouds import FilesApi, Gcs, Oss
+from tests.support.loopback import serving
+from tests.unit.test_storage import (  # noqa: F401
+    test_empty_file_is_readable,
+    test_failed_output_leaves_no_file,
+    test_listing_sees_another_writer_at_once,
+    test_missing_file_is_file_not_found,
+    test_names_are_literal,
+    test_publish_never_overwrites_and_leaves_no_litter,
+    test_ranges_come_back_in_order_and_short_at_the_end,
+)
+
+
+@pytest.fixture(scope="module")
+def seaweedfs(tmp_path_factory):
+    with services.seaweedfs(tmp_path_factory.mktemp("seaweedfs")) as options:
+        yield "s3a://tables", options
+
+
+@pytest.fixture(scope="module")
+def azurite(tmp_path_factory):
+    with services.azurite(tmp_path_factory.mktemp("azurite")) as options:
+        yield "abfs://tables", options
+
+
+@pytest.fixture
+def gcs(tmp_path):
+    with serving(Gcs(tmp_path)) as endpoint:
+        yield "gs://tables", Gcs.storage_options(endpoint)
+
+
+@pytest.fixture
+def oss_service(tmp_path):
+    return Oss(tmp_path)
+
+
+@pytest.fixture
+def oss(oss_service):
+    with serving(oss_service) as endpoint:
+        login = {"fs.oss.accessKeyId": Oss.KEY, "fs.oss.accessKeySecret": Oss.SECRET}
+        yield "oss://tables", login | {"fs.oss.endpoint": endpoint}
+
+
+def workspace(endpoint):
+    return {"host": endpoint, "token": FilesApi.TOKEN, "auth_type": "pat"}
+
+
+@pytest.fixture
+def unmounted_volume(tmp_path):
+    """As under Databricks Connect."""
+    with serving(FilesApi(tmp_path)) as endpoint:
+        yield "/Volumes/no-such-catalog/schema/volume", workspace(endpoint)
+
+
+@pytest.fixture
+def mounted_volume(tmp_path, monkeypatch):
+    """As on a cluster: the mount has no link and no rename, and no file can be changed in place."""
+
+    def refuse(*_, **__):
+        raise OSError(errno.ENOTSUP, "Operation not supported")
+
+    def open_once(file, mode="r", *rest, plain=builtins.open, **keywords):
+        if str(file).startswith(volumes.ROOT) and ("a" in mode or "+" in mode):
+            refuse()
+        return plain(file, mode, *rest, **keywords)
+
+    volume = tmp_path / "Volumes" / "catalog" / "schema" / "volume"
+    volume.mkdir(parents=True)
+    monkeypatch.setattr(volumes, "ROOT", f"{tmp_path}/Volumes/")
+    for name in ("link", "rename", "replace"):
+        monkeypatch.setattr(os, name, refuse)
+    monkeypatch.setattr(builtins, "open", open_once)
+    with serving(FilesApi(tmp_path)) as endpoint:
+        yield str(volume), workspace(endpoint)
+
+
+@pytest.fixture(params=["seaweedfs", "azurite", "gcs", "oss", "unmounted_volume", "mounted_volume"])
+def place(request):
+    """A location with nothing in it, and its storage options."""
+    base, options = request.getfixturevalue(request.param)
+    return f"{base}/{uuid.uuid4().hex}", options
+
+
+@pytest.fixture
+def store(place):
+    return Store(*place)
+
+
+def test_a_table_lives_its_whole_life(place):
+    catalog = de.Catalog(place[0], storage_options=place[1])
+    table = catalog.create_table(
+        "ml.reviews", "id int, day string, image blob", partition_by="day", local=True
+    )
+    table.append({"id": [1, 2, 3], "day": ["a b", "a b", "1/2"], "image": [b"x", None, b"yz"]})
+    table.backfill("twice", lambda batch: pc.multiply(batch["id"], 2), inputs=["id"], dtype="int")
+    table.delete("id = 2")
+    table.compact()
+    assert table.expire_snapshots(retain_min=1, retain_max=1).files_removed > 3
+    catalog.rename_table("ml.reviews", "kept")
+    assert catalog.table("ml.kept").to_arrow(["twice", "image"]).sort_by("twice").to_pydict() == {
+        "twice": [2, 6],
+        "image": [b"x", b"yz"],
+    }
+    catalog.drop_database("ml", cascade=True)
+    assert list(Store(*place).walk()) == []
+
+
+def test_one_of_three_writers_wins(store):
+    """SeaweedFS makes each further one wait for seconds."""
+    store.check_writable()
+    barrier = threading.Barrier(3, timeout=60)
+
+    def claim(name):
+        barrier.wait()
+        return store.publish("snapshot/1", name)
+
+    names = [b"a", b"b", b"c"]
+    with ThreadPoolExecutor(3) as pool:
+        winners = list(compress(names, pool.map(claim, names)))
+    assert winners == [store.read("snapshot/1")]
+
+
+def test_a_large_file_goes_up_in_parts_and_comes_back_whole(store):
+    chunk = bytes(range(251)) * 4200
+    with store.open_output("f") as sink:
+        for _ in range(17):
+            sink.write(chunk)
+    assert store.open_input("f").read() == chunk * 17
+
+
+def test_an_oss_bucket_with_versioning_is_refused(oss, oss_service, monkeypatch):
+    monkeypatch.setattr(publish, "_obstacles", {})
+    oss_service.is_versioned = True
+    with pytest.raises(de.Unsupported, match="versioning"):
+        de.Table.create(f"{oss[0]}/t", "id int", storage_options=oss[1])
+
+
+def test_oss_says_what_it_lacks_and_hides_its_token(oss, oss_service, monkeypatch):
+    monkeypatch.delenv("OSS_ACCESS_KEY_ID", raising=False)
+    location, options = oss
+    with pytest.raises(de.InvalidInput, match="fs.oss.accessKeyId"):
+        Store(location, {"fs.oss.endpoint": options["fs.oss.endpoint"]}).read("f")
+    oss_service.tokens = set()
+    token = uuid.uuid4().hex
+    with pytest.raises(de.StorageError, match="SecurityTokenExpired") as caught:
+        Store(location, options | {"fs.oss.securityToken": token}).read("f")
+    assert token not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_volume_is_read_and_given_data_files_without_the_api(mounted_volume, monkeypatch):
+    """As by a worker, which has no credentials."""
+    path, options = mounted_volume
+    de.Table.create(path, "id int", storage_options=options, local=True).append({"id": [1]})
+    monkeypatch.setattr(volumes, "_clients", {})
+    monkeypatch.setattr(volumes, "_connect", None)
+    store = Store(path, options)
+    store.write("bucket-0/new", b"data")
+    store.replace("_spark_de/pulse", b"1")
+    assert de.Table(path, storage_options=options).to_arrow()["id"].to_pylist() == [1]
+
+
+def test_a_refused_volume_names_the_cause(unmounted_volume):
+    path, options = unmounted_volume
+    with pytest.raises(de.StorageError, match="PermissionError.*permission_denied"):
+        de.Table.create(path, "id int", storage_options=options | {"token": "a-wrong-dummy"})
+
+
+def test_an_old_adlfs_is_refused(azurite, monkeypatch):
+    monkeypatch.setattr(remote, "version", lambda _: "2026.5.0")
+    with pytest.raises(de.Unsupported, match="adlfs>=2026.8"):
+        Store(*azurite).list("")
