@@ -55,6 +55,11 @@ class SyncResult(WriteResult):
 def adopt(
     log: Log, source: str, key: Sequence[str], table_options: Mapping[str, object] | None, runner: Runner
 ) -> None:
+    if log.chooses_folder:
+        raise Unsupported(
+            "A REST catalog numbers columns and schemas itself, so it cannot describe a source's files. Adopt them "
+            "into a folder or a JDBC catalog, or copy them with import_files."
+        )
     url = Store(source).root
     _check_apart(log.store.root, url)
     exists = InvalidInput(

@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any
 
 from spark_de.catalog.lineage import descends_from
-from spark_de.catalog.log import MAX_JSON_BYTES, Fork, Log, OutcomeUnknown, Root
+from spark_de.catalog.log import MAX_JSON_BYTES, Fork, Log, Root, outcome_unknown
 from spark_de.errors import CorruptTable, NotFound, StorageError
 from spark_de.format.features import check_readable
 from spark_de.format.paths import check_name
@@ -71,7 +71,7 @@ class FolderLog(Log):
             return self.schema(ids[-1])
         if self.branch and self.on_branch(None).schema_ids():
             raise NotFound(f"The table {self.label} has no branch {self.branch!r}. Create it first.")
-        if self.snapshot_ids():
+        if self._has_lost_schemas():
             missing = self.store.url(self._schema_path(0))
             raise CorruptTable(f"{missing} is missing. Put the schema folder back.")
         raise self.no_table()
@@ -121,10 +121,7 @@ class FolderLog(Log):
         try:
             landed = self._create_snapshot(snapshot) and self._continues(snapshot, parent)
         except Exception as error:
-            raise OutcomeUnknown(
-                f"Cannot tell whether snapshot {snapshot.id} was saved ({error}). The table is whole either way; "
-                "look at history() before repeating the statement, or give it an idempotency key."
-            ) from error
+            raise outcome_unknown(snapshot, error) from error
         if landed:
             self._set_hint("LATEST", snapshot.id)
             if parent is None:
@@ -194,6 +191,9 @@ class FolderLog(Log):
                 for name in sorted(names, key=lambda name: (len(name), name)):
                     load = partial(self._snapshot_at, f"{line.prefix}{kind}/{name}")
                     yield Root(line.branch, kind, name.removeprefix(f"{kind}-"), load)
+
+    def _has_lost_schemas(self) -> bool:
+        return bool(self.snapshot_ids())
 
     def _create_snapshot(self, snapshot: Snapshot) -> bool:
         path = self.snapshot_path(snapshot.id)

@@ -33,6 +33,24 @@ class OutcomeUnknown(StorageError):
     """The snapshot may have been saved, so the files that it names must stay."""
 
 
+def outcome_unknown(snapshot: Snapshot, cause: Exception) -> OutcomeUnknown:
+    return OutcomeUnknown(
+        f"Cannot tell whether snapshot {snapshot.id} was saved ({cause}). The table is whole either way; "
+        "look at history() before repeating the statement, or give it an idempotency key."
+    )
+
+
+class Overtaken(Exception):
+    """A catalog applied a schema's changes after another writer's, so its number and new field ids are not as planned.
+
+    Unless `is_complete`, some of its options were held back.
+    """
+
+    def __init__(self, *, is_complete: bool) -> None:
+        super().__init__()
+        self.is_complete = is_complete
+
+
 class Fork(NamedTuple):
     """What a new branch starts with: its parent's schemas up to one, a snapshot, and tags."""
 
@@ -53,8 +71,11 @@ class Root(NamedTuple):
 class Log(ABC):
     """Manifests never change, so their entries are cached. Pickling drops the cache."""
 
-    def __init__(self, store: Store, branch: str | None = None) -> None:
-        self.store = store
+    #: Whether the catalog picks the table's folder, which is then unknown until the table exists.
+    chooses_folder = False
+
+    def __init__(self, store: Store | None, branch: str | None = None) -> None:
+        self._store = store
         self.branch = None if branch == MAIN else branch
         #: Where in the table's folder this branch has its own files.
         self.prefix = branch_prefix(branch)
@@ -69,6 +90,17 @@ class Log(ABC):
         self._lock = threading.Lock()
 
     @property
+    def store(self) -> Store:
+        """The table's folder."""
+        if self._store is None:
+            self._store = self._find_store()
+        return self._store
+
+    def _find_store(self) -> Store:
+        """For a log that was made without one."""
+        raise NotImplementedError
+
+    @property
     def label(self) -> str:
         """What the user calls the table: its name, or else its path."""
         return self.store.root
@@ -76,6 +108,9 @@ class Log(ABC):
     @abstractmethod
     def create(self, schema: Schema) -> bool:
         """Make the table, with its first schema. False if there is one already."""
+
+    def exists(self) -> bool:
+        return bool(self.schema_ids())
 
     @abstractmethod
     def drop(self) -> None:
@@ -102,7 +137,7 @@ class Log(ABC):
 
     @abstractmethod
     def publish_schema(self, schema: Schema) -> bool:
-        """False if another writer took its number."""
+        """False if another writer took its number; may raise `Overtaken`."""
 
     @abstractmethod
     def snapshot_ids(self) -> list[int]:

@@ -61,7 +61,7 @@ class Registry(ABC):
 class NamedLog(FolderLog):
     """A table of a catalog. Every kind keeps the table's files as a folder does."""
 
-    def __init__(self, registry: Registry, name: Name, store: Store, branch: str | None) -> None:
+    def __init__(self, registry: Registry, name: Name, store: Store | None, branch: str | None) -> None:
         super().__init__(store, branch)
         self.registry = registry
         self.name = name

@@ -7,10 +7,11 @@ statement that fails on its data leaves no column behind.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from spark_de.catalog.log import Log
+from spark_de.catalog.log import Log, Overtaken
 from spark_de.commit.change import Change, RowChange
 from spark_de.errors import CommitConflict
 from spark_de.format.features import checked
@@ -74,8 +75,9 @@ def published(draft: Draft) -> TableState | None:
 
 def _publish(log: Log, schema: Schema) -> bool:
     """Another run of the same statement may have published the same one."""
-    if log.publish_schema(schema):
-        return True
+    with suppress(Overtaken):
+        if log.publish_schema(schema):
+            return True
     return replace(log.schema(schema.id), time_millis=0, other={}) == replace(schema, time_millis=0, other={})
 
 

@@ -16,6 +16,7 @@ from spark_de.errors import CommitConflict, InvalidInput
 from spark_de.format.arrow_types import field_from_arrow, is_list
 from spark_de.format.ddl import parse_names
 from spark_de.format.options import as_text
+from spark_de.format.schema import Schema
 from spark_de.format.types import DataType
 from spark_de.ingest.sources import Source, open_source
 from spark_de.ops import append as appends
@@ -68,7 +69,7 @@ def import_files(
     if catalog is None:
         warn_if_name(path, stacklevel=2)
     table = Table(path, storage_options=storage_options, branch=branch, local=True, catalog=catalog)
-    exists = bool(branch or table._log.schema_ids())
+    exists = bool(branch or table._log.exists())
     if exists and not append and not overwrite:
         raise InvalidInput(f"There is already a table at {table.path}. Pass --append or --overwrite.")
     opened = open_source(
@@ -121,14 +122,30 @@ def _into_new_table(
     fields = [field_from_arrow(_storable(field)) for field in source.reader.schema]
     fields = [replace(f, type=DataType("BLOB")) if f.name in source.blob_columns else f for f in fields]
     schema = create.define(fields, keys, create.new_options(log, options))
+    if log.chooses_folder:
+        return _into_chosen_folder(table, schema, source)
     log.store.check_writable()
     target = Target(log.store, schema, runner.time_zone)
     groups = appends.write_local(target, as_arrow(source.reader, schema), runner)
     if not create.create(log, schema):
         target.discard(file for group in groups for file in group)
-        raise CommitConflict(f"Another writer created {table.path} meanwhile. Run this again with --append.")
+        raise _created_meanwhile(table)
     state = TableState(log, None, log.schema(0))
     return commit(appends.new_rows(state, groups, "append"), runner).result
+
+
+def _into_chosen_folder(table: Table, schema: Schema, source: Source) -> WriteResult:
+    """There is nowhere to write until the table exists, so a failure drops it again."""
+    if not create.create(table._log, schema):
+        raise _created_meanwhile(table)
+    with create.undone_on_failure(table._log):
+        return table.append(source.reader)
+
+
+def _created_meanwhile(table: Table) -> CommitConflict:
+    return CommitConflict(
+        f"Another writer created {table._log.label} meanwhile. Run this again with --append."
+    )
 
 
 def _storable(field: pa.Field) -> pa.Field:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 
-from spark_de.catalog.log import Log
+from spark_de.catalog.log import Log, Overtaken
 from spark_de.catalog.registry import NamedLog
 from spark_de.commit.draft import Alteration, Draft, drafted
 from spark_de.commit.loop import back_off
@@ -66,8 +66,12 @@ def alter(log: Log, alteration: Alteration) -> Schema:
     for attempt in range(_ATTEMPTS):
         state = drafted(load_state(log), alteration)
         log.store.check_writable()
-        if not isinstance(state, Draft) or log.publish_schema(state.schema):
-            return state.schema
+        try:
+            if not isinstance(state, Draft) or log.publish_schema(state.schema):
+                return state.schema
+        except Overtaken as overtaken:
+            if overtaken.is_complete:
+                return log.latest_schema()
         back_off(attempt)
     raise CommitConflict("Other writers keep changing the schema. Nothing was changed; try again.")
 

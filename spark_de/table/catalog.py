@@ -54,7 +54,7 @@ class Catalog:
         return Table.create(name, schema, catalog=self, **keywords)
 
     def has_table(self, name: str) -> bool:
-        return bool(open_log(name, None, None, self._registry).schema_ids())
+        return open_log(name, None, None, self._registry).exists()
 
     def tables(self, database: str | None = None) -> list[str]:
         """The full names of the tables of one database, or of all."""
@@ -65,7 +65,7 @@ class Catalog:
     def drop_table(self, name: str, *, missing_ok: bool = False) -> None:
         """Remove the table with its whole folder. The source of an adopted table stays."""
         log = self._registry.log(self._whole_table(name), None)
-        if log.schema_ids():
+        if log.exists():
             log.drop()
         elif not missing_ok:
             raise log.no_table()
@@ -98,7 +98,7 @@ class Catalog:
                 f"The database {name!r} still has tables, such as {Name(name, tables[0])}. Drop them, or use cascade."
             )
         for table in tables:
-            self._registry.log(Name(name, table), None).drop()
+            self.drop_table(str(Name(name, table)), missing_ok=True)
         self._registry.drop_database(name)
 
     def _existing(self, database: str) -> str:

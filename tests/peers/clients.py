@@ -65,7 +65,14 @@ class Java(OnSpark):
             "spark.sql.catalog.paimon.cache-enabled": "false",  # other processes change the tables
             "spark.sql.defaultCatalog": "paimon",
         }
-        super().__init__([environments.PAIMON_SPARK], settings, directory)
+        super().__init__([environments.PAIMON_SPARK, environments.POSTGRES_JDBC], settings, directory)
+
+    def add_catalog(self, name, options):
+        """A further Paimon catalog, under a name that this session has not used."""
+        settings = {f"spark.sql.catalog.{name}.{key}": value for key, value in options.items()}
+        settings[f"spark.sql.catalog.{name}"] = "org.apache.paimon.spark.SparkCatalog"
+        settings[f"spark.sql.catalog.{name}.cache-enabled"] = "false"
+        self.run("for key, value in settings.items(): spark.conf.set(key, value)", settings=settings)
 
     def create(self, name, schema, *, partition_by=(), options=None):
         """`schema` is an Arrow schema or DDL."""

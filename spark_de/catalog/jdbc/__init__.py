@@ -1,0 +1,1 @@
+"""Paimon's JDBC catalog: a database keeps the names and a lock, and the folder all else."""
