@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from spark_de.script.run import sql
     from spark_de.spark.registration import register
     from spark_de.table.catalog import Catalog
+    from spark_de.table.doctor import doctor
     from spark_de.table.table import Table
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "Table",
     "Unsupported",
     "WriteResult",
+    "doctor",
     "extend",
     "import_files",
     "register",
@@ -52,6 +54,8 @@ _HOMES = {
     "Table": "table.table",
     "WriteResult": "commit.change",
     "extend": "extension.session",
+    "doctor": "table.doctor",
+    "extend": "spark.extension",
     "import_files": "ingest.load",
     "register": "spark.registration",
     "session": "extension.session",

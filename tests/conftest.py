@@ -4,6 +4,8 @@ import tempfile
 
 import pytest
 
+from tests.support.serverless import refuse_settings_and_caching
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
@@ -23,13 +25,14 @@ def pytest_collection_modifyitems(config, items):
 def spark():
     """One session for the whole run, built as a user would: with no setting of ours.
 
-    SPARK_DE_TEST_REMOTE points it at a Spark Connect server.
+    SPARK_DE_TEST_REMOTE points it at a Spark Connect server, which is then as strict as serverless compute.
     """
     from pyspark.sql import SparkSession
 
     os.environ["PYSPARK_PYTHON"] = sys.executable
     with tempfile.TemporaryDirectory() as warehouse:
         if remote := os.environ.get("SPARK_DE_TEST_REMOTE"):
+            refuse_settings_and_caching()
             builder = SparkSession.builder.remote(remote)
         else:
             builder = (

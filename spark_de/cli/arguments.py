@@ -9,7 +9,7 @@ from typing import Any
 def parser() -> ArgumentParser:
     top = ArgumentParser(
         prog="spark-de",
-        description="Work with Apache Paimon Data Evolution tables. Only sql and demo start Spark.",
+        description="Work with Apache Paimon Data Evolution tables. Only sql, doctor and demo start Spark.",
     )
     top.set_defaults(json=False)
     commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -92,6 +92,10 @@ def parser() -> ArgumentParser:
     _version(verify)
     verify.add_argument("--deep", action="store_true", help="read every value and checksum")
     command("health", "commands:health", "measure the layout, and say what to run", table=table)
+
+    summary = "try whether tables work in a location, and on Spark"
+    doctor = command("doctor", "commands:doctor", summary, path="a folder or URL; with --catalog, a database")
+    doctor.add_argument("--no-spark", action="store_true", help="try only the storage, and start no Spark")
 
     demo = command("demo", "commands:demo", "add columns to a table of real flights")
     demo.add_argument(

@@ -17,7 +17,7 @@ from spark_de.cli import layout_text
 from spark_de.cli.output import as_json, print_facts, print_rows
 from spark_de.display import picture
 from spark_de.display.page import layout_grid
-from spark_de.errors import InvalidInput
+from spark_de.errors import Error, InvalidInput
 from spark_de.ops import system_tables
 from spark_de.read.state import Version, version_in_text
 from spark_de.table.catalog import Catalog
@@ -173,6 +173,20 @@ def verify(arguments: Namespace) -> None:
 
 def health(arguments: Namespace) -> None:
     print_facts(vars(open_table(arguments).health()), arguments.json)
+
+
+def doctor(arguments: Namespace) -> None:
+    from spark_de.table.doctor import examine, print_check
+
+    report = examine(
+        arguments.path,
+        None if arguments.no_spark else _start_spark(),
+        dict(arguments.storage_option),
+        open_catalog(arguments),
+        (lambda check: print(as_json(vars(check)))) if arguments.json else print_check,
+    )
+    if not report.ok:
+        raise Error(repr(report))
 
 
 def demo(arguments: Namespace) -> None:

@@ -72,7 +72,7 @@ class OnSpark:
                 pruning_filter(spark, plan.schema, plan.row_filter()), self._key_filter(source)
             )
             if isinstance(source, LocalSource):
-                source = FrameSource(as_frame(spark, source.table, plan.schema))
+                source = FrameSource(as_frame(spark, source.table, plan.schema), state.store)
             self._source = source
             self.join_fields = tuple(dict.fromkeys([*plan.keys, *self._fields_read([(plan.on, "matched")])]))
             terms = [(each, clause.when) for clause in plan.clauses for each in clause.expressions]

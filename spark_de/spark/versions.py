@@ -45,4 +45,6 @@ def setting(spark: SparkSession, key: str) -> str | None:
 
 
 def time_zone(spark: SparkSession) -> str:
-    return str(spark.conf.get("spark.sql.session.timeZone"))
+    return (
+        setting(spark, "spark.sql.session.timeZone") or spark.sql("SELECT current_timezone()").collect()[0][0]
+    )

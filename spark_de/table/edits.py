@@ -49,7 +49,11 @@ def run(
             added = [source.new_column(name) for name in names]
             state = drafted(state, lambda now: alter.add_missing(now.schema, added))
         plan = edit_plan.bind(state.schema, merge, source)
-        return edit.stage(state, plan, _evaluator(context, state, plan, source), kept)
+        try:
+            return edit.stage(state, plan, _evaluator(context, state, plan, source), kept)
+        finally:
+            if not isinstance(source, LocalSource | None):
+                source.release()
 
     # A source may have been computed from the rows that another writer has just changed.
     attempts = ATTEMPTS if merge.on is None else 1
@@ -61,7 +65,7 @@ def _source(data: Any, state: TableState) -> LocalSource | FrameSource:
         return LocalSource(as_table(data, state.schema))
     from spark_de.spark.merge_source import FrameSource
 
-    return FrameSource(data)
+    return FrameSource(data, state.store)
 
 
 def _evaluator(

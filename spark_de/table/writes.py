@@ -48,6 +48,9 @@ def _written(context: Context, state: TableState, data: Any) -> list[NewGroup]:
 
 def overwrite_mode(data: Any, dynamic: bool | None) -> Mode:
     if dynamic is None and is_spark_frame(data):
-        mode = data.sparkSession.conf.get("spark.sql.sources.partitionOverwriteMode")
+        from spark_de.spark.versions import setting
+
+        # A session that hides this setting also lets nobody change it.
+        mode = setting(data.sparkSession, "spark.sql.sources.partitionOverwriteMode") or "static"
         dynamic = mode.lower() == "dynamic"
     return "dynamic" if dynamic else "overwrite"

@@ -42,7 +42,16 @@ def surface():
     yield from (f"de.{name}" for name in de.__all__)
     yield from (f"option {name}" for name in OPTIONS)
     yield from (f"WriteResult.{field.name}" for field in dataclasses.fields(de.WriteResult))
-    for function in (de.extend, de.import_files, de.register, de.session, de.sql, de.Table, de.Catalog):
+    for function in (
+        de.doctor,
+        de.extend,
+        de.import_files,
+        de.register,
+        de.session,
+        de.sql,
+        de.Table,
+        de.Catalog,
+    ):
         yield from arguments(f"de.{function.__name__}", function)
     for kind in (de.Table, de.Catalog, MergeBuilder, Transaction):
         for name in (name for name in dir(kind) if not name.startswith("_")):

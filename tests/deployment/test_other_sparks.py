@@ -31,6 +31,7 @@ CONNECT = (
     "test_routes.py::test_lookups_keep_rows_aligned_over_batches_tasks_and_deletes",
     "test_routes.py::test_on_s3_a_query_fetches_only_its_columns_and_partitions",
     "test_routes.py::test_sparks_reader_drops_exactly_the_deleted_rows",
+    "test_serverless.py",
     "test_source.py::test_a_frame_is_pinned_and_options_choose_version_columns_and_rows",
     "test_source.py::test_every_spark_type_comes_back_through_each_reader",
     "test_sql.py::test_bad_statements_name_their_cause",
@@ -53,7 +54,7 @@ def passes(python, tests, folder, **variables):
     assert done.returncode == 0, done.stdout[-10_000:] + done.stderr[-2000:]
 
 
-def test_the_public_api_works_over_spark_connect(tmp_path):
+def test_the_public_api_works_over_spark_connect_without_settings_or_caching(tmp_path):
     with connect_server(tmp_path) as address:
         passes(sys.executable, EVERY_CALL + CONNECT, tmp_path, SPARK_DE_TEST_REMOTE=address)
 
