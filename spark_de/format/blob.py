@@ -159,9 +159,20 @@ def read_blobs(
     return payloads
 
 
-def starts_record(store: Store, path: str, offset: int) -> bool:
-    """Whether a record's payload starts there, rather than something inside one."""
-    return offset >= len(_MAGIC) and store.read_range(path, offset - len(_MAGIC), len(_MAGIC)) == _MAGIC
+def check_blobs(store: Store, path: str, index: BlobIndex) -> None:
+    """Read every payload for its checksum: small neighbours together, and large ones in pieces."""
+    small = np.flatnonzero((index.lengths >= 0) & (index.lengths <= _CHUNK))
+    for rows in np.split(small, np.flatnonzero(np.diff(index.offsets[small] // _CHUNK)) + 1):
+        read_blobs(store, path, index.offsets[rows], index.lengths[rows])
+    for row in np.flatnonzero(index.lengths > _CHUNK):
+        for _ in iter_blob(store, path, index.offsets[row], index.lengths[row]):
+            pass
+
+
+def start_records(store: Store, path: str, offsets: Sequence[int]) -> list[bool]:
+    """Whether a record's payload starts at each, rather than something inside one."""
+    before = store.read_ranges(path, [(max(offset - len(_MAGIC), 0), len(_MAGIC)) for offset in offsets])
+    return [each == _MAGIC for each in before]
 
 
 def iter_blob(store: Store, path: str, offset: int, length: int) -> Iterator[bytes]:

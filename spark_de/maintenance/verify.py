@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from spark_de.catalog.log import Log
 from spark_de.errors import CorruptTable
 from spark_de.format import adopted, blob, options
@@ -165,9 +163,8 @@ def _check_file(target: Target, held: GroupFile, deep: bool) -> list[str]:
             expect("size", store.size(path), file.size)
         if file.kind == "blob":
             index = blob.read_blob_index(store, path, file.size, file.row_count)
-            for row in np.flatnonzero(index.lengths >= 0) if deep else ():
-                for _ in blob.iter_blob(store, path, int(index.offsets[row]), int(index.lengths[row])):
-                    pass
+            if deep:
+                blob.check_blobs(store, path, index)
         elif file.row_count and is_readable(file):
             opened = OpenFile(store, target.schema, held, threads=False)
             # A partition's values are in the manifest, and an adopted file lacks them.

@@ -76,7 +76,10 @@ class BlobColumn:
         for number in np.unique(which[lengths >= 0]):
             rows = np.flatnonzero((which == number) & (lengths >= 0))
             order[rows] = sum(map(len, parts)) + np.arange(len(rows))
-            parts.append(self._lists(number, offsets[rows], lengths[rows]))
+            # An object store sends the bytes between close ranges too, so not all are asked for at once.
+            shares = np.cumsum(np.minimum(lengths[rows], _CACHED_BYTES)) // BATCH_BYTES
+            for some in np.split(rows, np.flatnonzero(np.diff(shares)) + 1):
+                parts.append(self._lists(number, offsets[some], lengths[some]))
         return pa.concat_arrays(parts).take(order), decided
 
     def _lists(self, number: int, offsets: np.ndarray, lengths: np.ndarray) -> pa.Array:

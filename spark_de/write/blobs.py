@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import pairwise
-from typing import Any
+from itertools import compress, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from spark_de.errors import CorruptTable, InvalidInput
 from spark_de.format import blob, blob_lists, external_paths, options
-from spark_de.format.arrow_types import BLOB_DESCRIPTOR
+from spark_de.format.arrow_types import BLOB_DESCRIPTOR, holds_descriptors
 from spark_de.format.descriptors import as_view, decode_reference, is_reference
 from spark_de.format.manifest import DataFile, Partition
 from spark_de.format.nested import split_items
@@ -25,6 +25,15 @@ from spark_de.storage.damage import reading
 from spark_de.write.target import Target
 
 _CHUNK = 8 * 2**20
+
+#: A value's bytes, whole or in pieces. None is NULL.
+_Payload = Any
+
+
+class _Place(NamedTuple):
+    uri: str
+    offset: int
+    length: int
 
 
 class BlobWriter:
@@ -50,18 +59,15 @@ class BlobWriter:
         if values.null_count == len(values):
             self.skip(len(values), keep_older=False)
             return
-        if self.field.type.kind == "BLOB":
-            payloads = self._payloads(self._resolved(values))
-        else:
-            payloads = self._list_payloads(values)
-        for payload in payloads:
+        payloads_of = self._payloads if self.field.type.kind == "BLOB" else self._list_payloads
+        for payload in (each for part in _in_steps(values) for each in payloads_of(part)):
             out = self._writer(1)
             if payload is None:
                 out.add_nulls(1)
-            elif isinstance(payload, pa.Buffer):
-                out.add(payload)
-            else:
+            elif isinstance(payload, Iterator):
                 out.add_stream(payload)
+            else:
+                out.add(payload)
             if out.size >= self._limit:
                 self._finish_file()
 
@@ -96,25 +102,24 @@ class BlobWriter:
         self._sink.close()
         self._sink = None
 
-    def _resolved(self, values: pa.Array) -> pa.Array:
-        return resolved(self._target.store, values) if values.type == BLOB_DESCRIPTOR else values
-
-    def _payloads(self, values: pa.Array) -> Iterator[pa.Buffer | Iterator[bytes] | None]:
+    def _payloads(self, values: pa.Array) -> Iterator[_Payload]:
+        if values.type == BLOB_DESCRIPTOR:
+            descriptors = resolved(self._target.store, values).to_pylist()
+            yield from self._copies([each and _Place(**each) for each in descriptors])
+            return
         for value in values:
             if not value.is_valid:
                 yield None
-            elif isinstance(value, pa.StructScalar):
-                yield self._chunks(**value.as_py())
             elif is_reference(memoryview(data := value.as_buffer())):
-                yield from self._payloads(self._resolved(_references([data], self.field.name)))
+                yield from self._payloads(_references([data], self.field.name))
             else:
                 yield data
 
-    def _list_payloads(self, values: pa.Array) -> Iterator[Iterator[bytes] | None]:
+    def _list_payloads(self, values: pa.Array) -> Iterator[_Payload]:
         counts, keys, items = split_items(values)
         encoded = None if keys is None else blob_lists.encode_keys(keys)
-        items = self._resolved(items)
         stored = self._stored_records(counts, keys, items)
+        copies = self._copies(list(stored.values()))
         for row, (start, stop) in enumerate(pairwise([0, *np.cumsum(counts).tolist()])):
             own_keys = None if encoded is None else encoded[start:stop]
             if own_keys and len(set(own_keys)) < len(own_keys):
@@ -124,59 +129,101 @@ class BlobWriter:
             if not values[row].is_valid:
                 yield None
             elif row in stored:
-                yield self._chunks(*stored[row])
+                yield next(copies)
             else:
                 yield self._framed(own_keys, items[start:stop])
 
     def _stored_records(
         self, counts: np.ndarray, keys: pa.Array | None, items: pa.Array
-    ) -> dict[int, tuple[str, int, int]]:
+    ) -> dict[int, _Place]:
         """The rows that a BLOB file of the table holds just so. Copied whole, their checksums are checked."""
         if items.type != BLOB_DESCRIPTOR or pc.less(items.flatten()[2], 0).true_count:
             return {}
+        records = list(list_records(counts, keys, items))
+        places = [each.place and _Place(*each.place) for each in records]
         found = {}
-        for row, (head, tail, place) in enumerate(list_records(counts, keys, items)):
-            if place and place[1] > 0 and self._is_own(place[0]):
-                uri, offset, size = place
-                with reading(self._target.store, uri):
-                    edges = [(offset, len(head)), (offset + size - len(tail), len(tail))]
-                    if self._target.store.read_ranges(uri, edges) == [head, tail]:
-                        found[row] = place
-        return found
+        for uri, own in self._in_own_files(places).items():
+            heads = [(place.offset, len(records[row].head)) for row, place in own.items()]
+            tails = [
+                (p.offset + p.length - len(records[row].tail), len(records[row].tail))
+                for row, p in own.items()
+            ]
+            with reading(self._target.store, uri):
+                edges = self._target.store.read_ranges(uri, heads + tails)
+            for (row, place), head, tail in zip(own.items(), edges, edges[len(own) :], strict=False):
+                if head == records[row].head and tail == records[row].tail:
+                    found[row] = place
+        return dict(sorted(found.items()))
 
     def _framed(self, keys: list[bytes] | None, items: pa.Array) -> Iterator[bytes]:
         lengths = np.zeros(len(items), np.int64)
         yield blob_lists.frame(keys, lengths)[0]
-        for index, payload in enumerate(self._payloads(items)):
+        for index, payload in enumerate(each for part in _in_steps(items) for each in self._payloads(part)):
             if payload is None:
                 lengths[index] = blob.NULL
                 continue
-            for chunk in [payload] if isinstance(payload, pa.Buffer) else payload:
+            for chunk in payload if isinstance(payload, Iterator) else [payload]:
                 lengths[index] += len(chunk)
                 yield chunk
         yield blob_lists.frame(keys, lengths)[1]
 
-    def _is_own(self, uri: str) -> bool:
-        return uri.endswith(".blob") and uri.startswith(self._own_folders)
+    def _in_own_files(self, places: Sequence[_Place | None]) -> dict[str, dict[int, _Place]]:
+        """Those of known length in the table's BLOB files: by file, then by their number."""
+        found: dict[str, dict[int, _Place]] = {}
+        for number, place in enumerate(places):
+            if place and place.offset > 0 and place.length >= 0:
+                found.setdefault(place.uri, {})[number] = place
+        return {
+            uri: own
+            for uri, own in found.items()
+            if uri.endswith(".blob") and uri.startswith(self._own_folders)
+        }
 
-    def _is_record(self, uri: str, offset: int, length: int) -> bool:
-        """Whether it is a payload with a checksum, which an element of a list is not."""
-        if length < 0 or not self._is_own(uri):
-            return False
-        if not self._may_meet_lists:
-            return True
-        with reading(self._target.store, uri):
-            return blob.starts_record(self._target.store, uri, offset)
-
-    def _chunks(self, uri: str, offset: int, length: int) -> Iterator[bytes]:
+    def _copies(self, places: Sequence[_Place | None]) -> Iterator[_Payload]:
+        """Small records of one file are read together, since a request for each would take long."""
         store = self._target.store
-        if self._is_record(uri, offset, length):
+        records: dict[int, _Payload] = {}
+        for uri, own in self._in_own_files(places).items():
             with reading(store, uri):
-                yield from blob.iter_blob(store, uri, offset, length)
-            return
-        with open_payload(store, uri, offset, length) as stream:
+                if self._may_meet_lists:  # an element of a list is no record, and has no checksum
+                    starts = blob.start_records(store, uri, [place.offset for place in own.values()])
+                    own = dict(compress(own.items(), starts))
+                small = {number: place for number, place in own.items() if place.length <= _CHUNK}
+                offsets = [place.offset for place in small.values()]
+                payloads = blob.read_blobs(store, uri, offsets, [place.length for place in small.values()])
+            records.update(zip(small, payloads, strict=True))
+            records.update(
+                {number: self._checked(place) for number, place in own.items() if number not in small}
+            )
+        for number, place in enumerate(places):
+            if number in records:
+                yield records[number]
+            else:
+                yield None if place is None else self._streamed(place)
+
+    def _checked(self, place: _Place) -> Iterator[bytes]:
+        with reading(self._target.store, place.uri):
+            yield from blob.iter_blob(self._target.store, *place)
+
+    def _streamed(self, place: _Place) -> Iterator[bytes]:
+        with open_payload(self._target.store, *place) as stream:
             while chunk := stream.read(_CHUNK):
                 yield chunk
+
+
+def _in_steps(values: pa.Array) -> Iterator[pa.Array]:
+    """Slices whose descriptors point at few enough bytes to hold at once, not counting those that are streamed."""
+    if not holds_descriptors(values.type):
+        yield values
+        return
+    counts = np.ones(len(values), np.int64)
+    items = values
+    if values.type != BLOB_DESCRIPTOR:
+        counts, _, items = split_items(values)
+    before = np.cumsum([0, *np.maximum(items.flatten()[2].fill_null(0).to_numpy(), 0)])
+    steps = before[np.cumsum(counts) - counts] // _CHUNK
+    for start, stop in pairwise([0, *(np.flatnonzero(np.diff(steps)) + 1), len(values)]):
+        yield values[start:stop]
 
 
 def _references(values: Iterable[Any], name: str) -> pa.Array:

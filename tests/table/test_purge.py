@@ -10,6 +10,7 @@ import spark_de as de
 from spark_de.cli.main import main
 from tests.support.erasure import COLUMNS, MARKER, holders, person, planted
 from tests.support.faults import WRITES, intercepted
+from tests.support.s3 import s3  # noqa: F401
 from tests.support.samples import make, rows
 from tests.support.tables import assert_sound, meanwhile, reopen, stored
 
@@ -227,3 +228,15 @@ def test_the_command_says_that_time_travel_has_ended(path, capsys):
     assert main(["purge", path, "--where", WHERE]) == 0
     assert "Time travel before snapshot 4 has ended" in capsys.readouterr().out
     assert holders(path) == []
+
+
+def test_blobs_on_an_object_store_are_copied_in_few_requests(s3):  # noqa: F811
+    values = [(n, b"image %d" % n, [b"a", None, b"%d" % n]) for n in range(300)]
+    table = make(
+        s3.new_location(), "id int, image blob, shots array<blob>", values, storage_options=s3.storage_options
+    )
+    s3.reset()
+    table.purge("id = 0")
+    assert s3.counts()["GET"] < 150
+    assert rows(table) == values[1:]
+    assert_sound(table)
