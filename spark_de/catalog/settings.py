@@ -8,15 +8,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from spark_de.errors import InvalidInput, unknown_name
-from spark_de.format.options import as_text
+from spark_de.errors import InvalidInput, Unsupported, unknown_name
+from spark_de.format.options import as_text, flag
 from spark_de.storage.hadoop_names import is_hadoop_name
 from spark_de.storage.secrets import scrub, secret_values
 
 T = TypeVar("T")
 
 _KINDS = ("filesystem", "hive", "rest", "jdbc")
-_COMMON = ("type", "metastore", "uri", "warehouse", "default-database", "defaultDatabase")
+_COMMON = ("type", "metastore", "uri", "warehouse", "default-database", "defaultDatabase", "case-sensitive")
 #: Options that tune only Java's own caches, pools and Flink's planner.
 _JAVAS_OWN = re.compile(
     r"(local-|io-)?cache[.-].*|client-pool-.*|file-io\.allow-cache|resolving-file-io\.enabled"
@@ -99,6 +99,10 @@ class Settings:
 
     def check_known(self, *own: str) -> None:
         """Refuse an option that would be ignored. One of `own` that ends in a dot is a prefix."""
+        if not self.parsed("case-sensitive", "true", flag):
+            raise Unsupported(
+                "spark-de always tells the letter cases of table names apart. Leave out `case-sensitive`."
+            )
         known = (*_COMMON, _TABLE_DEFAULT, *own)
         prefixes = tuple(each for each in known if each.endswith("."))
         for key in self.options:

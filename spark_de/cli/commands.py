@@ -133,7 +133,7 @@ def sql(arguments: Namespace) -> None:
         args=dict(arguments.arg),
         warehouse=arguments.warehouse,
         storage_options=dict(arguments.storage_option),
-        **({"catalog": catalog} if catalog else {}),
+        catalog=catalog,
     )
     if frame.columns:
         with on_driver():

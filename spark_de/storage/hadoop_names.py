@@ -63,14 +63,29 @@ def s3_name(name: str) -> str:
     return _NAMES["s3"].get(short) or short
 
 
-def in_drivers_names(protocol: str, authority: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options, with Hadoop's names translated."""
+def in_drivers_names(
+    protocol: str, authority: str, options: Mapping[str, Any], *, are_vended: bool = False
+) -> dict[str, Any]:
+    """The options, with Hadoop's names translated.
+
+    Nobody can leave out what a catalog vends, so of that only an unknown demand for encryption is refused.
+    """
     translated = {}
     for name, value in sorted(options.items(), key=lambda each: ".bucket." in each[0]):  # a bucket's own win
         if not is_hadoop_name(name) or protocol not in _PREFIXES:
             translated[name] = value
-        elif (short := _short(protocol, authority, name)) and (ours := _translated(protocol, name, short)):
-            translated[ours] = value
+            continue
+        short = _short(protocol, authority, name)
+        if short is None or _TUNING.fullmatch(short):
+            continue
+        if short in _NAMES[protocol]:
+            if ours := _NAMES[protocol][short]:
+                translated[ours] = value
+        elif not are_vended or "encryption" in short:
+            raise Unsupported(
+                f"spark-de has no counterpart of the storage option `{name}`. Leave it out, or use the driver's "
+                "own name for it in storage_options."
+            )
     return translated
 
 
@@ -86,17 +101,6 @@ def _short(protocol: str, authority: str, name: str) -> str | None:
     if account := re.fullmatch(r"(.+)\.([^.]+)\.(?:blob|dfs)\.core\..+", short):
         return _plain(account[1]) if authority.partition("@")[2].startswith(f"{account[2]}.") else None
     return None if short == "bucket.probe" else _plain(short)
-
-
-def _translated(protocol: str, name: str, short: str) -> str | None:
-    if short in _NAMES[protocol]:
-        return _NAMES[protocol][short]
-    if _TUNING.fullmatch(short):
-        return None
-    raise Unsupported(
-        f"spark-de has no counterpart of the storage option `{name}`. Leave it out, or use the driver's own name "
-        "for it in storage_options."
-    )
 
 
 def _plain(name: str) -> str:

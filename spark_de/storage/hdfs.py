@@ -12,8 +12,11 @@ import pyarrow.fs as arrow_fs
 
 from spark_de.errors import StorageError
 from spark_de.storage.backend import Backend, FileInfo, Range, temp_name
-from spark_de.storage.hadoop_names import is_hadoop_name
 from spark_de.storage.location import Location
+
+
+def _as_text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 class HdfsBackend(Backend):
@@ -27,7 +30,9 @@ class HdfsBackend(Backend):
         self._service = (place.scheme, address)
         arguments: dict[str, Any] = {"host": host or "default", "port": int(port or 0), "user": user or None}
         arguments["replication"] = 0  # the cluster's dfs.replication; Arrow's own default is 3
-        arguments |= {name: value for name, value in options.items() if not is_hadoop_name(name)}
+        arguments |= {name: value for name, value in options.items() if "." not in name}
+        if hadoops := {name: _as_text(value) for name, value in options.items() if "." in name}:
+            arguments["extra_conf"] = hadoops | arguments.get("extra_conf", {})
         try:
             self._fs = arrow_fs.HadoopFileSystem(**arguments)
         except OSError as error:

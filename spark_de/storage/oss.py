@@ -96,7 +96,7 @@ class OssBackend(Backend):
             is_cname=bool(options.get("cname_enabled")),
             session=_session(os.getpid()),
             app_name="spark-de",
-            region=options.get("region"),
+            region=options.get("region", "").removeprefix("oss-") or None,
             **style,
         )
         self._service = ("oss", bucket, endpoint)

@@ -320,7 +320,7 @@ class Store:
     def _options_for(self, place: Location, more: Mapping[str, Any]) -> dict[str, Any]:
         own = {name: value for name, value in self._options.items() if name not in (self._workspace or ())}
         translate = partial(in_drivers_names, place.protocol, place.authority)
-        return translate(own) | translate(more)
+        return translate(own) | translate(more, are_vended=True)
 
     def _file_backend(self, path: str) -> Backend:
         if self._workspace is None or not path.startswith(volumes.ROOT):

@@ -11,6 +11,7 @@ import os
 import posixpath
 import sys
 import tempfile
+import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -25,7 +26,8 @@ ROOT = "/Volumes/"
 #: The storage options that say how to reach the workspace, under the SDK's names.
 _LOGIN = ("host", "profile", "token", "client_id", "client_secret", "auth_type")
 #: The folders whose files are published through the API. The mount may show such a file late.
-_PUBLISHED = ("snapshot", "schema", "tag")
+_PUBLISHED = ("snapshot", "schema", "tag", "consumer")
+_LOOKS_AT_EMPTY_FILE = 20
 
 _clients: dict[Hashable, Any] = {}
 
@@ -213,7 +215,12 @@ class _Mounted(LocalBackend):
         return self._api if self._uses_api(posixpath.dirname(path)) else super()
 
     def read(self, path: str) -> bytes:
-        return self._way_to(path).read(path)
+        """Without a rename, a file that is being replaced is empty for a moment."""
+        for _ in range(_LOOKS_AT_EMPTY_FILE):
+            if data := self._way_to(path).read(path):
+                break
+            time.sleep(0.05)
+        return data
 
     def read_ranges(self, path: str, ranges: Sequence[Range]) -> list[bytes]:
         if not self._uses_api(posixpath.dirname(path)):

@@ -11,6 +11,7 @@ import traceback
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from itertools import compress
+from types import SimpleNamespace
 
 import pyarrow.compute as pc
 import pytest
@@ -177,6 +178,14 @@ def test_a_volume_is_read_and_given_data_files_without_the_api(mounted_volume, m
     store.write("bucket-0/new", b"data")
     store.replace("_spark_de/pulse", b"1")
     assert de.Table(path, storage_options=options).to_arrow()["id"].to_pylist() == [1]
+
+
+def test_a_file_of_a_volume_is_not_read_while_it_is_replaced(mounted_volume, monkeypatch):
+    store = Store(*mounted_volume)
+    with store.open_output("_spark_de/counts") as replacement:
+        replacement.write(b"new")
+        monkeypatch.setattr(volumes, "time", SimpleNamespace(sleep=lambda _: replacement.close()))
+        assert store.read("_spark_de/counts") == b"new"
 
 
 def test_a_refused_volume_names_the_cause(unmounted_volume):

@@ -331,6 +331,22 @@ def test_refusals_name_their_cause_and_no_secret(server, catalog, caplog):
     assert rest.TOKEN not in text
 
 
+def test_sql_goes_through_the_catalog(spark, catalog):
+    """No other test may use the old name, under which the server keeps the renamed table's snapshot."""
+
+    def run(text):
+        return de.sql(spark, text, catalog=catalog)
+
+    run("CREATE TABLE ml.old (id INT, old STRING); INSERT INTO ml.old VALUES (1, 'a')")
+    run("CREATE OR REPLACE TABLE ml.old AS SELECT 'x' AS id, 2 AS n")
+    run(
+        "ALTER TABLE ml.old RENAME TO ml.new; ALTER TABLE ml.new ADD COLUMN twice INT; UPDATE ml.new SET twice = 2 * n"
+    )
+    assert catalog.table("ml.new").to_arrow().to_pylist() == [{"id": "x", "n": 2, "twice": 4}]
+    run("DROP TABLE ml.new")
+    assert catalog.tables() == []
+
+
 class Vendor:
     """Makes the catalog one like DLF's: tables lie in OSS, which takes only the tokens that the catalog gave out."""
 
@@ -347,6 +363,7 @@ class Vendor:
             self._oss.tokens.add(token)
             login = {"fs.oss.accessKeyId": Oss.KEY, "fs.oss.accessKeySecret": Oss.SECRET}
             login |= {"fs.oss.securityToken": token, "fs.oss.endpoint": self._endpoint}
+            login |= {"fs.oss.region": "cn-test", "fs.oss.vendors.own": "unknown to us"}
             return Response(
                 json.dumps({"token": login, "expiresAtMillis": int(1000 * (time.time() + self.seconds))})
             )

@@ -22,18 +22,18 @@ def reopened(table):
 
 class CatalogPromises:
     def test_tables_are_created_listed_renamed_and_dropped(self, catalog):
-        catalog.create_table("ml.reviews", "id int", local=True).append({"id": [1, 2]})
+        catalog.create_table("ml.ratings", "id int", local=True).append({"id": [1, 2]})
         catalog.create_table("`a b`", "id int")
-        assert catalog.tables() == ["default.`a b`", "ml.reviews"]
-        with pytest.raises(de.InvalidInput, match="already a table at ml.reviews"):
-            catalog.create_table("ml.reviews", "id int")
-        with pytest.raises(de.NotFound, match="Did you mean ml.reviews"):
-            catalog.table("ml.review")
+        assert catalog.tables() == ["default.`a b`", "ml.ratings"]
+        with pytest.raises(de.InvalidInput, match="already a table at ml.ratings"):
+            catalog.create_table("ml.ratings", "id int")
+        with pytest.raises(de.NotFound, match="Did you mean ml.ratings"):
+            catalog.table("ml.rating")
         with pytest.raises(de.InvalidInput, match="already a table"):
-            catalog.rename_table("ml.reviews", "default.`a b`")
+            catalog.rename_table("ml.ratings", "default.`a b`")
 
-        catalog.rename_table("ml.reviews", "opinions")
-        assert not catalog.has_table("ml.reviews")
+        catalog.rename_table("ml.ratings", "opinions")
+        assert not catalog.has_table("ml.ratings")
         table = catalog.table("paimon.ml.opinions", local=True)
         table.append({"id": [3]})
         assert ids(table) == [1, 2, 3]

@@ -27,10 +27,10 @@ def refuse_settings_and_caching():
         )
 
     def guarded(method):
-        def call(conf, key, *rest, **keywords):
+        def call(conf, key=None, *rest, **keywords):
             if key not in _ALLOWED and sys._getframe(1).f_globals["__name__"].startswith("spark_de"):
                 raise AnalysisException(f"[CONFIG_NOT_AVAILABLE] Configuration {key} is not available.")
-            return method(conf, key, *rest, **keywords)
+            return method(conf) if key is None else method(conf, key, *rest, **keywords)
 
         return call
 
@@ -39,3 +39,4 @@ def refuse_settings_and_caching():
             setattr(kind, name, refuse)
     for name in ("get", "set", "unset", "isModifiable"):
         setattr(RuntimeConf, name, guarded(getattr(RuntimeConf, name)))
+    RuntimeConf.getAll = property(guarded(RuntimeConf.getAll.fget))

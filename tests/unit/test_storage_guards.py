@@ -305,5 +305,6 @@ def test_hdfs_leaves_replication_to_the_cluster(monkeypatch, options, replicatio
     given = {}
     monkeypatch.setattr("pyarrow.fs.HadoopFileSystem", lambda **arguments: given.update(arguments))
     with pytest.raises(StorageError):
-        Store("hdfs://127.0.0.1:8020/t", options).exists("f")
+        Store("hdfs://127.0.0.1:8020/t", options | {"dfs.client.read.shortcircuit": "false"}).exists("f")
+    assert given["extra_conf"] == {"dfs.client.read.shortcircuit": "false"}
     assert given["replication"] == replication

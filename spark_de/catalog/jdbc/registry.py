@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 from spark_de.catalog.folder import FolderLog
@@ -135,13 +135,13 @@ class JdbcRegistry(Registry):
                 session.change(f"DELETE FROM {table} WHERE {_OF_TABLE}", self._key, *name)
 
     def copy_options(self, name: Name, schema: Schema) -> None:
-        """For people and tools that query the database. No engine reads them."""
+        """For people and tools that query the database. No engine reads them, so a failure undoes nothing."""
         if not self._copies_options:
             return
         copied = dict(schema.options)
         if schema.partition_keys:
             copied["partition"] = ",".join(schema.partition_keys)
-        with self._database.session() as session:
+        with suppress(StorageError), self._database.session() as session:
             session.change("BEGIN")
             session.change(f"DELETE FROM paimon_table_properties WHERE {_OF_TABLE}", self._key, *name)
             for key, value in copied.items():

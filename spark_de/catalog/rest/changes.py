@@ -21,6 +21,7 @@ _DIRECTIVES = {
     options.DESCRIPTOR_FIELDS.key: "__BLOB_DESCRIPTOR_FIELD",
     options.VIEW_FIELDS.key: "__BLOB_VIEW_FIELD",
 }
+_LEAVING = "being dropped"
 
 
 def changes_between(old: Schema, new: Schema) -> list[Change]:
@@ -29,7 +30,8 @@ def changes_between(old: Schema, new: Schema) -> list[Change]:
         raise _inexpressible("changes the partition columns")
     difference = _Difference(new)
     difference.compare((), old.fields, new.fields)
-    changes = [*difference.changes, *difference.additions(old.highest_field_id), *_moves(old, new)]
+    changes = [*difference.changes, *difference.additions(old.highest_field_id)]
+    changes += [*difference.last_changes, *_moves(old, new)]
     if new.comment != old.comment:
         changes.append({"action": "updateComment", "comment": new.comment})
     implied = _DIRECTIVES if old.by_id.keys() != new.by_id.keys() else {}
@@ -47,6 +49,8 @@ class _Difference:
     def __init__(self, new: Schema) -> None:
         self._new = new
         self.changes: list[Change] = []
+        #: Those that follow the additions.
+        self.last_changes: list[Change] = []
         #: New fields, each with the path of its struct and all members of that.
         self._added: list[tuple[Field, Path, Sequence[Field]]] = []
 
@@ -54,13 +58,16 @@ class _Difference:
         before = {field.id: field for field in old}
         after = {field.id: field for field in new}
         kept = [key for key in before if key in after]
-        if not kept:
-            raise _inexpressible("replaces every column or member")
         if parent and kept != [key for key in after if key in before]:
             raise _inexpressible("moves a member within its struct")
-        for field in old:
-            if field.id not in after:
-                self._add("dropColumn", (*parent, field.name))
+        dropped = [field for field in old if field.id not in after]
+        if not kept:  # one must stay until the new ones are there, and a BLOB cannot be renamed
+            last = next(field for field in dropped if not field.type.has_blobs)
+            dropped.remove(last)
+            self._add("renameColumn", (*parent, last.name), newName=_LEAVING)
+            self.last_changes.append({"action": "dropColumn", "fieldNames": [*parent, _LEAVING]})
+        for field in dropped:
+            self._add("dropColumn", (*parent, field.name))
         self._rename(parent, {before[key].name: after[key].name for key in kept})
         for key in kept:
             self._compare_field((*parent, after[key].name), before[key], after[key])
