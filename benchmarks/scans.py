@@ -98,7 +98,7 @@ def measure(
         stopped[data, system, "first 20 rows"] = lambda state=state: load(state).take(20)
         narrow[data, system, "count"] = lambda state=state: load(state).count()
         wide[data, system, "all columns"] = partial(later, state, ALL)
-    in_turns(out, narrow, runs=3, warm_ups=2)
+    in_turns(out, narrow, runs=3, warm_ups=3 if store == "disk" else 1)  # the disk also warms up the JVM
     next(iter(wide.values()))()  # one warm-up for all three
     in_turns(out, wide, runs=2, warm_ups=0)
     # Apart from the rest: Spark ends a Python worker whose rows it did not read to the end.

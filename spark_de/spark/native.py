@@ -32,7 +32,6 @@ if TYPE_CHECKING:
 
 _MOST_SHAPES = 8
 _WORTH_A_VIEW = 200  # columns
-_KEY = "(_metadata.file_size + crc32(_metadata.file_name))"
 
 #: The field ids that the scanned file provides, with their names in it.
 _Stored = tuple[tuple[int, str], ...]
@@ -40,16 +39,25 @@ _Stored = tuple[tuple[int, str], ...]
 
 @dataclass
 class Shape:
-    """Groups that one Parquet scan can serve, each under the key of its scanned file."""
+    """Groups that one Parquet scan can serve, and the scanned file of each."""
 
     stored: dict[int, str]
-    groups: dict[int, RangeGroup]
+    groups: list[RangeGroup]
     files: list[DataFile]
 
     def missing(self, scan: Scan) -> list[Field]:
         """The fields that neither the files nor their folders give."""
-        given = {*self.stored, *(key.id for key in _folder_keys(scan, self.groups.values()))}
+        given = {*self.stored, *(key.id for key in _folder_keys(scan, self.groups))}
         return [field for field in scan.fields if field.id not in given]
+
+    def keyed(self) -> tuple[str, dict[int, RangeGroup]]:
+        """SQL for a number that tells a row's file, and the groups by that. A name would be copied for each row."""
+        sql = "_metadata.file_size"
+        keys = [file.size for file in self.files]
+        if len(set(keys)) < len(keys):
+            sql = "(_metadata.file_size + crc32(_metadata.file_name))"
+            keys = [file.size + zlib.crc32(file.name.encode()) for file in self.files]
+        return sql, dict(zip(keys, self.groups, strict=True))
 
 
 def find_shapes(scan: Scan, pieces: Sequence[Piece]) -> list[Shape] | None:
@@ -72,11 +80,11 @@ def find_shapes(scan: Scan, pieces: Sequence[Piece]) -> list[Shape] | None:
             return None
         alike = (stored, group.deletion is not None)
         if alike not in shapes:
-            shapes[alike] = Shape(dict(stored), {}, [])
-        shapes[alike].groups[_key(file)] = group
+            shapes[alike] = Shape(dict(stored), [], [])
+        shapes[alike].groups.append(group)
         shapes[alike].files.append(file)
     names = {name.lower() for shape in shapes.values() for name in shape.stored.values()}
-    keys_collide = any(len(shape.groups) < len(shape.files) for shape in shapes.values())
+    keys_collide = any(len(shape.keyed()[1]) < len(shape.files) for shape in shapes.values())
     if len(shapes) > _MOST_SHAPES or keys_collide or "_metadata" in names:
         return None
     return list(shapes.values())
@@ -119,11 +127,6 @@ def _uri(scan: Scan, path: str) -> str:
     return f"file:{scan.store.url(path)}"
 
 
-def _key(file: DataFile) -> int:
-    """A number for a file that Spark can compute too, as `_KEY`."""
-    return file.size + zlib.crc32(file.name.encode())
-
-
 def _folder_keys(scan: Scan, groups: Iterable[RangeGroup]) -> tuple[Field, ...]:
     """The partition columns, if Spark can take all their values from the folder names, and so prune by them."""
     keys = scan.schema.partition_fields
@@ -136,7 +139,7 @@ def _folder_keys(scan: Scan, groups: Iterable[RangeGroup]) -> tuple[Field, ...]:
 
 def prunes_partitions(scan: Scan, shapes: Sequence[Shape]) -> bool:
     """Whether a later filter on the partition columns skips files."""
-    return all(_folder_keys(scan, shape.groups.values()) == scan.schema.partition_fields for shape in shapes)
+    return all(_folder_keys(scan, shape.groups) == scan.schema.partition_fields for shape in shapes)
 
 
 def _value(column: str, of: DataType) -> str:
@@ -159,7 +162,7 @@ def _is_misjudged(of: DataType) -> bool:
 def _frame(spark: SparkSession, scan: Scan, shape: Shape, large: Sequence[Field]) -> DataFrame:
     from pyspark.sql import functions as F
 
-    keys = _folder_keys(scan, shape.groups.values())
+    keys = _folder_keys(scan, shape.groups)
     physical = {}
     sources = {}
     for field in scan.fields:
@@ -174,11 +177,10 @@ def _frame(spark: SparkSession, scan: Scan, shape: Shape, large: Sequence[Field]
             physical[field.name] = to_arrow(field.type)
             sources[field.id] = _value(quote(field.name), field.type)
     frame = _read(spark, scan, shape, pa.schema(physical or {"_none_": pa.int32()}), by_folder=bool(keys))
-    frame = visible.without_deleted(frame, scan, shape.groups, _KEY)
+    key, groups = shape.keyed()
+    frame = visible.without_deleted(frame, scan, groups, key)
     if missing := shape.missing(scan):
-        columns = late_columns(
-            scan, shape.groups, missing, large, (F.expr(_KEY), F.col("_metadata.row_index"))
-        )
+        columns = late_columns(scan, groups, missing, large, (F.expr(key), F.col("_metadata.row_index")))
         frame = frame.withColumns({f"__late{place}": column for place, column in enumerate(columns)})
         sources |= {field.id: f"__late{place}" for place, field in enumerate(missing)}
     # As text, since a Column takes several round trips to the JVM, and each item of a list one.

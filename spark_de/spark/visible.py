@@ -18,10 +18,11 @@ from spark_de.read.deletes import hidden_rows
 from spark_de.read.scan import Scan
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+    from pyspark.sql import Column, DataFrame
 
 _MOST_FILES = 1024
 _MOST_BYTES = 16 * 2**20  # every task gets the array
+_MOST_CONSTANT_WORDS = 2**13
 _BLOCK_WORDS = 64
 _BLOCK_ROWS = 64 * _BLOCK_WORDS
 
@@ -48,13 +49,22 @@ def without_deleted(frame: DataFrame, scan: Scan, groups: Mapping[int, RangeGrou
         size for size in count(len(keys), len(keys) // 8 + 1) if len(np.unique(keys % size)) == len(keys)
     )
     numbers = _as_array(scan, groups, slots)
-    table = pa.table({"numbers": pa.ListArray.from_arrays([0, len(numbers)], numbers)})
-    array = frame.sparkSession.createDataFrame(table).scalar()
+    array = _as_column(frame, numbers)
     row = "_metadata.row_index"
     blocks = array[F.expr(f"{key} % {slots}")]
     words = array[blocks + F.expr(f"{row} DIV {_BLOCK_ROWS}")]
     word = array[words + F.expr(f"shiftright({row}, 6) & {_BLOCK_WORDS - 1}")]
     return frame.where(F.bit_get(word, F.expr(f"int({row} & 63)")) == 0)
+
+
+def _as_column(frame: DataFrame, numbers: np.ndarray) -> Column:
+    """A subquery takes a job of its own, and a constant is printed into every plan."""
+    from pyspark.sql import functions as F
+
+    if len(numbers) <= _MOST_CONSTANT_WORDS:
+        return F.expr(f"CAST(split('{','.join(map(str, numbers.tolist()))}', ',') AS ARRAY<BIGINT>)")
+    table = pa.table({"numbers": pa.ListArray.from_arrays([0, len(numbers)], numbers)})
+    return frame.sparkSession.createDataFrame(table).scalar()
 
 
 def _as_array(scan: Scan, groups: Mapping[int, RangeGroup], slots: int) -> np.ndarray:

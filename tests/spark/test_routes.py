@@ -129,7 +129,11 @@ def test_lookups_keep_rows_aligned_over_batches_tasks_and_deletes(spark, path, m
     assert frame.first().c4 == -4
 
 
-def test_sparks_reader_drops_exactly_the_deleted_rows(spark, path, parquet_route):
+@pytest.mark.parametrize("constant_words", [0, 2**13], ids=["subquery", "constant"])
+def test_sparks_reader_drops_exactly_the_deleted_rows(
+    spark, path, parquet_route, monkeypatch, constant_words
+):
+    monkeypatch.setattr("spark_de.spark.visible._MOST_CONSTANT_WORDS", constant_words)
     table = make(path, "id long", options={"target-file-row-num": 10_000})
     table.append(pa.table({"id": range(35_000)}))
     table.delete(
@@ -137,6 +141,15 @@ def test_sparks_reader_drops_exactly_the_deleted_rows(spark, path, parquet_route
     )
     assert table.explain().route.startswith("parquet")
     assert rows(de.Table(path, spark=spark).to_df().toArrow().sort_by("id")) == rows(table)
+
+
+def test_files_of_one_size_are_told_apart(spark, path, parquet_route):
+    table = make(path, "id int, v int, w int", *[[(1, 1, 0), (2, 2, 0)]] * 2)
+    assert len(set(table.files()["file_size_in_bytes"].to_pylist())) == 1
+    table.update_by_row_id({"_ROW_ID": [0, 1, 2, 3], "w": [10, 20, 30, 40]})
+    table.delete("w IN (10, 40)")
+    assert table.explain().route.startswith("parquet")
+    assert rows(de.Table(path, spark=spark).to_df()) == [(1, 1, 30), (2, 2, 20)]
 
 
 def test_a_variant_column_is_pruned_like_any_other(spark, path, route):
