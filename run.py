@@ -36,6 +36,26 @@ async def fetch(package, prefix, cache):
 
 asyncio.run(fetch(sys.argv[1], sys.argv[2], pathlib.Path(sys.argv[3])))
 """
+#: Spark's workers import pyspark from this archive, where Python caches nothing. With bytecode in it, each of
+#: the many workers that the tests start takes half the time.
+COMPILE_SPARKS_ARCHIVE = """
+import importlib.util, pathlib, py_compile, shutil, tempfile, zipfile
+
+for spec in filter(None, [importlib.util.find_spec("pyspark")]):
+    package = pathlib.Path(spec.origin).parent
+    archive = package / "python" / "lib" / "pyspark.zip"
+    with tempfile.TemporaryDirectory(dir=archive.parent) as folder:
+        copy = shutil.copy(archive, folder)  # the installer's cache may share the file
+        with zipfile.ZipFile(copy, "a") as contents:
+            names = set(contents.namelist())
+            for name in names:
+                if name.endswith(".py") and "/tests/" not in name and f"{name}c" not in names:
+                    unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
+                    source = contents.extract(name, folder)
+                    compiled = py_compile.compile(source, f"{source}c", name, True, invalidation_mode=unchecked)
+                    contents.write(compiled, f"{name}c")
+        pathlib.Path(copy).replace(archive)
+"""
 
 
 class SetupError(Exception):
@@ -107,6 +127,7 @@ def ensure_environment(venv: Path, *requirements: str) -> Path:
             call(f"make {venv}", uv, "venv", "-q", "--allow-existing", "-p", sys.executable, venv, env=env)
         install = (uv, "pip", "install", "--quiet", "--python", python)
         call("install the packages", *install, *requirements, env=env)
+        call("compile Spark's workers", python, "-W", "ignore", "-c", COMPILE_SPARKS_ARCHIVE)
         for earlier in venv.glob(".installed-*"):
             earlier.unlink()
         stamp.touch()
@@ -175,6 +196,7 @@ def main(arguments: list[str]) -> int:
     env = dict(os.environ, PYSPARK_PYTHON=str(python), VIRTUAL_ENV=str(VENV))
     env["PATH"] = f"{python.parent}{os.pathsep}{env.get('PATH', '')}"
     env.pop("SPARK_HOME", None)  # another Spark's jars would not match the pyspark installed here
+    env.pop("PYTHONDONTWRITEBYTECODE", None)  # each worker would compile pandas and pyarrow again
     if command != "lint":
         home, version = find_java()
         say(f"using Java {version} at {home}")

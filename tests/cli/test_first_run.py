@@ -6,11 +6,13 @@ import subprocess
 import sys
 
 import spark_de as de
+from tests.deployment.servers import SMALL_JVM
 from tests.support.tables import filled, filled_media
 
 
 def run(folder, *arguments, **variables):
     env = {name: value for name, value in os.environ.items() if not name.startswith(("SPARK_", "PYSPARK_"))}
+    env["SPARK_SUBMIT_OPTS"] = SMALL_JVM
     command = [sys.executable, *arguments]
     return subprocess.run(
         command, cwd=folder, env=env | variables, capture_output=True, text=True, timeout=400

@@ -14,7 +14,8 @@ _SPARK_HOME = Path(pyspark.__file__).parent
 
 
 def environment(python=sys.executable):
-    return environment_for(Path(python)) | {"SPARK_LOCAL_IP": LOOPBACK, "SPARK_LOCAL_HOSTNAME": LOOPBACK}
+    own = {"SPARK_LOCAL_IP": LOOPBACK, "SPARK_LOCAL_HOSTNAME": LOOPBACK, "SPARK_SUBMIT_OPTS": SMALL_JVM}
+    return environment_for(Path(python)) | own
 
 
 class Server(Program):
