@@ -14,7 +14,7 @@ from run import ROOT, cache_directory
 from tests.support import environments
 
 LOCAL = ("floor", "spark-de, no Spark", "Lance", "pypaimon")
-TOPICS = ("metadata", "media", "search", "remote", "models", "scans", "adopting")
+TOPICS = ("metadata", "media", "search", "remote", "models", "scans", "adopting", "growth")
 DATA = ("wide-tenth", "wide", "lineitem")
 
 

@@ -125,6 +125,20 @@ def _slow_functions() -> Iterator[Target]:
     yield own("commit_every, 10 times the commits: time", "slow functions", "400 commits", "40 commits", 15)
 
 
+def _growth() -> Iterator[Target]:
+    works = {
+        "columns": ("append", "read", "update all"),
+        "snapshots": ("history", "changes"),
+        "schemas": ("read",),
+        "partitions": ("overwrite", "update"),
+        "groups": ("backfill", "delete"),
+    }
+    for axis, names in works.items():
+        for name in names:
+            many = f"{name}, ten times the {axis}"
+            yield own(f"10 times the {axis}, {name}: time", "growth", many, f"{name}, few {axis}", 11)
+
+
 def targets() -> Iterator[Target]:
     yield from _main("wide")
     yield from _adopting()
@@ -147,6 +161,7 @@ def targets() -> Iterator[Target]:
             "2,000 columns", f"build the DataFrame, {state}", "Spark Parquet", 3, theirs="build the DataFrame"
         )
     yield from _slow_functions()
+    yield from _growth()
     yield faster("100,000 files", "plan", "pypaimon", 5)
     large, small = (
         ("100,000 files", OURS, f"{w}, driver's peak bytes", "value") for w in ("plan", "plan a tenth")

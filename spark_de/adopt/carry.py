@@ -143,7 +143,7 @@ class Carry:
                 run = []
 
     def _carry(self, group: RangeGroup, old_row_ids: np.ndarray) -> Carried:
-        taken = np.unique(old_row_ids[old_row_ids >= 0])
+        taken = ranges.distinct([old_row_ids[old_row_ids >= 0]])
         origins = [Leaving(each.group, taken[ranges.inside(taken, each.rows)]) for each in self.leaving]
         origins = [each for each in origins if len(each.row_ids)]
         hidden = [

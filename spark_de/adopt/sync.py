@@ -317,6 +317,6 @@ def _write_deletions(
 ) -> list[IndexFile]:
     vectors: dict[Partition, dict[str, np.ndarray]] = {}
     for each, own in zip(arriving, carried, strict=True):
-        if len(hidden := np.union1d(each.hidden, own.deleted)):
+        if len(hidden := ranges.distinct([each.hidden, own.deleted])):
             vectors.setdefault(each.group.partition, {})[each.group.anchor.name] = hidden
     return [write_deletions(target, partition, own) for partition, own in vectors.items()]

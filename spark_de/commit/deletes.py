@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from spark_de.format.index_manifest import DELETION_VECTORS, IndexFile, VectorSlot
 from spark_de.format.manifest import Partition
 from spark_de.layout import ranges
@@ -63,9 +61,7 @@ def next_deletion_files(
     vectors: dict[Partition, dict[str, Positions]] = {}
     for group, sources in wanted:
         if not (_fits(group, sources) and sources[0][0].file.name in names):
-            hidden = np.unique(
-                np.concatenate([hidden_rows(latest.store, latest.schema, *each) for each in sources])
-            )
+            hidden = ranges.distinct(hidden_rows(latest.store, latest.schema, *each) for each in sources)
             if len(hidden := hidden[ranges.inside(hidden, group.rows)]):
                 vectors.setdefault(group.partition, {})[group.anchor.name] = hidden - group.rows.start
     target = Target(latest.store, latest.schema)

@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any
-
-import numpy as np
 
 from spark_de.derive import backfill, definitions, outline, staleness
 from spark_de.derive.backfill import BackfillResult
@@ -22,6 +20,7 @@ from spark_de.derive.job import Evaluate, Job, Settings
 from spark_de.derive.policy import Policy
 from spark_de.errors import CommitConflict, InvalidInput
 from spark_de.format.types import Field
+from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece
 from spark_de.read.state import TableState, load_state
@@ -204,5 +203,5 @@ def _stale_pieces(columns: Sequence[Declared], runner: Runner, state: TableState
     for group in state.groups():
         if parts := found.get(group.rows):
             is_whole = any(row_ids is None for row_ids in parts)
-            pieces.append(Piece(group, None if is_whole else reduce(np.union1d, parts)))
+            pieces.append(Piece(group, None if is_whole else ranges.distinct(parts)))
     return pieces

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
+import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
+
+from cachetools import RRCache, cached
 
 from spark_de.errors import InvalidInput, unknown_name
 from spark_de.format import options
@@ -14,6 +17,7 @@ from spark_de.format.ddl import parse_path
 from spark_de.format.types import SYSTEM_FIELDS, Field, field_from_json, field_to_json
 
 _KEYS = ("id", "fields", "highestFieldId", "partitionKeys", "primaryKeys", "options", "comment", "timeMillis")
+_CACHED_FIELDS = 2**18
 
 
 @dataclass(frozen=True)
@@ -103,7 +107,9 @@ def find(fields: Iterable[Field], name: str, what: str = "column") -> Field:
     return matches[0]
 
 
-@lru_cache(maxsize=256)  # every plan reads the schemas of its files again, one for each added column
+# Every plan reads the schemas of its files again, one for each added column, and always in the same order. So a
+# full cache drops one at random: the least recently used one would be the next that is needed.
+@cached(RRCache(_CACHED_FIELDS, getsizeof=lambda schema: len(schema.fields) + 1), lock=threading.Lock())
 def decode_schema(data: bytes) -> Schema:
     raw = json.loads(data)
     version = raw.get("version", 1)

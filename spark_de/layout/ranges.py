@@ -6,6 +6,8 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
+import numpy as np
+
 if TYPE_CHECKING:
     from spark_de.format.deletion_vector import Positions
 
@@ -60,6 +62,14 @@ def overlapping(items: Sequence[R], rows: range) -> Sequence[R]:
 def inside(row_ids: Positions, rows: range) -> slice:
     """Where the ids that lie in `rows` stand in an ascending array."""
     return slice(int(row_ids.searchsorted(rows.start)), int(row_ids.searchsorted(rows.stop)))
+
+
+def distinct(parts: Iterable[Positions]) -> Positions:
+    """The ids of some arrays, ascending and once each. `np.unique` would hash them, which takes far longer."""
+    row_ids = np.sort(np.concatenate([np.empty(0, np.int64), *parts]), kind="stable")
+    is_first = np.ones(len(row_ids), bool)
+    is_first[1:] = row_ids[1:] != row_ids[:-1]
+    return row_ids[is_first]
 
 
 def describe(ranges: Iterable[range]) -> str:

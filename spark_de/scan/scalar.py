@@ -81,7 +81,7 @@ def _restrict(
         spans = ranges.union(whole.get(group.rows, ()))
         if sum(map(len, spans)) <= len(group.rows) // 2:
             parts = [*matches.get(group.rows, ()), *(np.arange(rows.start, rows.stop) for rows in spans)]
-            found = np.unique(np.concatenate([np.empty(0, np.int64), *parts]))
+            found = ranges.distinct(parts)
             only = found if only is None else np.intersect1d(only, found, assume_unique=True)
         if only is None or len(only):
             kept.append(Piece(group, only))

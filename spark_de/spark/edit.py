@@ -19,6 +19,7 @@ from spark_de.errors import InvalidInput
 from spark_de.expr import Expression
 from spark_de.format import options
 from spark_de.format.types import ROW_ID, Field, quote
+from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece
 from spark_de.ops.actions import ActionWriter, Staged
@@ -320,7 +321,7 @@ def _mark_live(
 ) -> Iterator[pa.RecordBatch]:
     for batch in batches:
         asked = batch[key].cast(pa.int64()).fill_null(-1).to_numpy()
-        is_live = np.isin(asked, planner.live_among(state, groups, np.unique(asked)))
+        is_live = np.isin(asked, planner.live_among(state, groups, ranges.distinct([asked])))
         yield batch.append_column(ROW, pa.array(asked, mask=~is_live))
 
 
@@ -328,7 +329,7 @@ def _write_live_rows(state: TableState, writer: ActionWriter, batches: Iterable[
     """For row ids that a user brought, which may not be those of live rows."""
 
     def checked(batch: pa.RecordBatch) -> pa.RecordBatch:
-        planner.live_pieces(state, writer.groups, np.unique(query.as_row_ids(batch.column(0))))
+        planner.live_pieces(state, writer.groups, ranges.distinct([query.as_row_ids(batch.column(0))]))
         return batch
 
     return writer(map(checked, batches))

@@ -64,14 +64,15 @@ class Destination:
         rows = to_arrow_schema(schema)
         table = self.state.schema
         given = check_rows(table, rows)
+        types = rows.types
         zone = options.get("timeZone")
         for field_id, position in given.items():
             if (
                 zone is None
-                and rows.types[position] != pa.null()
-                and _zoned(rows.types[position]) != _zoned(to_arrow(table.by_id[field_id].type))
+                and types[position] != pa.null()
+                and _zoned(types[position]) != _zoned(to_arrow(table.by_id[field_id].type))
             ):
-                raise needs_zone(f"Storing {rows.types[position]} in `{table.by_id[field_id].name}`")
+                raise needs_zone(f"Storing {types[position]} in `{table.by_id[field_id].name}`")
         tuned = replace(table, options={**table.options, **self.state.log.overrides, **options.table_options})
         check_writable(tuned)
         self.target = Target(self.state.store, tuned, zone or "UTC")

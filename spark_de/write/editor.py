@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from spark_de.format.index_manifest import IndexFile
 from spark_de.format.manifest import DataFile, Partition
 from spark_de.format.paths import index_path
@@ -72,7 +70,7 @@ class Editor:
         distinct = list({id(each.row_ids): each.row_ids for each in assignments}.values())
         if not distinct:
             return
-        row_ids = distinct[0] if len(distinct) == 1 else np.unique(np.concatenate(distinct))
+        row_ids = distinct[0] if len(distinct) == 1 else ranges.distinct(distinct)
         for group, count in self._touched(row_ids):
             if self._patcher is None or self._patcher.group is not group:
                 self._finish_group()
@@ -119,7 +117,7 @@ class Editor:
         counts = []
         for group, parts in deletes:
             before = hidden_rows(self._target.store, self._target.schema, group.deletion, group.rows)
-            after = np.unique(np.concatenate([before, *parts]))
+            after = ranges.distinct([before, *parts])
             vectors[group.anchor.name] = after - group.rows.start
             counts.append(len(after) - len(before))
         file = write_deletions(self._target, partition, vectors)

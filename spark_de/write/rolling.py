@@ -26,7 +26,7 @@ from spark_de.write.target import Target
 NewGroup = tuple[DataFile, ...]
 
 _MOST_BUFFERED = 128 * 2**20
-_MOST_OPEN = 256
+_MOST_OPEN = 256  # files
 
 
 def check_given(schema: Schema, given: Iterable[int]) -> None:
@@ -49,7 +49,7 @@ def check_rows(schema: Schema, data: pa.Schema) -> dict[int, int]:
     given = match_columns(data.names, schema.fields)
     check_given(schema, given)
     for field_id, position in given.items():
-        check_assignable(data.types[position], schema.by_id[field_id].type, schema.by_id[field_id].name)
+        check_assignable(data.field(position).type, schema.by_id[field_id].type, schema.by_id[field_id].name)
     return given
 
 
@@ -64,6 +64,7 @@ class RollingWriter:
         self._step_bytes = min(sizes) // 2
         self._lacking = [field for field in self._schema.fields if unwritable_column(self._schema, field)]
         self._fields = [field for field in self._schema.fields if field not in self._lacking]
+        self._most_open = _MOST_OPEN // (1 + len(self._schema.blob_ids) + bool(self._schema.vector_ids)) or 1
         self._open: dict[Partition, AlignedWriter] = {}
         self._done: list[NewGroup] = []
         self._matched: tuple[pa.Schema, dict[int, int]] | None = None
@@ -129,7 +130,7 @@ class RollingWriter:
 
     def _writer(self, partition: Partition) -> AlignedWriter:
         if partition not in self._open:
-            if len(self._open) >= _MOST_OPEN:
+            if len(self._open) >= self._most_open:
                 self._finish(max(self._open, key=lambda each: self._open[each].rows))
             self._open[partition] = AlignedWriter(self._target, partition, self._fields, 0, rolling=True)
         return self._open[partition]

@@ -294,3 +294,11 @@ def test_a_partition_that_paimon_cannot_name_is_refused(path, kind, day):
     with pytest.raises(de.Unsupported, match="`p` is .* outside 0 to 9999"):
         table.append({"id": [1, 2], "p": values})
     assert (table.count(), digests(path)) == (0, {})
+
+
+def test_a_table_in_many_chunks_makes_one_file_for_each_partition(path, monkeypatch):
+    monkeypatch.setattr("spark_de.write.rolling._MOST_OPEN", 4)
+    table = make(path, "id long, p long", partition_by=["p"])
+    data = pa.table({"id": np.arange(30), "p": np.arange(30) % 10})
+    assert table.append(pa.Table.from_batches(data.to_batches(10))).files_written == 10
+    assert sorted(rows(table)) == rows(data)
