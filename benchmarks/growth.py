@@ -68,7 +68,7 @@ def groups(path: Path, size: int) -> dict[str, Callable[[], Any]]:
 
 
 #: With the smaller of its two sizes.
-AXES: dict[Axis, int] = {columns: 500, snapshots: 100, schemas: 60, partitions: 100, groups: 100}
+AXES: dict[Axis, int] = {columns: 300, snapshots: 100, schemas: 60, partitions: 100, groups: 100}
 
 
 def main(out: str, scratch: str) -> None:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Sequence
 from functools import reduce
 
 import pyarrow as pa
+from cachetools import LRUCache, cached
 
 from spark_de.errors import InvalidInput, unknown_name
 from spark_de.expr import chars, signatures, strings, types
@@ -31,10 +33,23 @@ def find_field(fields: Sequence[pa.Field], name: str, what: str = "column") -> p
     return found[0]
 
 
+# A statement binds each of its many expressions to one schema. The entry keeps that alive, and so its id.
+@cached(LRUCache(4), key=id, lock=threading.Lock())
+def _indexed(schema: pa.Schema) -> tuple[pa.Schema, dict[str, list[pa.Field]]]:
+    fields: dict[str, list[pa.Field]] = {}
+    for field in schema:
+        fields.setdefault(field.name.lower(), []).append(field)
+    return schema, fields
+
+
+def _by_lower_name(schema: pa.Schema) -> dict[str, list[pa.Field]]:
+    return _indexed(schema)[1]
+
+
 class Binder(Coercion):
     def __init__(self, schema: pa.Schema, time_zone: str) -> None:
         super().__init__(time_zone)
-        self.fields = list(schema)
+        self._schema = schema
 
     def bind(self, syntax: Syntax | Literal) -> Node:
         if isinstance(syntax, Literal):
@@ -101,9 +116,10 @@ class Binder(Coercion):
         return computed_once(operand, choose)
 
     def _column(self, name: str) -> Node:
-        if _BARE_FUNCTIONS.fullmatch(name) and all(each.name.lower() != name.lower() for each in self.fields):
+        alike = _by_lower_name(self._schema).get(name.lower())
+        if _BARE_FUNCTIONS.fullmatch(name) and not alike:
             raise unsupported(f"the function {name}")
-        field = find_field(self.fields, name)
+        field = find_field(alike or list(self._schema), name)
         return chars.column_of(field)
 
     def _member(self, parent: Node, name: str) -> Node:

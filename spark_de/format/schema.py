@@ -41,6 +41,10 @@ class Schema:
         return {each.name: each for each in self.fields}
 
     @cached_property
+    def _lower_names(self) -> frozenset[str]:
+        return frozenset(each.name.lower() for each in self.fields + self.system_fields)
+
+    @cached_property
     def partition_fields(self) -> tuple[Field, ...]:
         return tuple(self.by_name[name] for name in self.partition_keys)
 
@@ -84,9 +88,7 @@ class Schema:
 
         A column whose own name is `text`, dots and all, comes first.
         """
-        known = self.fields + self.system_fields
-        whole = any(each.name.lower() == text.lower() for each in known)
-        first, *rest = [text] if whole else parse_path(text)
+        first, *rest = [text] if text.lower() in self._lower_names else parse_path(text)
         found = [self.column(first, system=True)]
         for name in rest:
             if found[-1].type.kind != "ROW":

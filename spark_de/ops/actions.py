@@ -49,7 +49,8 @@ def assigned_paths(schema: Schema, names: Iterable[str], *, inserting: bool = Fa
     paths = tuple(schema.path(name) for name in names)
     if not paths:
         raise InvalidInput("No column is assigned. Name at least one.")
-    for index, path in enumerate(paths):
+    by_column: dict[int, list[Path]] = {}
+    for path in paths:
         if path[0].id not in schema.by_id:
             raise InvalidInput(f"`{path[0].name}` is a system column and cannot be assigned.")
         if inserting and len(path) > 1:
@@ -58,11 +59,12 @@ def assigned_paths(schema: Schema, names: Iterable[str], *, inserting: bool = Fa
             )
         if not inserting and path[0].name in schema.partition_keys:
             raise _moved(path[0])
-        for other in paths[:index]:
+        for other in by_column.setdefault(path[0].id, []):
             if other[: len(path)] == path[: len(other)]:
                 raise InvalidInput(
                     f"`{path_name(other)}` and `{path_name(path)}` assign the same value twice."
                 )
+        by_column[path[0].id].append(path)
     return paths
 
 

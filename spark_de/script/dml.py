@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -152,7 +153,7 @@ def _is_default_keyword(value: str, schema: Schema) -> bool:
 
 def _distinct(pairs: list[tuple[str, str]]) -> dict[str, str]:
     names = [name for name, _ in pairs]
-    for name in (name for name in names if names.count(name) > 1):
+    for name in (name for name, count in Counter(names).items() if count > 1):
         raise InvalidInput(f"{name} is assigned twice.")
     return dict(pairs)
 
