@@ -228,6 +228,12 @@ def test_after_a_lost_answer_a_commit_lands_once(server, catalog, table, fate):
     assert ids(table) == ([1, 2, 3, 4] if fate.endswith(("overtaken", "beaten")) else [1, 2, 3])
 
 
+def test_a_commit_that_a_proxy_repeats_lands_once(server, table):
+    once(server, is_commit, lambda forward: forward() and forward())
+    assert table.append({"id": [3]}).snapshot_id == 2
+    assert ids(table) == [1, 2, 3]
+
+
 def test_a_commit_whose_fate_stays_unknown_keeps_its_files(server, table):
     def land_and_go_down(forward):
         forward()

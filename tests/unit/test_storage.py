@@ -13,6 +13,7 @@ import pyarrow.fs
 import pyarrow.parquet as pq
 import pytest
 
+from spark_de.errors import InvalidInput
 from spark_de.storage import Store
 from tests.support.s3 import s3  # noqa: F401
 
@@ -120,6 +121,16 @@ def test_publish_never_overwrites_and_leaves_no_litter(store):
     assert [store.publish("s/1", data) for data in (b"mine", b"yours", b"mine")] == [True, False, True]
     assert store.read("s/1") == b"mine"
     assert (store.list(""), store.list("s")) == (["s"], ["1"])
+
+
+def test_a_folder_moves_whole_and_never_onto_another(store):
+    for name in ("old/schema/0", "old/data/a b", "taken/file"):
+        store.write(name, name.encode())
+    with pytest.raises(InvalidInput, match="taken/file is in the way"):
+        store.move_tree("old", "taken", last="schema")
+    store.move_tree("old", "db/new", last="schema")
+    assert {file.path for file in store.walk()} == {"db/new/schema/0", "db/new/data/a b", "taken/file"}
+    assert store.read("db/new/data/a b") == b"old/data/a b"
 
 
 def race(store, barrier, name):

@@ -199,9 +199,15 @@ class RestLog(NamedLog):
         if self._is_catalog_behind and not self._is_credible(believed := self._latest_in_catalog()):
             body["baseSnapshotUuid"] = believed and believed.uuid
         try:
-            return self._offer(body)
+            if self._offer(body):
+                return True
         except NoAnswer as error:
             return self._settle(body, snapshot, error)
+        try:  # a proxy may have repeated the request, and then it is our own commit that came first
+            winner = self.find_snapshot(snapshot.id)
+        except Error as error:
+            raise outcome_unknown(snapshot, error) from error
+        return winner is not None and winner.token == snapshot.token
 
     # Branches
 
