@@ -88,9 +88,14 @@ class Change:
         return set()
 
     def disposable_paths(self) -> set[str]:
-        """The staged files that are of no use unless it is committed. An outside file is never among them."""
+        """The staged files that are of no use unless it is committed. An adopted file is never among them."""
         target = Target(self.base.store, self.base.schema)
-        data = (path for file in self.staged_files() if not file.external_path for path in target.paths(file))
+        data = (
+            path
+            for file in self.staged_files()
+            if not adopted.is_adopted(file)
+            for path in target.paths(file)
+        )
         indexes = (index_path(target.schema, file) for file in self.staged_indexes())
         return {*data, *indexes, *self.own_paths()}
 
@@ -114,6 +119,8 @@ class RowChange(Change):
     repeatable: bool = True
     #: The indexes, by field id and type, that the statement builds again. Their outdated files are dropped.
     reindexed: frozenset[tuple[int, str]] = frozenset()
+    #: The name and the version of the function that computed its values.
+    function: tuple[str, str | None] | None = None
 
     @property
     def is_empty(self) -> bool:

@@ -30,6 +30,7 @@ def combine(first: RowChange, second: RowChange) -> RowChange:
         emptied=first.emptied + second.emptied,
         reads=first.reads + second.reads,
         watched=first.watched + second.watched,
+        function=first.function or second.function,
     )
 
 

@@ -19,7 +19,7 @@ from spark_de.commit.draft import with_published_schema
 from spark_de.commit.manifests import ManifestWriter
 from spark_de.commit.snapshots import write_snapshot
 from spark_de.errors import CommitConflict, CorruptTable, Error
-from spark_de.format import options
+from spark_de.format import adopted, options
 from spark_de.format.features import check_writable
 from spark_de.format.paths import index_path
 from spark_de.read.state import TableState, load_state
@@ -173,7 +173,7 @@ def _check_present(store: Store, path: str) -> None:
 def _result(change: Change, latest: TableState, delta: Delta) -> WriteResult:
     sizes = []
     if not isinstance(change, Replacement):
-        sizes += [file.size for file in delta.added if not file.external_path]
+        sizes += [file.size for file in delta.added if not adopted.is_adopted(file)]
         sizes += [file.size for file in delta.new_index_files(latest)]
     return WriteResult(
         snapshot_id=latest.snapshot_id + 1,

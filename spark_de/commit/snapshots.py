@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import getpass
 import json
+import socket
 import time
 import uuid
 
@@ -55,8 +57,11 @@ def write_snapshot(
         "columns": list(dict.fromkeys(column_names(list(written), change.base.schema))),
         "rows": [result.rows_inserted, result.rows_updated, result.rows_deleted],
         "index_crc": index_crc,
+        "writer": _writer(),
         **history.memory(latest.log, previous, change),
     }
+    if isinstance(change, RowChange) and change.function:
+        note["function"] = change.function
     return Snapshot(
         version=3,
         id=result.snapshot_id,
@@ -80,6 +85,14 @@ def write_snapshot(
         writer_version="spark-de",
         other=previous.untagged().other if previous else {},
     )
+
+
+def _writer() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        user = "unknown"
+    return f"{user}@{socket.gethostname()}"
 
 
 def _kind(change: Change, delta: Delta) -> str:

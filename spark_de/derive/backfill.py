@@ -226,6 +226,7 @@ def change_of(job: Job, bound: Bound, step: Step, results: Sequence[Finished]) -
         edits=tuple(edits),
         reads=reads_of(step.groups, bound.read),
         reindexed=job.reindexed,
+        function=job.declared_as or (name_of(job.function.code), job.version),
     )
 
 

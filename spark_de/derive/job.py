@@ -133,6 +133,8 @@ class Job(Settings):
     #: Those of its several results, and the place of each column among them.
     returned: tuple[str, ...] | None = None
     places: tuple[int, ...] | None = None
+    #: For history(): the declared function or SQL, and its version.
+    declared_as: tuple[str, str] | None = None
     #: Finds the stale rows.
     choose: Callable[[TableState], list[Piece]] | None = None
     on_finished: OnFinished | None = None

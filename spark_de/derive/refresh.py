@@ -89,6 +89,7 @@ class Refresh:
             time_zone=own.time_zone or runner.time_zone,
             blobs=own.blobs,
             version=digest(first.recipe, own.outline) if own.outline else first.recipe,
+            declared_as=(own.function or str(own.sql), own.version),
             names=own.names,
             returned=own.returned,
             places=tuple(column.definition.place or 0 for column in columns) if own.returned else None,

@@ -41,6 +41,7 @@ class Shard:
     #: The function before and after the run, since it may load a model or count its calls.
     function: frozenset[str] = field(default=frozenset(), repr=False)
     on_error: str = field(default="null", repr=False)
+    function_name: tuple[str, str | None] | None = field(default=None, repr=False)
 
 
 def run(state: TableState, job: Job, runner: Runner) -> Shard:
@@ -62,6 +63,7 @@ def run(state: TableState, job: Job, runner: Runner) -> Shard:
         reads=change.reads,
         function=frozenset((before, _function_mark(job))),
         on_error=job.policy.on_error,
+        function_name=change.function,
     )
 
 
@@ -113,7 +115,9 @@ def commit(log: Log, given: Iterable[Shard], runner: Runner) -> BackfillResult:
     results = [each for shard in shards for each in shard.results]
     reads = tuple(read for shard in shards for read in shard.reads)
     edits = tuple(each.edit for each in results if each.edit.files)
-    change = CheckpointedChange(state, backfill.OPERATION, edits=edits, reads=reads)
+    change = CheckpointedChange(
+        state, backfill.OPERATION, edits=edits, reads=reads, function=first.function_name
+    )
     result = commit_change(change, runner).result
     for on_error in {shard.on_error for shard in shards}:
         own = [each for shard in shards if shard.on_error == on_error for each in shard.results]

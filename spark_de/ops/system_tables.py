@@ -290,7 +290,7 @@ def history(log: Log, limit: int | None = None) -> pa.Table:
                 "writer": note.get("writer") or snapshot.commit_user,
                 "engine": snapshot.writer_version,
                 "function": function,
-                "function_version": version,
+                "function_version": None if version is None else str(version),
             }
         )
         previous = snapshot

@@ -63,7 +63,7 @@ def test_files_go_to_the_external_paths_and_expire_there(java, location, tmp_pat
     java.sql(f"INSERT INTO {location.name} VALUES (1, 0, X'01', 'a/b')")
     table = opened(location)
     table.append({"id": [2], "image": [b"\2"], "p": ["a/b"]})
-    table.update({"v": "id * 10"})
+    assert table.update({"v": "id * 10"}).files_written == 2
     table.compact()
     table.expire_snapshots(retain_max=1)
     assert not [path for path in stored(table) if "data-" in path]

@@ -1,3 +1,5 @@
+import socket
+
 import pytest
 
 import spark_de as de
@@ -120,3 +122,22 @@ def test_history_counts_live_rows_without_planning_each_snapshot(path, monkeypat
     )
     assert table.history()["live_rows"].to_pylist() == counts
     assert [state.snapshot_id for state in planned] == [1, 9]
+
+
+def test_history_names_the_writer_and_the_function(path, monkeypatch):
+    def double(batch):
+        return [2 * each for each in batch["id"].to_pylist()]
+
+    monkeypatch.setenv("LOGNAME", "ada")
+    table = make(path, "id int, v int", [(1, None)])
+    table.backfill("v", double, inputs=["id"], version="b7")
+    table.commit_shards([table.backfill_shard("v", double, inputs=["id"], shard=(0, 1), version="b8")])
+    table.define_column("w", double, inputs=["id"], dtype="int", version="3")
+    table.refresh_columns({"w": double})
+    history = table.history()
+    assert history["function_version"].to_pylist() == ["3", "b8", "b7", None]
+    assert [each and each.rpartition(".")[2] for each in history["function"].to_pylist()] == [
+        *["double"] * 3,
+        None,
+    ]
+    assert set(history["writer"].to_pylist()) == {f"ada@{socket.gethostname()}"}
