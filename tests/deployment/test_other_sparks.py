@@ -9,6 +9,8 @@ from tests.support.environments import spark_4_0_python
 #: Between them, these make every public call that reaches Spark.
 EVERY_CALL = (
     "test_backfill_spark.py::test_a_worker_names_the_bad_row_and_a_refresh_resumes",
+    "test_extension.py::test_the_default_mode_creates_a_table_and_never_touches_one",
+    "test_extension.py::test_sql_takes_markers_and_dataframes_and_sees_new_columns_at_once",
     "test_frames.py::test_unnamed_columns_give_the_same_rows_as_arrow",
     "test_frames.py::test_where_takes_any_spark_sql_and_columns_that_are_not_selected",
     "test_index_spark.py",
@@ -23,6 +25,8 @@ EVERY_CALL = (
 )
 #: Connect analyses late, and carries values and errors in its own way.
 CONNECT = (
+    "test_extension.py::test_everything_else_reaches_spark_untouched",
+    "test_extension.py::test_the_change_feed_agrees_with_changes_as_a_frame_and_as_a_stream",
     "test_merge.py::test_a_random_source_is_evaluated_once",
     "test_merge.py::test_two_source_rows_for_one_row_name_the_key",
     "test_parts.py::test_each_task_runs_alone_and_results_keep_their_order",
