@@ -193,6 +193,8 @@ class _Trial:
         store = self._table._log.store
         is_alone = store.options.get("single_writer", False)
         at_once = 1 if is_alone else _WRITERS
+        # One commit comes first, so that the writers start together and not as their imports end.
+        Table(self._place, local=True, **self._where).append({"id": self._ids[:1]})
         barrier = threading.Barrier(at_once, timeout=_SECONDS)
 
         def claim(writer: int) -> bool:
@@ -202,7 +204,7 @@ class _Trial:
         def append(writer: int) -> None:
             table = Table(self._place, local=True, **self._where)
             barrier.wait()
-            table.append({"id": self._ids[writer::_WRITERS]})
+            table.append({"id": self._ids[1 + writer :: _WRITERS]})
 
         with ThreadPoolExecutor(at_once) as pool:
             _expect("the number of writers that created one file", sum(pool.map(claim, range(_WRITERS))), 1)
