@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from contextlib import nullcontext
 
+from spark_de.catalog.log import Log
+from spark_de.catalog.registry import NamedLog
 from spark_de.errors import InvalidInput, Unsupported, unknown_name
 from spark_de.extension import targets
 from spark_de.extension.hooks import Told
@@ -51,14 +53,22 @@ def save(told: Told, given: Mapping[str, str]) -> None:
         raise unknown_name("save mode", told.mode, _MODES)
     options = Options(_session_mode(told) | dict(given) | partitioning(told))
     must_create = told.mode not in ("append", "overwrite")
-    if must_create and not writer.create_table(options, told.frame.schema):
+    log = options.log()
+    if must_create and (_holds_other_data(log) or not writer.create_table(options, told.frame.schema)):
         if told.mode == "ignore":
             return
+        if not log.schema_ids():
+            raise InvalidInput(f"{log.label} holds files already. Choose another path, or see Table.adopt.")
         raise InvalidInput(
-            f'There is already a table at {options.log().label}. Write with mode("append") or mode("overwrite").'
+            f'There is already a table at {log.label}. Write with mode("append") or mode("overwrite").'
         )
-    with create.undone_on_failure(options.log()) if must_create else nullcontext():
+    with create.undone_on_failure(log) if must_create else nullcontext():
         writer.save(told.frame, options, overwrite=told.mode == "overwrite")
+
+
+def _holds_other_data(log: Log) -> bool:
+    """Such as the Delta table that this job wrote before it was ported."""
+    return not isinstance(log, NamedLog) and next(iter(log.store.walk()), None) is not None
 
 
 def _session_mode(told: Told) -> dict[str, str]:

@@ -87,20 +87,24 @@ def _create(tables: Tables, cursor: Cursor) -> Statement | None:
 
 
 def _drop(tables: Tables, cursor: Cursor) -> Statement | None:
+    """A database that both catalogs have shows as one, so it goes as one."""
+
+    def drop_both(name: str) -> None:
+        if not cascade and catalog.tables(name):
+            catalog.drop_database(name)  # which says why not
+        _on_spark(tables, cursor)  # first, as the two may share a folder
+        catalog.drop_database(name, missing_ok=True, cascade=cascade)
+
     if_exists = bool(cursor.accept("IF EXISTS"))
     name, is_prefixed = _database(tables, cursor)
     cascade = cursor.accept("CASCADE", "RESTRICT") == "CASCADE"
     cursor.end()
-    if name is None:
+    if name is None or not (is_prefixed or tables.has_database(name)):
         return None
     catalog = tables.needed_catalog()
-    # Where both have it, the name is Spark's, unless the user has chosen our catalog.
-    is_ours = tables.has_database(name) and tables.is_only_catalog
-    if not (is_prefixed or is_ours) and (
-        sparks.has_database(tables.spark, name) or not tables.has_database(name)
-    ):
-        return None
-    return partial(catalog.drop_database, name, missing_ok=if_exists, cascade=cascade)
+    if is_prefixed or tables.is_only_catalog or not sparks.has_database(tables.spark, name):
+        return partial(catalog.drop_database, name, missing_ok=if_exists, cascade=cascade)
+    return partial(drop_both, name)
 
 
 def _pattern(cursor: Cursor) -> Callable[[str], object]:

@@ -38,15 +38,13 @@ def _calls(tables: Tables, cursor: Cursor) -> Iterator[tuple[int, int]]:
     """The first token of each, and that of its name."""
     words = [token.word for token in cursor.tokens]
     for at in range(2, len(words) - 1):
-        if (
-            words[at - 2 : at + 2 : 3] == ["SYS", "("]
-            and words[at - 1] == "."
-            and words[at].lower() in _FUNCTIONS
-        ):
-            if at < 4 or words[at - 3] != ".":
-                yield at - 2, at
-            elif tables.is_prefix(words[at - 4]):
-                yield at - 4, at
+        if words[at].lower() not in _FUNCTIONS or words[at - 2 : at + 2] != ["SYS", ".", words[at], "("]:
+            continue
+        has_catalog = at >= 4 and words[at - 3] == "."
+        if has_catalog and tables.is_prefix(words[at - 4]):
+            yield at - 4, at
+        elif not has_catalog and tables.takes_sys:
+            yield at - 2, at
 
 
 def _plain(tables: Tables, name: str, cursor: Cursor) -> str:

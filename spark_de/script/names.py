@@ -135,12 +135,19 @@ class Tables:
 
     @property
     def stands_in_for_paimon(self) -> bool:
-        """Whether `paimon` means us, as a catalog and as a format. Not where Java's connector has that name."""
+        """Whether `paimon` means us, as a catalog and as a format."""
         if self._takes_all and self._chosen is not None:
             return True
-        return (
-            self.catalog is not None and versions.setting(self.spark, f"spark.sql.catalog.{PAIMON}") is None
-        )
+        return self.catalog is not None and not self._has_javas_catalog
+
+    @property
+    def takes_sys(self) -> bool:
+        """Whether a bare `sys` means our procedures and functions."""
+        return self._takes_all or not self._has_javas_catalog
+
+    @property
+    def _has_javas_catalog(self) -> bool:
+        return versions.setting(self.spark, f"spark.sql.catalog.{PAIMON}") is not None
 
     def is_prefix(self, part: str) -> bool:
         return part.lower() == FORMAT or (part.lower() == PAIMON and self.stands_in_for_paimon)

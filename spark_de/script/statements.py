@@ -98,7 +98,9 @@ def recognise(tables: Tables, cursor: Cursor) -> Statement | None:
         place = _at_path(tables, cursor) if handler in _TAKING_PATHS else None
         return place and partial(_run, tables, place, "", verb, prelude, cursor)
     parts = _name(cursor, verb)
-    place = tables.find(parts) if parts else None
+    if not parts:
+        return None
+    place = tables.find(parts)
     if verb in _DROPS and place != tables.place(parts):
         # Dropping a name from Spark's catalog leaves the files, as for any table with a location.
         is_absent = place is None and tables.claims(parts) and not catalog.knows(tables.spark, parts)
@@ -119,7 +121,7 @@ def _accept_procedure(tables: Tables, cursor: Cursor) -> bool:
         return True
     if cursor.sees("CALL PAIMON . SYS ."):
         return tables.stands_in_for_paimon and bool(cursor.accept("CALL PAIMON . SYS ."))
-    return bool(cursor.accept("CALL SYS ."))
+    return cursor.sees("CALL SYS .") and tables.takes_sys and bool(cursor.accept("CALL SYS ."))
 
 
 def _prelude(cursor: Cursor) -> str:

@@ -159,3 +159,35 @@ def test_without_the_extension_a_table_that_could_not_be_read_back_is_refused(sp
         writer(spark, (3, "wed")).option("path", table.path).saveAsTable("unreadable")
     assert not spark.catalog.tableExists("unreadable")
     assert table.count() == 2
+
+
+def test_the_default_mode_leaves_a_folder_of_other_data_alone(extended, tmp_path):
+    (tmp_path / "old" / "_delta_log").mkdir(parents=True)
+    (tmp_path / "old" / "_delta_log" / "0.json").touch()
+    with pytest.raises(de.InvalidInput, match="holds files already"):
+        writer(extended, (1, "mon")).save(str(tmp_path / "old"))
+    assert os.listdir(tmp_path / "old") == ["_delta_log"]
+
+
+def test_a_database_that_both_catalogs_have_is_dropped_as_one(extended, table, catalog):
+    extended.sql("CREATE DATABASE ml")
+    with pytest.raises(de.InvalidInput, match="still has tables"):
+        extended.sql("DROP DATABASE ml")
+    extended.sql("DROP DATABASE ml CASCADE")
+    assert catalog.databases() == [] and not extended.catalog.databaseExists("ml")
+
+
+def test_each_batch_of_a_stream_gets_an_extended_session(extended, table, tmp_path):
+    def upsert(batch, batch_id):
+        batch.createOrReplaceTempView("batch")
+        batch.sparkSession.sql("MERGE INTO ml.t USING batch b ON t.id = b.id WHEN MATCHED THEN DELETE")
+
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in" / "one.csv").write_text("1\n")
+    stream = extended.readStream.schema("id int").csv(str(tmp_path / "in")).writeStream.foreachBatch(upsert)
+    assert (
+        stream.trigger(availableNow=True)
+        .start(checkpointLocation=str(tmp_path / "mark"))
+        .awaitTermination(120)
+    )
+    assert rows(table) == [(2, "tue")]
