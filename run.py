@@ -28,9 +28,9 @@ FETCH_WITH_RATTLER = """
 import asyncio, pathlib, sys
 from rattler import Gateway, VirtualPackage, install, solve
 
-async def fetch(package, prefix, cache):
+async def fetch(packages, prefix, cache):
     records = await solve(
-        ["conda-forge"], [package], Gateway(cache / "index"), virtual_packages=VirtualPackage.detect()
+        ["conda-forge"], packages.split(), Gateway(cache / "index"), virtual_packages=VirtualPackage.detect()
     )
     await install(records, prefix, cache_dir=cache / "packages", show_progress=False)
 
@@ -172,18 +172,18 @@ def fetch_java(prefix: Path) -> None:
     fetch_from_conda(JAVA_PACKAGE, prefix, "fetch Java (or install Java 17 or 21 and set JAVA_HOME)")
 
 
-def fetch_from_conda(package: str, prefix: Path, what: str) -> None:
-    """Install a package of conda-forge in `prefix`, in the place of whatever is there."""
-    say(f"fetching {package} from conda-forge into {prefix}")
+def fetch_from_conda(packages: str, prefix: Path, what: str) -> None:
+    """Install packages of conda-forge, separated by blanks, in `prefix`, in the place of whatever is there."""
+    say(f"fetching {packages} from conda-forge into {prefix}")
     downloads = cache_directory() / "conda"
     shutil.rmtree(prefix, ignore_errors=True)
     if micromamba := shutil.which("micromamba"):
         create = (micromamba, "create", "--yes", "--quiet", "--root-prefix", downloads, "--prefix", prefix)
-        command = (*create, "--override-channels", "-c", "conda-forge", package)
+        command = (*create, "--override-channels", "-c", "conda-forge", *packages.split())
         call(what, *command, env=installer_environment())
     else:
         python = ensure_environment(cache_directory() / "rattler", "py-rattler>=0.30,<0.31")
-        call(what, python, "-c", FETCH_WITH_RATTLER, package, prefix, downloads, env=installer_environment())
+        call(what, python, "-c", FETCH_WITH_RATTLER, packages, prefix, downloads, env=installer_environment())
 
 
 def main(arguments: list[str]) -> int:

@@ -14,6 +14,7 @@ from spark_de.script.parameters import bind
 from spark_de.spark.unextended import unextended
 from spark_de.sqltext.literals import literal
 from spark_de.table.context import is_spark_frame
+from spark_de.values.columns import is_from
 
 
 def sql(spark: Any, text: Any, args: Any, variables: Mapping[str, Any]) -> Any:
@@ -54,7 +55,7 @@ class _Formatter(string.Formatter):
             name = next(known, f"spark_de_{uuid.uuid4().hex}")
             self._frames[name] = value
             return name
-        if type(value).__name__ == "Column":
+        if is_from("pyspark.sql", value, "Column"):
             self.has_columns = True
             return "column"
         return literal(value) if isinstance(value, str) else value

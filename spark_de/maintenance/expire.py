@@ -19,7 +19,7 @@ from spark_de.errors import CorruptTable, InvalidInput, StorageError
 from spark_de.format import options
 from spark_de.format.snapshot import Snapshot
 from spark_de.maintenance.ages import Age, cutoff
-from spark_de.maintenance.reach import CleanupResult, Reach, delete_all
+from spark_de.maintenance.reach import CleanupResult, Reach
 from spark_de.read.state import TableState
 from spark_de.storage.damage import reading
 from spark_de.tasks import Runner
@@ -131,7 +131,7 @@ def expire(
         if name not in kept.files and doomed.owns(name)
     }
     if not dry_run:
-        delete_all(log.store, files)
+        log.store.delete_files(files)
     return CleanupResult(
         snapshots_expired=len(due),
         files_removed=len(due) + len(files),

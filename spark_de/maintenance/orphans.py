@@ -10,7 +10,7 @@ from contextlib import suppress
 from spark_de.errors import InvalidInput
 from spark_de.maintenance.ages import Age, cutoff
 from spark_de.maintenance.own_files import table_files
-from spark_de.maintenance.reach import CleanupResult, Reach, delete_all
+from spark_de.maintenance.reach import CleanupResult, Reach
 from spark_de.read.state import TableState
 from spark_de.storage import Store
 from spark_de.storage.damage import reading
@@ -34,7 +34,7 @@ def remove_orphans(state: TableState, older_than: Age, *, dry_run: bool) -> Clea
     reach.add_roots()
     orphans = [f for f in found if f.path not in spared and f.path.rpartition("/")[2] not in reach.files]
     if not dry_run:
-        delete_all(store, (file.path for file in orphans))
+        store.delete_files(file.path for file in orphans)
     return CleanupResult(
         files_removed=len(orphans),
         bytes_removed=sum(file.size for file in orphans),

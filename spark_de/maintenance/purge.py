@@ -38,7 +38,7 @@ from spark_de.maintenance.orphans import kept_for_backfills
 from spark_de.maintenance.own_files import is_own_external, table_files
 from spark_de.maintenance.plan import Job, plan_compaction
 from spark_de.maintenance.purge_blockers import blockers
-from spark_de.maintenance.reach import CleanupResult, Reach, delete_all
+from spark_de.maintenance.reach import CleanupResult, Reach
 from spark_de.maintenance.renumber import materialize_groups
 from spark_de.read.state import TableState, load_state
 from spark_de.storage import Store
@@ -294,7 +294,7 @@ def _sweep(state: TableState, doomed: dict[str, int]) -> dict[str, int]:
     files = {
         path: size for path, size in doomed.items() if path not in spared and _name(path) not in kept.files
     }
-    delete_all(store, files)
+    store.delete_files(files)
     store.delete(_PENDING)
     _remove_empty_partitions(state, files)
     return files

@@ -14,7 +14,6 @@ from spark_de.format.schema import Schema
 from spark_de.format.types import ROW_ID, Field
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
-from spark_de.maintenance.reach import delete_all
 from spark_de.read.state import TableState
 from spark_de.tasks import Runner
 from spark_de.write import sidecar
@@ -72,7 +71,7 @@ def clean_fingerprints(state: TableState, runner: Runner) -> None:
     before = [file.path for file in state.store.walk(sidecar.folder(state.log, "fingerprints"))]
     columns = (column for column in declared(state.schema) if not column.dropped)
     needed = {path for column in columns for path in _own_sheets(state, column, runner)} if before else set()
-    delete_all(state.store, (path for path in before if path not in needed))
+    state.store.delete_files(path for path in before if path not in needed)
 
 
 def _own_sheets(state: TableState, column: Declared, runner: Runner) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,7 +16,6 @@ from spark_de.format.paths import data_path, index_path
 from spark_de.format.schema import Schema
 from spark_de.format.snapshot import Snapshot
 from spark_de.maintenance.own_files import is_own, is_own_external
-from spark_de.storage import Store
 
 _PASSES = 12
 
@@ -29,10 +28,6 @@ class CleanupResult:
     files_removed: int = 0
     bytes_removed: int = 0
     paths: tuple[str, ...] = field(default=(), repr=False)
-
-
-def delete_all(store: Store, paths: Iterable[str]) -> None:
-    store.together([partial(store.delete, path) for path in paths])
 
 
 class Reach:

@@ -13,6 +13,7 @@ from spark_de.commit.rerun import Stage, run_statement
 from spark_de.format.features import check_writable
 from spark_de.read.state import TableState, Version, find_version, load_state
 from spark_de.tasks import LocalRunner, Runner
+from spark_de.values.columns import is_from
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -90,5 +91,4 @@ class Context:
 
 
 def is_spark_frame(data: object) -> bool:
-    sql = sys.modules.get("pyspark.sql")
-    return sql is not None and isinstance(data, sql.DataFrame)
+    return is_from("pyspark.sql", data, "DataFrame")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping, Sequence
 from copy import copy
 from numbers import Real
@@ -16,6 +15,7 @@ from spark_de.ops.clauses import Clause, Kind, Merge, When
 from spark_de.sqltext.literals import literal
 from spark_de.table import edits
 from spark_de.table.context import Context
+from spark_de.values.columns import is_from
 
 if TYPE_CHECKING:
     from pyspark.sql import Column
@@ -23,10 +23,9 @@ if TYPE_CHECKING:
 
 def as_expression(value: Any, what: str) -> str | Column:
     """Spark SQL text or a Column. None, booleans and numbers stand for themselves."""
-    sql = sys.modules.get("pyspark.sql")
     if isinstance(value, str) and not value.strip():
         raise InvalidInput(f"{what} is empty. Write an expression, or leave the argument out.")
-    if isinstance(value, str) or (sql and isinstance(value, sql.Column)):
+    if isinstance(value, str) or is_from("pyspark.sql", value, "Column"):
         return value
     if value is None or isinstance(value, Real):
         return literal(value)

@@ -26,9 +26,12 @@ from spark_de.values.scalars import family_of, from_scalars
 
 
 def is_from(library: str, value: object, *classes: str) -> bool:
-    """Whether `value` is of one of a library's classes, without importing the library."""
+    """Whether `value` is of one of a library's classes, without importing the library.
+
+    Another thread may be halfway through importing it, and then the value is not of a class that it still lacks.
+    """
     module = sys.modules.get(library)
-    return module is not None and isinstance(value, tuple(getattr(module, name) for name in classes))
+    return isinstance(value, tuple(getattr(module, name, ()) for name in classes))
 
 
 def is_column(values: object) -> bool:

@@ -43,3 +43,14 @@ def test_an_adopted_table_opens_and_follows_its_source():
     assert table.sync().rows_carried == 2
     assert sorted(rows(table)) == expected
     table.verify(deep=True)
+
+
+def test_a_catalog_with_defaults_lists_of_blobs_and_a_purge_opens(tmp_path):
+    zipfile.ZipFile(Path(__file__).with_name("tables") / "catalog.zip").extractall(tmp_path)
+    catalog = de.Catalog(tmp_path)
+    assert (catalog.databases(), catalog.tables()) == (["empty", "ml"], ["ml.albums"])
+    table = catalog.table("ml.albums", local=True)
+    table.append({"id": [3]})
+    assert rows(table) == [(1, 12, [b"a", None], 2), (3, 12, None, None)]
+    assert table.refresh_columns().rows_updated == 1
+    table.verify(deep=True)

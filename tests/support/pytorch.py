@@ -4,13 +4,12 @@ PyPI's Linux wheels need gigabytes of CUDA libraries, so it is conda-forge's bui
 """
 
 import os
-import shutil
 import subprocess
 import sys
 
 from filelock import FileLock
 
-from run import ROOT, SetupError, cache_directory
+from run import ROOT, cache_directory, fetch_from_conda
 
 PYTORCH = "pytorch=2.*=cpu_generic*"
 
@@ -20,20 +19,7 @@ def torch_python():
     prefix = cache_directory() / "environments" / f"pytorch-{version}"
     with FileLock(cache_directory() / "pytorch.lock", timeout=1200):
         if not (prefix / ".installed").exists():
-            if not (micromamba := shutil.which("micromamba")):
-                raise SetupError("The tests of PyTorch install it with micromamba. Put that on the PATH.")
-            shutil.rmtree(prefix, ignore_errors=True)
-            command = [micromamba, "create", "--yes", "--quiet", "--no-pyc", "--prefix", prefix]
-            command += [
-                "--root-prefix",
-                cache_directory() / "conda",
-                "--override-channels",
-                "-c",
-                "conda-forge",
-            ]
-            done = subprocess.run([*command, PYTORCH, f"python={version}"], capture_output=True, timeout=1200)
-            if done.returncode:
-                raise SetupError(f"micromamba could not install PyTorch:\n{done.stderr.decode()}")
+            fetch_from_conda(f"{PYTORCH} python={version}", prefix, "fetch PyTorch")
             (prefix / ".installed").touch()
     return prefix / "bin" / "python"
 

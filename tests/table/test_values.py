@@ -2,7 +2,9 @@
 
 import datetime as dt
 import random
+import sys
 from decimal import Decimal
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,7 @@ from spark_de.cli.main import main
 from spark_de.format.arrow_types import to_arrow
 from spark_de.format.ddl import parse_type
 from spark_de.values import large
+from tests.support.samples import make, rows
 from tests.support.tables import create
 
 NAN = float("nan")
@@ -280,3 +283,10 @@ def test_a_date_beyond_pythons_survives_pandas(path):
     table.append({"day": pa.array([2**30], pa.date32())})
     table.append(table.to_pandas())
     assert table.to_arrow()["day"].cast(pa.int32()).to_pylist() == [2**30] * 2
+
+
+def test_a_library_that_another_thread_is_still_importing_is_no_error(path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "polars", ModuleType("polars"))
+    table = make(path, "id int")
+    table.append({"id": [1]})
+    assert rows(table) == [(1,)]
