@@ -16,7 +16,7 @@ import pyarrow as pa
 from spark_de.errors import InvalidInput, unknown_name
 from spark_de.format.features import check_evolvable
 from spark_de.format.schema import Schema
-from spark_de.format.types import ROW_ID, Field, quote
+from spark_de.format.types import ROW_ID, DataType, Field, quote
 from spark_de.ops.actions import Action, assigned_paths
 from spark_de.ops.clauses import Clause, Merge, When
 from spark_de.ops.source import Source
@@ -121,8 +121,28 @@ class EditPlan:
                 raise unknown_name("column", name, self.schema.by_name)
 
 
-def new_columns(merge: Merge, source: Source) -> list[str]:
-    """The source columns that a merge with schema evolution assigns."""
+def new_columns(schema: Schema, merge: Merge, source: Source) -> list[str]:
+    """The source columns that a merge with schema evolution assigns, and that the table lacks in whole or in part."""
+    known = {field.name.lower(): field.type for field in schema.fields + schema.system_fields}
+    return [
+        name
+        for name in _assigned_columns(merge, source)
+        if name.lower() not in known or _lacks_members(known[name.lower()], source.arrow_type(name))
+    ]
+
+
+def _lacks_members(of: DataType, given: pa.DataType) -> bool:
+    if of.kind == "ROW" and pa.types.is_struct(given):
+        known = {member.name.lower(): member.type for member in of.fields}
+        return any(
+            member.name.lower() not in known or _lacks_members(known[member.name.lower()], member.type)
+            for member in given
+        )
+    inner = getattr(given, "item_type" if of.kind == "MAP" else "value_type", None)
+    return of.element is not None and inner is not None and _lacks_members(of.element, inner)
+
+
+def _assigned_columns(merge: Merge, source: Source) -> list[str]:
     if any(clause.values is None for clause in merge.clauses):
         return list(source.names)
     assigned = [name for clause in merge.clauses for name in clause.values or ()]

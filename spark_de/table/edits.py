@@ -43,9 +43,7 @@ def run(
             state = drafted(state, alteration)
         source = None if merge.on is None else _source(data, state)
         if merge.evolve and source:
-            fields = state.schema.fields + state.schema.system_fields
-            fixed = {f.name.lower() for f in fields if not any(part.kind == "ROW" for part in f.type.walk())}
-            names = [name for name in edit_plan.new_columns(merge, source) if name.lower() not in fixed]
+            names = edit_plan.new_columns(state.schema, merge, source)
             added = [source.new_column(name) for name in names]
             state = drafted(state, lambda now: alter.add_missing(now.schema, added))
         plan = edit_plan.bind(state.schema, merge, source)
