@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from spark_de.spark.unextended import unextended
+
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
@@ -45,6 +47,10 @@ def setting(spark: SparkSession, key: str) -> str | None:
 
 
 def time_zone(spark: SparkSession) -> str:
-    return (
-        setting(spark, "spark.sql.session.timeZone") or spark.sql("SELECT current_timezone()").collect()[0][0]
-    )
+    """Unlike `setting`, this gives Spark's default. Only where the setting is hidden does it take a query."""
+    from pyspark.errors import PySparkException
+
+    try:
+        return str(spark.conf.get("spark.sql.session.timeZone"))
+    except PySparkException:
+        return str(unextended(spark).sql("SELECT current_timezone()").collect()[0][0])
