@@ -127,7 +127,9 @@ def map_parts(
         seeds = over_tasks(spark.createDataFrame(table), count, "task").select("own")
         seeds = weighted(seeds, rows)
     else:
-        seeds = spark.range(0, len(own) * step, 1, count).where(f"id % {step} = 0")  # see `weighted`
+        seeds = spark.range(0, len(own) * step, 1, count)  # see `weighted`
+        if step > 1:
+            seeds = seeds.where(f"id % {step} = 0")
     return seeds.mapInArrow(run, schema, profile=profile)
 
 

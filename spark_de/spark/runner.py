@@ -7,7 +7,7 @@ import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -45,7 +45,7 @@ class SparkRunner:
             _slots[self.spark] = last + 1
         return _slots[self.spark]
 
-    @property
+    @cached_property
     def time_zone(self) -> str:
         return versions.time_zone(self.spark)
 
