@@ -20,7 +20,9 @@ from spark_de.format.arrow_types import VARIANT, is_bytes, is_text
 from spark_de.format.nested import join_struct, null_mask, split_list
 
 _NULL = b"\0"
-_SHORT_STRING, _OBJECT, _ARRAY = 1, 2, 3
+_SHORT_STRING = 1
+_OBJECT = 2
+_ARRAY = 3
 #: The encoding's number for each type of fixed width, and its layout.
 _FIXED = {
     pa.int8(): (3, "<b"),
@@ -138,10 +140,12 @@ def _scalars(typed: pa.Array) -> Iterator[bytes]:
             _primitive(number, bytes([of.scale]) + n.to_bytes(size, "little", signed=True)) for n in digits
         )
     if pa.types.is_date32(of):
-        number, layout = 11, "<i"
+        number = 11
+        layout = "<i"
         typed = typed.cast(pa.int32())
     elif pa.types.is_timestamp(of):
-        number, layout = 12 if of.tz else 13, "<q"
+        number = 12 if of.tz else 13
+        layout = "<q"
         typed = typed.cast(pa.timestamp("us", of.tz)).cast(pa.int64())
     elif of in _FIXED:
         number, layout = _FIXED[of]
