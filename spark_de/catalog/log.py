@@ -15,7 +15,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from spark_de.errors import CorruptTable, NotFound, StorageError
 from spark_de.format.index_manifest import IndexFile, decode_index_manifest
-from spark_de.format.manifest import Entry, Manifest, decode_manifest, decode_manifest_list
+from spark_de.format.manifest import Entries, Manifest
+from spark_de.format.manifest_file import decode_manifest
+from spark_de.format.manifest_list import decode_manifest_list
 from spark_de.format.paths import MAIN, branch_prefix
 from spark_de.format.schema import Schema
 from spark_de.format.snapshot import Snapshot
@@ -86,7 +88,7 @@ class Log(ABC):
         self.last_state: Any = None
         #: Whether this process has seen to the tags that hold back Java's expiry.
         self.is_guarded = False
-        self._entries: dict[str, list[Entry]] = {}
+        self._entries: dict[str, Entries] = {}
         self._lock = threading.Lock()
 
     @property
@@ -212,8 +214,8 @@ class Log(ABC):
             raise CorruptTable(f"{error} It is named by {self.snapshot_path(snapshot.id)}.") from None
         return base + delta
 
-    def entries(self, manifest: Manifest, schema: Schema) -> Sequence[Entry]:
-        def decode(data: bytes) -> list[Entry]:
+    def entries(self, manifest: Manifest, schema: Schema) -> Entries:
+        def decode(data: bytes) -> Entries:
             entries = decode_manifest(data, [field.type for field in schema.partition_fields])
             expect("number of entries", len(entries), manifest.added + manifest.deleted)
             return entries

@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from spark_de.expr import ColumnStats
 from spark_de.format import options
 from spark_de.format.index_manifest import IndexFile, encode_index_manifest
-from spark_de.format.manifest import Entry, Manifest, encode_manifest, encode_manifest_list
+from spark_de.format.manifest import Entry, Manifest
+from spark_de.format.manifest_file import encode_manifest
+from spark_de.format.manifest_list import encode_manifest_list
 from spark_de.format.statistics import pack_stats
 from spark_de.read.state import TableState
 

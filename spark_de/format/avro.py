@@ -7,7 +7,8 @@ import json
 import os
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timezone
 from typing import Any
 
 if sys.version_info >= (3, 14):
@@ -19,11 +20,15 @@ _ZSTD: dict[int, int] = {
     zstd.CompressionParameter.compression_level: 1,
     zstd.CompressionParameter.checksum_flag: 1,
 }
+_BLOCK_BYTES = 2**20
 _SCHEMA_CHECKSUM = "spark-de.schema-crc32"
 
 #: Fields we do not know: each one's Avro definition as JSON, and its value.
 Other = tuple[tuple[str, Any], ...]
 Definition = dict[str, Any]
+
+TIMESTAMP = {"type": "long", "logicalType": "timestamp-millis"}
+EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
 def record(name: str, **fields: Any) -> Definition:
@@ -46,6 +51,10 @@ def array(of: Any) -> Definition:
     return {"type": "array", "items": of}
 
 
+def is_record(of: Any) -> bool:
+    return isinstance(of, dict) and of["type"] == "record"
+
+
 def member(definition: Definition, name: str) -> Definition:
     """The record that a field holds, or an empty one if the field is absent."""
     for field in definition["fields"]:
@@ -60,12 +69,29 @@ def unknown_fields(theirs: Definition, ours: Definition) -> list[tuple[str, str]
     return [(f["name"], json.dumps(f["type"])) for f in theirs["fields"] if f["name"] not in known]
 
 
+def missing_fields(theirs: Definition, ours: Definition) -> list[str]:
+    """The fields that a file lacks, at any depth, though our definition has no default for them."""
+    present = {field["name"]: field["type"] for field in theirs["fields"]}
+    missing = []
+    for field in ours["fields"]:
+        if field["name"] not in present:
+            missing += [] if "default" in field else [field["name"]]
+        elif is_record(field["type"]) and is_record(present[field["name"]]):
+            missing += missing_fields(present[field["name"]], field["type"])
+    return missing
+
+
 def other_values(row: dict[str, Any], unknown: list[tuple[str, str]]) -> Other:
     return tuple((f"{name}:{of}", row[name]) for name, of in unknown if row[name] is not None)
 
 
 def other_items(other: Other) -> dict[str, Any]:
     return {key.partition(":")[0]: value for key, value in other}
+
+
+def other_columns(others: Sequence[Other]) -> dict[str, list[Any]]:
+    rows = [other_items(other) for other in others] if any(others) else []
+    return {name: [row.get(name) for row in rows] for name in {name for row in rows for name in row}}
 
 
 def extended(definition: Definition, others: Iterable[Other]) -> Definition:
@@ -80,16 +106,22 @@ def extended(definition: Definition, others: Iterable[Other]) -> Definition:
 
 
 def read(data: bytes) -> tuple[Definition, Iterator[Any]]:
+    definition, blocks = read_blocks(data)
+    return definition, rows_of(blocks)
+
+
+def read_blocks(data: bytes) -> tuple[Definition, Iterable[Any]]:
+    """fastavro's blocks, which are decompressed but not decoded."""
     import fastavro  # Spark workers never need it
 
     blocks = fastavro.block_reader(io.BytesIO(data))
     text = blocks.metadata["avro.schema"]
     if blocks.metadata.get(_SCHEMA_CHECKSUM) not in (None, _checksum(text)):
         raise ValueError("its Avro schema does not match its checksum")
-    return json.loads(text), _rows(blocks)
+    return json.loads(text), blocks
 
 
-def _rows(blocks: Iterable[Any]) -> Iterator[Any]:
+def rows_of(blocks: Iterable[Any]) -> Iterator[Any]:
     for block in blocks:
         yield from block
         if block.bytes_.read(1):  # the count of rows lies outside what the codec's checksum covers
@@ -100,28 +132,21 @@ def _checksum(schema_text: str) -> str:
     return f"{zlib.crc32(schema_text.encode()):08x}"
 
 
-def write(definition: Definition, rows: Iterable[dict[str, Any]]) -> bytes:
-    """fastavro encodes the rows. They are compressed here, since it leaves out Zstandard's checksum."""
+def container(definition: Definition, rows: Sequence[bytes]) -> bytes:
+    """A file of encoded rows. fastavro's own would leave out Zstandard's checksum."""
     import fastavro
 
-    uncompressed = io.BytesIO()
-    fastavro.writer(uncompressed, definition, rows, sync_interval=2**20)
-    uncompressed.seek(0)
-    blocks: Any = fastavro.block_reader(uncompressed)
-    text = blocks.metadata["avro.schema"]
+    text = json.dumps(definition)
     metadata = {"avro.schema": text, "avro.codec": "zstandard", _SCHEMA_CHECKSUM: _checksum(text)}
     marker = os.urandom(16)
     out = io.BytesIO()
     out.write(b"Obj\x01")
     fastavro.schemaless_writer(out, {"type": "map", "values": "string"}, metadata)
     out.write(marker)
-    for block in blocks:
-        fastavro.schemaless_writer(out, "long", block.num_records)
-        fastavro.schemaless_writer(out, "bytes", zstd.compress(block.bytes_.getvalue(), options=_ZSTD))
+    step = max(len(rows) * _BLOCK_BYTES // max(sum(map(len, rows)), 1), 1)
+    for start in range(0, len(rows), step):
+        block = rows[start : start + step]
+        fastavro.schemaless_writer(out, "long", len(block))
+        fastavro.schemaless_writer(out, "bytes", zstd.compress(b"".join(block), options=_ZSTD))
         out.write(marker)
     return out.getvalue()
-
-
-def items(values: Iterable[Any] | None) -> list[Any] | None:
-    """An array value. In a union, fastavro would take a tuple for the choice of a branch."""
-    return None if values is None else list(values)

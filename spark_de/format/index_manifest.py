@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 from spark_de.format import avro
 from spark_de.format.avro import array, maybe, record
-from spark_de.format.manifest import Partition, check_version
+from spark_de.format.avro_encode import write_rows
+from spark_de.format.manifest import Partition
+from spark_de.format.manifest_fields import check_version
 from spark_de.format.types import DataType
 
 DELETION_VECTORS = "DELETION_VECTORS"
@@ -85,7 +87,7 @@ def decode_index_manifest(data: bytes, partition_types: Sequence[DataType]) -> l
     unknown_coverage = avro.unknown_fields(avro.member(definition, "_GLOBAL_INDEX"), _COVERAGE)
     files: dict[str, IndexFile] = {}
     for row in rows:
-        check_version(row, 1, "index manifests")
+        check_version(row["_VERSION"], 1, "index manifests")
         slots = row.get("_DELETIONS_VECTORS_RANGES")
         covers = row.get("_GLOBAL_INDEX")
         if row["_KIND"] != 0:
@@ -125,7 +127,7 @@ def _read_coverage(row: dict[str, Any], unknown: list[tuple[str, str]]) -> Cover
 def encode_index_manifest(files: Sequence[IndexFile]) -> bytes:
     coverage = avro.extended(_COVERAGE, (file.covers.other for file in files if file.covers))
     definition = avro.extended(_definition(coverage), (file.other for file in files))
-    return avro.write(definition, map(_row, files))
+    return write_rows(definition, [_row(file) for file in files])
 
 
 def _row(file: IndexFile) -> dict[str, Any]:
@@ -134,7 +136,7 @@ def _row(file: IndexFile) -> dict[str, Any]:
         "_ROW_RANGE_START": file.covers.rows.start,
         "_ROW_RANGE_END": file.covers.rows.stop - 1,
         "_INDEX_FIELD_ID": file.covers.field_id,
-        "_EXTRA_FIELD_IDS": avro.items(file.covers.extra_field_ids),
+        "_EXTRA_FIELD_IDS": file.covers.extra_field_ids,
         "_INDEX_META": file.covers.index_meta,
         "_SOURCE_META": file.covers.source_meta,
         **avro.other_items(file.covers.other),

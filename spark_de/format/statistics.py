@@ -11,21 +11,22 @@ import pyarrow as pa
 from spark_de.expr import ColumnStats
 from spark_de.format import options
 from spark_de.format.binary_row import arity, encode_row, read_value, scaled
-from spark_de.format.manifest import Stats
+from spark_de.format.manifest import Stats, StoredStats
 from spark_de.format.types import ORDERED, TEXTS, TIMESTAMPS, DataType, Field
 from spark_de.format.values import NANOS_PER_UNIT
 
 
-def read_stats(stats: Stats, index: int, of: DataType, row_count: int) -> ColumnStats | None:
+def read_stats(stats: Stats | StoredStats, index: int, of: DataType, row_count: int) -> ColumnStats | None:
     """One column's statistics. Ones that cannot be decoded rule nothing out."""
-    if index >= arity(stats.min_values):
+    lows, highs, null_counts = stats
+    if index >= arity(lows):
         return None
-    nulls = stats.null_counts[index] if stats.null_counts and index < len(stats.null_counts) else None
+    nulls = null_counts[index] if null_counts and index < len(null_counts) else None
     if of.kind not in ORDERED:
         return ColumnStats(None, None, nulls, row_count)
     try:
-        low = read_value(stats.min_values, index, of)
-        high = read_value(stats.max_values, index, of)
+        low = read_value(lows, index, of)
+        high = read_value(highs, index, of)
     except (ValueError, IndexError, struct.error):
         return None
     if high is not None and of.kind in TIMESTAMPS and of.size > 6:
@@ -36,7 +37,9 @@ def read_stats(stats: Stats, index: int, of: DataType, row_count: int) -> Column
 def pack_stats(types: Sequence[DataType], columns: Sequence[ColumnStats]) -> Stats:
     lows = [each.min for each in columns]
     highs = [each.max for each in columns]
-    return Stats(encode_row(lows, types), encode_row(highs, types), [each.null_count for each in columns])
+    return Stats(
+        encode_row(lows, types), encode_row(highs, types), tuple(each.null_count for each in columns)
+    )
 
 
 def file_stats(

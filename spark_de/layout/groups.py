@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 from spark_de.errors import CorruptTable
@@ -22,9 +24,12 @@ class Deletion(NamedTuple):
     slot: VectorSlot
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class RangeGroup:
-    """`normal` and `dedicated` are each ordered newest first."""
+    """`normal` and `dedicated` are each ordered newest first.
+
+    Only this module changes one, while it builds it. A frozen dataclass would take four times as long to make.
+    """
 
     partition: Partition
     rows: range
@@ -39,7 +44,7 @@ class RangeGroup:
     @property
     def anchor(self) -> DataFile:
         """The file that the group's deletion vector is keyed by."""
-        return _anchor(self.normal)
+        return min((each.file for each in self.normal), key=attrgetter("max_sequence", "name"))
 
     @property
     def is_adopted(self) -> bool:
@@ -89,10 +94,6 @@ class RangeGroup:
         return list({each.file.name: each for each in found if each}.values())
 
 
-def _anchor(normal: Iterable[GroupFile]) -> DataFile:
-    return min((each.file for each in normal), key=lambda file: (file.max_sequence, file.name))
-
-
 def _illegal(file: DataFile, problem: str) -> CorruptTable:
     return CorruptTable(
         f"{file.name} covers row ids {ranges.describe([file.rows])}, {problem}. The files of one range must "
@@ -100,48 +101,87 @@ def _illegal(file: DataFile, problem: str) -> CorruptTable:
     )
 
 
+def _misaligned(file: DataFile, group: RangeGroup) -> CorruptTable:
+    return _illegal(file, f"while {group.normal[0].file.name} covers {ranges.describe([group.rows])}")
+
+
 def build_groups(files: Iterable[GroupFile], deletions: Mapping[str, Deletion]) -> list[RangeGroup]:
     """Group the files of a Data Evolution table, in row-id order. Refuses an illegal layout."""
-    runs: list[tuple[list[GroupFile], list[GroupFile]]] = []
-    rows = range(0)
-    kinds = ((each.file.kind != "normal", each) for each in files if each.file.row_count)
-    for dedicated, each in sorted(kinds, key=lambda pair: (pair[1].file.first_row_id or 0, pair[0])):
+    normal = []
+    dedicated = []
+    for each in files:
         file = each.file
+        if not file.row_count:
+            continue
         if file.first_row_id is None or file.first_row_id < 0:
             raise CorruptTable(f"{file.name} has no first row id, which a Data Evolution table needs.")
-        if not dedicated and file.first_row_id >= rows.stop:
-            rows = file.rows
-            runs.append(([each], []))
-            continue
-        if dedicated and not ranges.contains(rows, file.rows):
-            raise _illegal(file, "which lie inside no single normal file")
-        first = runs[-1][0][0].file
-        if (not dedicated and file.rows != rows) or file.partition != first.partition:
-            raise _illegal(file, f"while {first.name} covers {ranges.describe([rows])}")
-        runs[-1][dedicated].append(each)
-    return [_group(normal, dedicated, deletions) for normal, dedicated in runs]
+        if file.kind == "normal":
+            normal.append(each)
+        else:
+            dedicated.append(each)
+    by_first_row = attrgetter("file.first_row_id")
+    normal.sort(key=by_first_row)
+    dedicated.sort(key=by_first_row)
+    groups = _normal_groups(normal)
+    _add_dedicated(groups, dedicated)
+    _add_deletions(groups, deletions)
+    return groups
 
 
 def single_file_groups(files: Iterable[GroupFile], deletions: Mapping[str, Deletion]) -> list[RangeGroup]:
     """In a plain append table every file stands alone."""
-    return [_group([each], [], deletions) for each in files if each.file.row_count]
+    groups = [RangeGroup(each.file.partition, each.rows, (each,)) for each in files if each.file.row_count]
+    _add_deletions(groups, deletions)
+    return groups
 
 
-def _group(
-    normal: list[GroupFile], dedicated: list[GroupFile], deletions: Mapping[str, Deletion]
-) -> RangeGroup:
-    for files in (normal, dedicated):
-        if len(files) > 1:
-            files.sort(key=lambda each: -each.file.max_sequence)
-    first = normal[0].file
-    deletion = None
-    if deletions:
-        anchor = _anchor(normal)
-        deletion = deletions.get(anchor.name)
-        for each in normal:
-            if each.file is not anchor and each.file.name in deletions:
+def _normal_groups(files: Sequence[GroupFile]) -> list[RangeGroup]:
+    groups: list[RangeGroup] = []
+    others: dict[int, list[GroupFile]] = defaultdict(list)
+    stop = 0
+    for each in files:
+        file = each.file
+        start = file.first_row_id or 0
+        if start >= stop:
+            stop = start + file.row_count
+            groups.append(RangeGroup(file.partition, range(start, stop), (each,)))
+        elif file.rows == groups[-1].rows and file.partition == groups[-1].partition:
+            others[len(groups) - 1].append(each)
+        else:
+            raise _misaligned(file, groups[-1])
+    for index, own in others.items():
+        groups[index].normal = _newest_first([*groups[index].normal, *own])
+    return groups
+
+
+def _add_dedicated(groups: Sequence[RangeGroup], files: Sequence[GroupFile]) -> None:
+    found: dict[int, list[GroupFile]] = defaultdict(list)
+    index = 0
+    for each in files:
+        rows = each.rows
+        while index < len(groups) and groups[index].rows.stop <= rows.start:
+            index += 1
+        if index == len(groups) or not ranges.contains(groups[index].rows, rows):
+            raise _illegal(each.file, "which lie inside no single normal file")
+        if each.file.partition != groups[index].partition:
+            raise _misaligned(each.file, groups[index])
+        found[index].append(each)
+    for index, own in found.items():
+        groups[index].dedicated = _newest_first(own)
+
+
+def _add_deletions(groups: Sequence[RangeGroup], deletions: Mapping[str, Deletion]) -> None:
+    for group in groups if deletions else ():
+        for file, _ in group.normal:
+            if file.name not in deletions:
+                continue
+            if len(group.normal) > 1 and file is not group.anchor:
                 raise CorruptTable(
-                    f"{deletions[each.file.name].file.name} holds a deletion vector for {each.file.name}, which "
+                    f"{deletions[file.name].file.name} holds a deletion vector for {file.name}, which "
                     "is not the oldest file of its range. Restore the table to an earlier snapshot."
                 )
-    return RangeGroup(first.partition, first.rows, tuple(normal), tuple(dedicated), deletion)
+            group.deletion = deletions[file.name]
+
+
+def _newest_first(files: list[GroupFile]) -> tuple[GroupFile, ...]:
+    return tuple(sorted(files, key=attrgetter("file.max_sequence"), reverse=True))

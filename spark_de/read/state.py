@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
+from itertools import chain, groupby
 from numbers import Integral
+from operator import attrgetter
 from typing import Any
 
 from spark_de.catalog.log import Log
@@ -19,6 +21,7 @@ from spark_de.format.manifest import DataFile, Manifest, Partition
 from spark_de.format.overrides import overridden
 from spark_de.format.schema import Schema
 from spark_de.format.snapshot import Snapshot
+from spark_de.format.tuples import make_all
 from spark_de.layout import prune
 from spark_de.layout.contents import Contents, GroupFile, contents_of
 from spark_de.layout.groups import Deletion, RangeGroup, build_groups, single_file_groups
@@ -78,10 +81,8 @@ class TableState:
         return self._schemas[schema_id]
 
     def resolve(self, file: DataFile) -> GroupFile:
-        key = (file.schema_id, file.write_cols)
-        if key not in self._contents:
-            self._contents[key] = contents_of(file, self.schema_of(file.schema_id))
-        return GroupFile(file, self._contents[key])
+        (resolved,) = self._resolve_all([file])
+        return resolved
 
     def files(self) -> list[DataFile]:
         """All live data files."""
@@ -111,7 +112,15 @@ class TableState:
         if options_choosing_rows(self.schema, self.log.branch):
             check_scannable(self.log.latest_schema(), self.log.branch)  # it may have been removed since
         build = build_groups if options.DATA_EVOLUTION(self.schema.options) else single_file_groups
-        return build(map(self.resolve, files), deletions)
+        return build(self._resolve_all(files), deletions)
+
+    def _resolve_all(self, files: Iterable[DataFile]) -> Iterator[GroupFile]:
+        """Neighbours mostly hold the same columns, which are then looked up once."""
+        for key, same in groupby(files, attrgetter("schema_id", "write_cols")):
+            run = list(same)
+            if key not in self._contents:
+                self._contents[key] = contents_of(run[0], self.schema_of(run[0].schema_id))
+            yield from make_all(GroupFile, run, [self._contents[key]] * len(run))
 
     def _select(
         self, manifest: Callable[[Manifest], bool], wanted: Callable[[Partition], bool]
@@ -128,14 +137,10 @@ class TableState:
         with _planning(manifests):
             lists = self.store.together([partial(self.log.entries, each, self.schema) for each in manifests])
         # As in Java, a removal cancels its file wherever in the list it stands.
-        removed = {file.identity for entries in lists for added, file in entries if not added}
-        names = {identity[0] for identity in removed}
-        files = [
-            file
-            for entries in lists
-            for added, file in entries
-            if added and (file.name not in names or file.identity not in removed)
-        ]
+        removed = {file.identity for entries in lists for file in entries.removed()}
+        files = list(chain.from_iterable(entries.added() for entries in lists))
+        if names := {identity[0] for identity in removed}:
+            files = [file for file in files if file.name not in names or file.identity not in removed]
         if not self.store.is_local:  # together, since each added column has brought a schema
             self.store.together([partial(self.schema_of, key) for key in {file.schema_id for file in files}])
         if len({file.name for file in files}) < len(files):

@@ -8,6 +8,7 @@ import numpy as np
 
 from spark_de.errors import InvalidInput
 from spark_de.expr import Expression
+from spark_de.format.tuples import make_all
 from spark_de.format.types import ROW_ID, Field
 from spark_de.layout import prune, ranges
 from spark_de.layout.groups import RangeGroup
@@ -27,7 +28,9 @@ def groups_in_scope(state: TableState, where: Expression | None) -> list[RangeGr
 
 def candidate_groups(state: TableState, where: Expression | None) -> list[RangeGroup]:
     """The groups that statistics leave open."""
-    return [g for g in state.groups(where) if where is None or prune.group_may_match(where, g, state.schema)]
+    if where is None:
+        return state.groups()
+    return [group for group in state.groups(where) if prune.group_may_match(where, group, state.schema)]
 
 
 def plan_scan(state: TableState, where: Expression | None, *, for_reading: bool = False) -> list[Piece]:
@@ -37,7 +40,8 @@ def plan_scan(state: TableState, where: Expression | None, *, for_reading: bool 
     """
     groups = candidate_groups(state, where)
     if where is None or not groups or not any(file.covers for file in state.index_files):
-        return [Piece(group) for group in groups]
+        unset = [None] * len(groups)
+        return list(make_all(Piece, groups, unset, unset))
     from spark_de.scan.scalar import narrow
 
     return narrow(state, where, groups, may_omit=for_reading).pieces

@@ -1,6 +1,7 @@
 import pytest
 
 from spark_de.format import avro
+from spark_de.format.avro_encode import write_rows
 
 DEFINITION = avro.record("row", file="string", first_row_id=avro.maybe("long"))
 ROWS = [{"file": f"file-{number}", "first_row_id": number} for number in range(3)]
@@ -8,7 +9,7 @@ ROWS = [{"file": f"file-{number}", "first_row_id": number} for number in range(3
 
 @pytest.mark.parametrize("bit", [1, 2, 4, 64])
 def test_no_flipped_bit_gives_other_rows(bit):
-    good = avro.write(DEFINITION, ROWS)
+    good = write_rows(DEFINITION, ROWS)
     assert list(avro.read(good)[1]) == ROWS
     for at in range(len(good)):
         try:

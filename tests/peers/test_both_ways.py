@@ -9,6 +9,7 @@ import pytest
 
 import spark_de as de
 from tests.support.integers import integer_table
+from tests.support.manifests import decoded_one_by_one, decoded_together
 from tests.support.samples import arrow, make, rows
 
 UTC = dt.timezone.utc
@@ -66,6 +67,22 @@ def test_we_read_every_type_that_they_write_and_update(peer, location, path):
     assert ours(location) == SWAPPED
     for column, (value, _) in list(TYPES.items())[2:5]:
         assert de.Table(location.path, local=True).count(f"{column.split()[0]} = {value}") == 1
+
+
+def test_both_of_our_decoders_read_their_manifests_alike(peer, location):
+    data = pa.table({"id": range(6), "p": ["a", "b", "c" * 80] * 2, "v": [None, *range(5)]})
+    peer.create(location.name, data.schema, partition_by=["p"])
+    peer.append(location.name, data)
+    peer.update_by_row_id(location.name, pa.table({"_ROW_ID": [0, 5], "v": [7, 8]}))
+    found = []
+    for decoded in (decoded_together, decoded_one_by_one):
+        with decoded():
+            state = de.Table(location.path, local=True)._state()
+            found.append(
+                (state.manifests, [file._replace(stats=tuple(file.stats)) for file in state.files()])
+            )
+    assert found[0] == found[1]
+    assert len(found[0][1]) == 5
 
 
 @pytest.mark.parametrize("format", ["orc", "avro"])
