@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,17 @@ def pypaimon_plan(record: Recorder, path: str, files: str) -> None:
         return sum(len(split.files) for split in splits)
 
     record.time("plan", plan, check=lambda number, found: (found, int(files)))
+
+
+def release_plan(record: Recorder, path: str, files: str) -> None:
+    import spark_de as de
+    from spark_de.ops import query  # where the release has its planner
+
+    def plan() -> int:
+        return len(query.plan_scan(de.Table(path)._state(), None))
+
+    record.time("plan", lambda n: plan(), check=lambda n, found: (found, int(files)), before=gc.collect)
+    record.trace("plan", plan)
 
 
 def pypaimon_take(record: Recorder, path: str, rows: str) -> None:

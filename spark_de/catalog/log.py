@@ -21,6 +21,7 @@ from spark_de.format.manifest_list import decode_manifest_list
 from spark_de.format.paths import MAIN, branch_prefix
 from spark_de.format.schema import Schema
 from spark_de.format.snapshot import Snapshot
+from spark_de.layout.prune import Bounds, manifest_bounds
 from spark_de.storage import Store
 from spark_de.storage.damage import expect, reading
 
@@ -29,6 +30,7 @@ T = TypeVar("T")
 MAX_JSON_BYTES = 64 * 2**20
 MAX_AVRO_BYTES = 2**30
 _CACHED_ENTRIES = 300_000
+_CACHED_BOUNDS = 10_000
 
 
 class OutcomeUnknown(StorageError):
@@ -89,6 +91,7 @@ class Log(ABC):
         #: Whether this process has seen to the tags that hold back Java's expiry.
         self.is_guarded = False
         self._entries: dict[str, Entries] = {}
+        self._bounds: dict[str, Bounds] = {}
         self._lock = threading.Lock()
 
     @property
@@ -227,6 +230,14 @@ class Log(ABC):
                     self._entries.clear()
                 self._entries[manifest.name] = entries
         return entries
+
+    def bounds(self, manifest: Manifest, schema: Schema) -> Bounds:
+        """One statement asks for those of every manifest several times."""
+        if (bounds := self._bounds.get(manifest.name)) is None:
+            if len(self._bounds) > _CACHED_BOUNDS:
+                self._bounds.clear()
+            bounds = self._bounds[manifest.name] = manifest_bounds(manifest, schema)
+        return bounds
 
     def index_files(self, snapshot: Snapshot, schema: Schema) -> list[IndexFile]:
         if snapshot.index_manifest is None:

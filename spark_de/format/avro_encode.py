@@ -12,6 +12,7 @@ from spark_de.format import avro
 
 Encoder = Callable[[Any], bytes]
 
+_SINGLE_BYTES = [bytes([value]) for value in range(0x80)]
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -64,6 +65,8 @@ def _encoder(of: Any) -> Encoder:
 def _long(number: int) -> bytes:
     number = int(number)  # NumPy's integers would overflow
     zigzag = (number << 1) ^ (number >> 63)
+    if zigzag <= 0x7F:
+        return _SINGLE_BYTES[zigzag]
     digits = []
     while zigzag > 0x7F:
         digits.append(zigzag & 0x7F | 0x80)

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import compress
+from functools import cached_property
+from itertools import compress, count, pairwise
+from operator import is_not
 from typing import Any, NamedTuple
 
 from spark_de.format import avro
@@ -133,6 +135,20 @@ class Entries:
 
     def __iter__(self) -> Iterator[Entry]:
         return map(Entry, self.is_added, self.files)
+
+    def of_partitions(self, is_wanted: Callable[[Partition], bool]) -> Entries:
+        runs = [run for partition, run in self._runs if is_wanted(partition)]
+        return Entries(
+            [is_added for run in runs for is_added in self.is_added[run]],
+            [file for run in runs for file in self.files[run]],
+        )
+
+    @cached_property
+    def _runs(self) -> list[tuple[Partition, slice]]:
+        """Neighbours of one partition, which has one object in a decoded manifest."""
+        places = [file.partition for file in self.files]
+        starts = list(compress(count(), map(is_not, places, [None, *places])))
+        return [(places[start], slice(start, stop)) for start, stop in pairwise([*starts, len(places)])]
 
     def added(self) -> Iterable[DataFile]:
         return compress(self.files, self.is_added)

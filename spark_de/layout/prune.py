@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from spark_de.expr import ColumnStats, Expression
 from spark_de.format import options
@@ -14,32 +14,30 @@ from spark_de.format.widening import widens
 from spark_de.layout.groups import RangeGroup
 
 Lookup = Callable[[str], ColumnStats | None]
+#: What a manifest's values of each partition key lie between, in the order of the keys.
+Bounds = dict[str, ColumnStats | None]
 
 
-def manifest_stats(manifest: Manifest, schema: Schema) -> Lookup:
-    """The bounds of a manifest's partition values."""
-
-    def lookup(name: str) -> ColumnStats | None:
-        if name not in schema.partition_keys:
-            return None
-        index = schema.partition_keys.index(name)
-        entries = manifest.added + manifest.deleted
-        stats = read_stats(manifest.partition_stats, index, schema.by_name[name].type, entries)
+def manifest_bounds(manifest: Manifest, schema: Schema) -> Bounds:
+    entries = manifest.added + manifest.deleted
+    bounds = {}
+    for index, key in enumerate(schema.partition_fields):
+        stats = read_stats(manifest.partition_stats, index, key.type, entries)
         # Writers differ in what they count here; only a count of zero is safe to use.
-        return stats and ColumnStats(stats.min, stats.max, 0 if stats.null_count == 0 else None, entries)
+        bounds[key.name] = stats and ColumnStats(
+            stats.min, stats.max, 0 if stats.null_count == 0 else None, entries
+        )
+    return bounds
 
-    return lookup
+
+def may_hold_any(partitions: Iterable[Partition], bounds: Bounds) -> bool:
+    return any(all(map(_may_lie_in, partition.values, bounds.values())) for partition in partitions)
 
 
-def manifest_may_hold(manifest: Manifest, schema: Schema) -> Callable[[Partition], bool]:
-    bounds = list(map(manifest_stats(manifest, schema), schema.partition_keys))
-
-    def within(value: object, stats: ColumnStats | None) -> bool:
-        if value is None or isinstance(value, float) or stats is None or None in (stats.min, stats.max):
-            return True
-        return bool(stats.min <= value <= stats.max)
-
-    return lambda partition: all(map(within, partition.values, bounds))
+def _may_lie_in(value: object, stats: ColumnStats | None) -> bool:
+    if value is None or isinstance(value, float) or stats is None or stats.min is None or stats.max is None:
+        return True
+    return bool(stats.min <= value <= stats.max)
 
 
 def partition_stats(partition: Partition, schema: Schema) -> Lookup:

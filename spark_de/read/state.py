@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import chain, groupby
 from numbers import Integral
 from operator import attrgetter
@@ -17,7 +17,7 @@ from spark_de.expr import Expression
 from spark_de.format import options
 from spark_de.format.features import check_scannable, options_choosing_rows
 from spark_de.format.index_manifest import DELETION_VECTORS, IndexFile
-from spark_de.format.manifest import DataFile, Manifest, Partition
+from spark_de.format.manifest import DataFile, Entries, Manifest, Partition
 from spark_de.format.overrides import overridden
 from spark_de.format.schema import Schema
 from spark_de.format.snapshot import Snapshot
@@ -41,6 +41,7 @@ class TableState:
         self._schemas = {schema.id: schema}
         self._contents: dict[tuple[Any, ...], Contents] = {}
         self._all_groups: list[RangeGroup] | None = None
+        self._selected: tuple[object, list[RangeGroup]] = (None, [])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TableState, (self.log, self.snapshot, self.schema)
@@ -86,7 +87,8 @@ class TableState:
 
     def files(self) -> list[DataFile]:
         """All live data files."""
-        return self._live(self.manifests)
+        with _planning(self.manifests):
+            return self._live(self._entries(self.manifests))
 
     def groups(self, where: Expression | None = None) -> list[RangeGroup]:
         """The groups, in row-id order, of the partitions in which `where` may hold."""
@@ -96,17 +98,16 @@ class TableState:
                     self._all_groups = self.group(self.files(), self.deletions)
             return self._all_groups
         return self._select(
-            lambda manifest: where.may_match(prune.manifest_stats(manifest, self.schema)),
+            where,
+            lambda bounds: where.may_match(bounds.get),
             lambda partition: where.may_match(prune.partition_stats(partition, self.schema)),
         )
 
     def groups_in(self, partitions: Collection[Partition]) -> list[RangeGroup]:
         if not partitions or not self.schema.partition_keys:
             return self.groups() if partitions else []
-        return self._select(
-            lambda manifest: any(map(prune.manifest_may_hold(manifest, self.schema), partitions)),
-            set(partitions).__contains__,
-        )
+        wanted = frozenset(partitions)
+        return self._select(wanted, partial(prune.may_hold_any, wanted), wanted.__contains__)
 
     def group(self, files: Iterable[DataFile], deletions: dict[str, Deletion]) -> list[RangeGroup]:
         if options_choosing_rows(self.schema, self.log.branch):
@@ -123,19 +124,31 @@ class TableState:
             yield from make_all(GroupFile, run, [self._contents[key]] * len(run))
 
     def _select(
-        self, manifest: Callable[[Manifest], bool], wanted: Callable[[Partition], bool]
+        self, key: object, may_hold: Callable[[prune.Bounds], bool], is_wanted: Callable[[Partition], bool]
+    ) -> list[RangeGroup]:
+        """The steps of one statement ask the same in turn, so the last answer is kept under its `key`."""
+        last_key, groups = self._selected
+        if key is not last_key and not (isinstance(key, frozenset) and key == last_key):
+            groups = self._groups_of(may_hold, is_wanted)
+            self._selected = (key, groups)
+        return groups
+
+    def _groups_of(
+        self, may_hold: Callable[[prune.Bounds], bool], is_wanted: Callable[[Partition], bool]
     ) -> list[RangeGroup]:
         if self._all_groups is not None:
-            kept = set(filter(wanted, {group.partition for group in self._all_groups}))
+            kept = set(filter(is_wanted, {group.partition for group in self._all_groups}))
             return [group for group in self._all_groups if group.partition in kept]
-        with _planning(manifests := list(filter(manifest, self.manifests))):
-            files = self._live(manifests)
-            kept = set(filter(wanted, {file.partition for file in files}))
-            return self.group((file for file in files if file.partition in kept), self.deletions)
-
-    def _live(self, manifests: list[Manifest]) -> list[DataFile]:
+        manifests = [each for each in self.manifests if may_hold(self.log.bounds(each, self.schema))]
         with _planning(manifests):
-            lists = self.store.together([partial(self.log.entries, each, self.schema) for each in manifests])
+            is_wanted = cache(is_wanted)
+            lists = [entries.of_partitions(is_wanted) for entries in self._entries(manifests)]
+            return self.group(self._live(lists), self.deletions)
+
+    def _entries(self, manifests: list[Manifest]) -> list[Entries]:
+        return self.store.together([partial(self.log.entries, each, self.schema) for each in manifests])
+
+    def _live(self, lists: list[Entries]) -> list[DataFile]:
         # As in Java, a removal cancels its file wherever in the list it stands.
         removed = {file.identity for entries in lists for file in entries.removed()}
         files = list(chain.from_iterable(entries.added() for entries in lists))

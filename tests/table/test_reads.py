@@ -174,3 +174,19 @@ def test_a_projection_that_skips_the_anchor_file_keeps_the_row_count_and_the_del
     assert rows(table, ["written"]) == [(10,), (30,)]
     assert rows(table, ["unwritten"]) == [(None,), (None,)]
     assert rows(table, ["_ROW_ID"]) == [(0,), (2,)]
+
+
+def test_one_state_answers_each_choice_of_partitions_in_turn(path):
+    table = de.Table.create(path, "p int, v int", partition_by=["p"], local=True)
+    table.append({"p": [1, 2], "v": [10, 20]})
+    table.append({"p": [3, 1], "v": [30, 11]})
+    table.overwrite({"p": [2], "v": [21]}, where="p = 2")
+    table = de.Table(path, local=True)
+    right = {1: [10, 11], 2: [21], 3: [30], 4: []}
+    for part in (1, 1, 2, 4, 3, 1):
+        assert table.to_arrow(["v"], where=f"p = {part}")["v"].to_pylist() == right[part]
+    state = table._state()
+    places = {file.partition.values[0]: file.partition for file in state.files()}
+    for parts in ([1], [1], [1, 2], [3], [2, 1]):
+        groups = state.groups_in([places[part] for part in parts])
+        assert {group.partition.values[0] for group in groups} == set(parts)
