@@ -53,7 +53,8 @@ def alter(target: Target, cursor: Cursor) -> WriteResult | None:
 
 def comment(target: Target, cursor: Cursor) -> None:
     cursor.expect("IS")
-    _publish(target, [partial(_set, {"comment": cursor.constant()})], cursor)
+    text = None if cursor.accept("NULL") else cursor.string()
+    _publish(target, [partial(_set, {"comment": text})], cursor)
 
 
 def _publish(target: Target, steps: list[Alteration], cursor: Cursor) -> None:
@@ -139,7 +140,7 @@ def _altered(cursor: Cursor) -> Alteration:
     if cursor.accept("TYPE"):
         given: dict[str, Any] = {"to": parse_type(cursor.until(",", angles=True))}
     elif cursor.accept("COMMENT"):
-        given = {"comment": cursor.constant()}
+        given = {"comment": cursor.string()}
     elif phrase := cursor.accept("DROP NOT NULL", "SET NOT NULL"):
         given = {"nullable": phrase.startswith("DROP")}
     elif cursor.accept("SET DEFAULT"):

@@ -59,9 +59,9 @@ def definition(cursor: Cursor) -> Definition:
         elif word == "PARTITIONED BY":
             found.partition_by = cursor.listed(column)
         elif word == "COMMENT":
-            found.comment = cursor.constant()
+            found.comment = cursor.string()
         elif word == "LOCATION":
-            found.location = cursor.constant()
+            found.location = cursor.string()
         elif word == "LIKE":
             found.like = cursor.dotted()
         elif word == "AS":
@@ -69,6 +69,10 @@ def definition(cursor: Cursor) -> Definition:
         else:
             found.options |= properties(cursor)
     cursor.end()
+    if found.like and (found.columns or found.partition_by or found.query):
+        raise InvalidInput(
+            "LIKE gives the columns and the partitioning, and no rows. Leave it or the others out."
+        )
     found.location = found.options.pop("path", found.location)
     found.comment = found.options.pop("comment", found.comment)
     return found
@@ -87,6 +91,9 @@ def properties(cursor: Cursor) -> dict[str, str]:
     def item() -> tuple[str, Any]:
         key = property_key(cursor)
         cursor.accept("=")
-        return key, cursor.constant(",")
+        value = cursor.constant(",")
+        if value is None:
+            raise InvalidInput(f"The property {key!r} is NULL. Give it a value, or use UNSET TBLPROPERTIES.")
+        return key, value
 
     return as_text(dict(cursor.listed(item)))

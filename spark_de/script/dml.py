@@ -22,23 +22,33 @@ from spark_de.script.tokens import Cursor
 from spark_de.spark.types import fields_from_spark
 from spark_de.sqltext.names import references
 from spark_de.table import edits, writes
-from spark_de.table.table import Table
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 _QUERY_STARTS = ("SELECT", "WITH", "VALUES", "FROM", "TABLE")
 _NEXT_CLAUSE = ("WHEN MATCHED", "WHEN NOT MATCHED")
+_WHENS: dict[str, When] = {
+    "WHEN NOT MATCHED BY SOURCE": "not matched by source",
+    "WHEN NOT MATCHED BY TARGET": "not matched",
+    "WHEN NOT MATCHED": "not matched",
+    "WHEN MATCHED": "matched",
+}
 
 
 def insert(target: Target, cursor: Cursor) -> WriteResult:
-    tables, _, table, *_ = target
+    tables = target.tables
+    table = target.table
     schema = table._state().schema
     fixed = partition_spec(cursor, schema)
     by_name = cursor.accept("BY NAME")
     where = cursor.until(*_QUERY_STARTS) if cursor.accept("REPLACE WHERE") else None
+    if where is not None and "OVERWRITE" in target.verb:
+        raise InvalidInput("Write either INSERT OVERWRITE or INSERT INTO ... REPLACE WHERE, not both.")
     columns = [field.name for field in schema.fields if field not in fixed]
     if cursor.sees("(") and not cursor.sees("( (", *(f"( {word}" for word in _QUERY_STARTS)):
+        if by_name:
+            raise InvalidInput("Write either BY NAME or a list of columns, not both.")
         columns = cursor.listed(cursor.name)
     rows = run_query(tables, target.prelude + _without_default_keywords(cursor))
     rows = rows if by_name else named(rows, columns)
@@ -97,9 +107,11 @@ def partition_spec(cursor: Cursor, schema: Schema) -> dict[Field, str]:
             raise InvalidInput(f"`{field.name}` is not a partition column.")
         return field, f"CAST({cursor.until(',')} AS {to_ddl(field.type)})" if cursor.accept("=") else None
 
-    return {
-        field: value for field, value in (cursor.listed(item) if cursor.accept("PARTITION") else ()) if value
-    }
+    if not cursor.accept("PARTITION"):
+        return {}
+    items = cursor.listed(item)
+    _check_once([field.name for field, _ in items])
+    return {field: value for field, value in items if value}
 
 
 def equal(fixed: dict[Field, str]) -> str:
@@ -121,9 +133,8 @@ def truncate(target: Target, cursor: Cursor) -> WriteResult:
 
 
 def _alias(cursor: Cursor, default: str, *followers: str) -> str:
-    return (
-        cursor.name() if cursor.accept("AS") or (cursor.at_name and not cursor.sees(*followers)) else default
-    )
+    is_given = cursor.accept("AS") or (cursor.at_name and not cursor.sees(*followers))
+    return cursor.name() if is_given else default
 
 
 def _without_alias(parts: Sequence[str], alias: str, schema: Schema) -> Sequence[str]:
@@ -134,38 +145,43 @@ def _without_alias(parts: Sequence[str], alias: str, schema: Schema) -> Sequence
     return parts if alias.lower() in columns and parts[1].lower() not in columns else parts[1:]
 
 
+def _assigned_name(cursor: Cursor, alias: str, schema: Schema) -> str:
+    return ".".join(map(quote, _without_alias(cursor.dotted(), alias, schema)))
+
+
 def _assignments(cursor: Cursor, alias: str, schema: Schema, *ends: str) -> dict[str, str]:
     def item() -> tuple[str, str]:
-        parts = cursor.dotted()
+        name = _assigned_name(cursor, alias, schema)
         cursor.expect("=")
-        name = ".".join(map(quote, _without_alias(parts, alias, schema)))
         value = cursor.until(",", *ends)
         if _is_default_keyword(value, schema):
             value = schema.path(name)[-1].default_value or "NULL"
         return name, value
 
-    return _distinct(cursor.several(item))
+    pairs = cursor.several(item)
+    _check_once([name for name, _ in pairs])
+    return dict(pairs)
 
 
 def _is_default_keyword(value: str, schema: Schema) -> bool:
     return value.upper() == "DEFAULT" and all(field.name.upper() != "DEFAULT" for field in schema.fields)
 
 
-def _distinct(pairs: list[tuple[str, str]]) -> dict[str, str]:
-    names = [name for name, _ in pairs]
-    for name in (name for name, count in Counter(names).items() if count > 1):
-        raise InvalidInput(f"{name} is assigned twice.")
-    return dict(pairs)
+def _check_once(names: Sequence[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InvalidInput(f"{name} is assigned twice.")
 
 
 def edit(target: Target, cursor: Cursor) -> WriteResult:
-    tables, _, table, name, *_ = target
-    updating = target.verb == "UPDATE"
-    with with_views(tables, cursor.rest()) as rest:
+    table = target.table
+    with with_views(target.tables, cursor.rest()) as rest:
         cursor = Cursor(rest)
-        alias = _alias(cursor, name, "SET", "WHERE")
-        schema = table._state().schema
-        values = _assignments(cursor, alias, schema, "WHERE") if updating and cursor.expect("SET") else None
+        alias = _alias(cursor, target.name, "SET", "WHERE")
+        values = None
+        if target.verb == "UPDATE":
+            cursor.expect("SET")
+            values = _assignments(cursor, alias, table._state().schema, "WHERE")
         where = cursor.until() if cursor.accept("WHERE") else None
         cursor.end()
 
@@ -174,9 +190,10 @@ def edit(target: Target, cursor: Cursor) -> WriteResult:
 
 
 def merge(target: Target, cursor: Cursor) -> WriteResult:
-    tables, _, table, name, *_ = target
+    tables = target.tables
+    table = target.table
     evolve = "EVOLUTION" in target.verb or tables.merges_schema(table)
-    alias = _alias(cursor, name, "USING")
+    alias = _alias(cursor, target.name, "USING")
     cursor.expect("USING")
     first = cursor.at
     text = cursor.until("ON")
@@ -193,8 +210,9 @@ def merge(target: Target, cursor: Cursor) -> WriteResult:
     with with_views(tables, cursor.rest()) as rest:
         cursor = Cursor(rest)
         spec = Merge(cursor.until(*_NEXT_CLAUSE), (), evolve, alias, source_alias)
+        schema = table._state().schema
         while not cursor.done or not spec.clauses:
-            spec = spec.then(_clause(cursor, table, alias))
+            spec = spec.then(_clause(cursor, schema, alias))
         return edits.run(table._context, spec, source)
 
 
@@ -205,35 +223,34 @@ def _alias_before_list(cursor: Cursor, first: int) -> str:
     return (opening > first and listed and cursor.tokens[opening - 1].name) or "__source"
 
 
-def _clause(cursor: Cursor, table: Table, alias: str) -> Clause:
-    phrase = cursor.expect("WHEN NOT MATCHED BY SOURCE", "WHEN NOT MATCHED BY TARGET", *_NEXT_CLAUSE)
-    when: When = (
-        "not matched by source" if "SOURCE" in phrase else "not matched" if "NOT" in phrase else "matched"
-    )
-    condition = (
-        cursor.until("THEN UPDATE SET", "THEN DELETE", "THEN INSERT") if cursor.accept("AND") else None
-    )
+def _clause(cursor: Cursor, schema: Schema, alias: str) -> Clause:
+    when = _WHENS[cursor.expect(*_WHENS)]
+    condition = None
+    if cursor.accept("AND"):
+        condition = cursor.until("THEN UPDATE SET", "THEN DELETE", "THEN INSERT")
     cursor.expect("THEN")
-    if when != "not matched":
-        if cursor.expect("DELETE", "UPDATE SET") == "DELETE":
-            return Clause(when, "delete", {}, condition)
-        everything = when == "matched" and cursor.accept("*")
-        return Clause(
-            when,
-            "update",
-            None if everything else _assignments(cursor, alias, table._state().schema, *_NEXT_CLAUSE),
-            condition,
-        )
-    cursor.expect("INSERT")
-    if cursor.accept("*"):
-        return Clause(when, "insert", None, condition)
-    names = cursor.listed(lambda: cursor.dotted()[-1]) if cursor.sees("(") else table.schema.names
+    if when == "not matched":
+        cursor.expect("INSERT")
+        values = None if cursor.accept("*") else _inserted(cursor, schema, alias)
+        return Clause(when, "insert", values, condition)
+    if cursor.expect("DELETE", "UPDATE SET") == "DELETE":
+        return Clause(when, "delete", {}, condition)
+    if when == "matched" and cursor.accept("*"):
+        return Clause(when, "update", None, condition)
+    return Clause(when, "update", _assignments(cursor, alias, schema, *_NEXT_CLAUSE), condition)
+
+
+def _inserted(cursor: Cursor, schema: Schema, alias: str) -> dict[str, str]:
+    """`[(columns)] VALUES (values)`."""
+    names = [quote(field.name) for field in schema.fields]
+    if cursor.sees("("):
+        names = cursor.listed(lambda: _assigned_name(cursor, alias, schema))
+    _check_once(names)
     cursor.expect("VALUES")
-    schema = table._state().schema
     given = cursor.listed(lambda: cursor.until(","))
-    values = ["NULL" if _is_default_keyword(each, schema) else each for each in given]
-    if len(values) != len(names):
+    if len(given) != len(names):
         raise InvalidInput(
-            f"INSERT gives {len(values)} values for the {len(names)} columns {', '.join(names)}."
+            f"INSERT gives {len(given)} values for the {len(names)} columns {', '.join(names)}."
         )
-    return Clause(when, "insert", _distinct(list(zip(map(quote, names), values, strict=True))), condition)
+    values = ["NULL" if _is_default_keyword(each, schema) else each for each in given]
+    return dict(zip(names, values, strict=True))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from datetime import datetime, timezone
+from datetime import date, datetime, timezone
 from typing import Any
 
 from spark_de.errors import InvalidInput, Unsupported, unknown_name
@@ -49,6 +49,16 @@ _REFUSED = {
         "call it through Apache Paimon's own connector",
     ),
 }
+#: What a parameter takes, unless it takes text alone.
+_TYPES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(
+        ("snapshot", "timestamp", "retain_max", "retain_min", "max_deletes", "parallelism"), (int,)
+    ),
+    "version": (int, str),
+    "older_than": (str, datetime, date),
+    "dry_run": (bool,),
+}
+_TYPE_NAMES = {str: "text in quotes", int: "a whole number", bool: "true or false"}
 _SYNONYMS = {"sorted-index.records-per-range": BTREE_FILE_ROWS.key}
 
 
@@ -102,10 +112,22 @@ def _arguments(cursor: Cursor, parameters: list[str]) -> dict[str, Any]:
     cursor.end()
     if len(items) > len(parameters):
         raise InvalidInput(f"The procedure takes only {', '.join(parameters)}.")
-    given = {key or parameters[position]: value for position, (key, value) in enumerate(items)}
-    for key in given.keys() - parameters:
-        raise unknown_name("parameter", key, parameters)
-    return {key: value for key, value in given.items() if value not in (None, "")}
+    given = {}
+    for position, (key, value) in enumerate(items):
+        key = key or parameters[position]
+        if key not in parameters:
+            raise unknown_name("parameter", key, parameters)
+        if key in given:
+            raise InvalidInput(f"The parameter `{key}` is given twice.")
+        given[key] = value
+    return {key: _typed(key, value) for key, value in given.items() if value not in (None, "")}
+
+
+def _typed(key: str, value: Any) -> Any:
+    types = _TYPES.get(key, (str,))
+    if type(value) not in types:
+        raise InvalidInput(f"The parameter `{key}` is {value!r}, but it must be {_TYPE_NAMES[types[0]]}.")
+    return value
 
 
 def _pairs(text: str) -> dict[str, str]:

@@ -226,7 +226,7 @@ def version_clause(cursor: Cursor, table: Table, tables: Tables) -> Version:
     if cursor.accept(
         "FOR VERSION AS OF", "FOR SYSTEM_VERSION AS OF", "VERSION AS OF", "SYSTEM_VERSION AS OF"
     ):
-        version = cursor.constant()
+        version = cursor.version()
         return version_in_text(table._log, version) if isinstance(version, str) else version
     if cursor.accept("FOR TIMESTAMP AS OF", "FOR SYSTEM_TIME AS OF", "TIMESTAMP AS OF", "SYSTEM_TIME AS OF"):
         moment = _moment(cursor, tables)

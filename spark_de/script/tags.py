@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from spark_de.errors import InvalidInput, Unsupported
-from spark_de.read.state import find_version
+from spark_de.read.state import Version, find_version
 from spark_de.script.tokens import Cursor
 from spark_de.table.table import Table
 
@@ -16,8 +16,13 @@ PHRASES = (
 def alter(table: Table, cursor: Cursor) -> None:
     phrase = cursor.expect(*PHRASES)
     name = cursor.name()
-    new_name = cursor.name() if phrase == "RENAME TAG" and cursor.expect("TO") else None
-    version = cursor.constant() if cursor.accept("AS OF VERSION") else None
+    new_name = None
+    version = None
+    if phrase == "RENAME TAG":
+        cursor.expect("TO")
+        new_name = cursor.name()
+    elif not phrase.startswith("DELETE") and cursor.accept("AS OF VERSION"):
+        version = cursor.version()
     if cursor.sees("RETAIN"):
         raise Unsupported("A tag of spark-de's stays until it is deleted. Leave RETAIN out.")
     cursor.end()
@@ -48,7 +53,7 @@ def rename(table: Table, name: str, new_name: str) -> None:
         raise
 
 
-def replace(table: Table, name: str, version: int | None) -> None:
+def replace(table: Table, name: str, version: Version) -> None:
     if version is not None:
         find_version(table._log, version)  # before the old tag goes
     table.delete_tag(name)

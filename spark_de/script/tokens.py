@@ -136,6 +136,24 @@ class Cursor:
         text = self.until(*ends) if ends else self._one()
         return expr.parse_value(text, pa.schema([]), "UTC").evaluate(pa.record_batch({"": [0]}))[0].as_py()
 
+    def string(self) -> str:
+        """The value of a literal that must be text."""
+        start = self.at
+        value = self.constant()
+        if not isinstance(value, str):
+            self.at = start
+            raise self.error("text in quotes")
+        return value
+
+    def version(self) -> int | str:
+        """A snapshot id, or text."""
+        start = self.at
+        value = self.constant()
+        if isinstance(value, bool) or not isinstance(value, int | str):
+            self.at = start
+            raise self.error("a snapshot id or a tag in quotes")
+        return value
+
     def rest(self) -> str:
         return "" if self.done else self.text[self.tokens[self.at].start :]
 

@@ -16,6 +16,7 @@ from spark_de.script.tokens import Cursor
 _DELTAS_RETENTION = timedelta(days=7)
 #: A younger file that no snapshot names may belong to a write that is still running.
 _YOUNGEST_ORPHAN = timedelta(days=1)
+_MOST_HOURS = 10**9
 
 
 def optimize(target: Target, cursor: Cursor) -> Any:
@@ -33,8 +34,8 @@ def vacuum(target: Target, cursor: Cursor) -> Any:
     age = _DELTAS_RETENTION
     if cursor.accept("RETAIN"):
         hours = cursor.constant()
-        if not isinstance(hours, int | float | Decimal):
-            raise InvalidInput(f"RETAIN takes a number of hours, not {hours!r}.")
+        if not isinstance(hours, int | float | Decimal) or hours > _MOST_HOURS:
+            raise InvalidInput(f"RETAIN takes a number of hours up to {_MOST_HOURS:,}, not {hours!r}.")
         age = timedelta(hours=float(hours))
         cursor.expect("HOURS")
     dry_run = bool(cursor.accept("DRY RUN"))

@@ -138,9 +138,29 @@ def test_a_setting_is_never_ignored(sql, table, key, message):
         ("SELECT * FROM t$audit_log", "system table"),
         ("SELECT * FROM paimon_incremental_query('t', 1, 2)", "table_changes"),
         ("SELECT sys.descriptor_to_presigned_url('t', NULL, 1)", "open_blob"),
+        ("INSERT OVERWRITE t PARTITION (p = 1) REPLACE WHERE id = 9 SELECT 9", "not both"),
+        ("INSERT INTO t BY NAME (id) SELECT 3 AS p", "not both"),
+        ("TRUNCATE TABLE t PARTITION (p = 1, p = 2)", "twice"),
+        ("CREATE TABLE k LIKE t PARTITIONED BY (id)", "LIKE gives"),
+        ("CALL sys.compact(table => 'k', table => 't')", "given twice"),
+        ("CALL sys.compact(table => 't', partitions => 1)", "must be text"),
+        ("CALL sys.remove_orphan_files(table => 't', dry_run => 'false')", "true or false"),
+        ("CALL sys.rollback_to_timestamp('t', '2026-01-01')", "whole number"),
+        ("COMMENT ON TABLE t IS 5", "expected text"),
+        ("ALTER TABLE t SET TBLPROPERTIES ('a.b' = NULL)", "UNSET"),
+        ("ALTER TABLE t DELETE TAG x AS OF VERSION 1", "expected the end"),
+        ("SELECT * FROM t VERSION AS OF NULL", "expected a snapshot id"),
+        ("VACUUM t RETAIN 1e30 HOURS", "up to"),
     ],
 )
 def test_what_is_not_supported_says_what_to_write(sql, table, text, message):
     with pytest.raises(de.Error, match=message):
         sql(text)
     assert table.version == 2
+
+
+def test_a_merge_does_not_take_a_member_for_the_column_of_its_name(sql, catalog):
+    catalog.create_table("s", "id int, box struct<size: int>, size int")
+    merge = "MERGE INTO s t USING (SELECT 1 id) n ON t.id = n.id WHEN NOT MATCHED THEN INSERT"
+    with pytest.raises(de.InvalidInput, match="whole columns"):
+        sql(f"{merge} (t.id, box.size) VALUES (1, 2)")
