@@ -13,7 +13,7 @@ from spark_de.extension.hooks import Told
 from spark_de.format.types import quote
 from spark_de.ops import create
 from spark_de.script import dml
-from spark_de.script.names import FORMAT, Place, Tables
+from spark_de.script.names import FORMAT, PAIMON, Place, Tables
 from spark_de.spark import catalog, versions
 from spark_de.spark.options import Options
 
@@ -23,6 +23,7 @@ _MODES = ("append", "overwrite", "ignore", "error", "errorifexists", "default")
 def place_of(told: Told, name: str) -> tuple[Tables, Place | None]:
     """Where a write to this name goes. None leaves it to Spark."""
     tables, place = targets.find(told.spark, name)
+    _claim_paimon_format(told)
     if place is None:
         parts = targets.name_parts(name)
         if parts and (told.is_ours or (told.format is None and tables.claims(parts))):
@@ -35,8 +36,15 @@ def place_of(told: Told, name: str) -> tuple[Tables, Place | None]:
     return tables, place.writable()
 
 
+def _claim_paimon_format(told: Told) -> None:
+    """For a write to a name, as after USING in SQL."""
+    if told.format == PAIMON and Tables(told.spark).stands_in_for_paimon:
+        told.format = FORMAT
+
+
 def partitioning(told: Told) -> dict[str, str]:
-    for call in told.layout_calls:
+    if told.layout_calls:
+        call = told.layout_calls[0]
         raise Unsupported(f"A Data Evolution table has no `{call}`. Use partitionBy, or sort the DataFrame.")
     if not told.partition_by:
         return {}
@@ -84,6 +92,7 @@ def save_at(told: Told, path: str) -> None:
 
 def save_as(told: Told, name: str) -> bool:
     """False if the name is Spark's. With the option `path`, a new name goes into Spark's catalog."""
+    _claim_paimon_format(told)
     if "path" in told.options and told.is_ours:
         return _save_external(told, name)
     tables, place = place_of(told, name)

@@ -16,7 +16,7 @@ from spark_de.extension import queries, targets
 from spark_de.extension.hooks import Told, hooked
 from spark_de.extension.readers import Reader, StreamReader
 from spark_de.extension.writers import StreamWriter, Writer, WriterTo
-from spark_de.script.names import extended
+from spark_de.script.names import Tables, extended
 from spark_de.spark import startup
 from spark_de.spark.registration import register
 from spark_de.spark.unextended import Extended
@@ -90,6 +90,17 @@ class _Catalog:
         if place is not None:
             return tables.exists(place)
         return bool(super().tableExists(tableName, dbName))  # type: ignore[misc]
+
+    def databaseExists(self, dbName: str) -> bool:
+        if Tables(self._extended).has_database(dbName):
+            return True
+        return bool(super().databaseExists(dbName))  # type: ignore[misc]
+
+    def refreshTable(self, tableName: str) -> None:
+        """Every read of ours sees the latest snapshot anyway."""
+        _, place = targets.find(self._extended, tableName)
+        if place is None:
+            super().refreshTable(tableName)  # type: ignore[misc]
 
 
 @cache

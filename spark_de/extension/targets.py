@@ -42,6 +42,9 @@ def of_table(told: Told, tables: Tables, place: Place) -> dict[str, str]:
     if "path" in told.options:
         raise InvalidInput("A table that has a name takes no `path`. Leave one of them out.")
     own = {key.lower(): value for key, value in reopening(tables.log(place)).items()}
+    for name in ("catalog", "branch"):
+        if name in own and told.options.get(name, own[name]) != own[name]:
+            raise InvalidInput(f"The option `{name}` differs from what the table's name says. Leave it out.")
     if place.system:
         own["path"] += f"${place.system}"
     return with_session(told) | own

@@ -71,9 +71,7 @@ class WriterTo(Listening):
     _name: str
 
     def using(self, provider: str) -> Any:
-        self._told.format = (
-            FORMAT if provider.lower() == "paimon" and self._is_named_ours() else provider.lower()
-        )
+        self._told.format = provider.lower()
         return super().using(provider)  # type: ignore[misc]
 
     def tableProperty(self, property: str, value: str) -> Any:
@@ -112,9 +110,6 @@ class WriterTo(Listening):
             raise Unsupported(
                 "A Paimon table takes the condition of an overwrite as SQL text, not as a Column."
             )
-
-    def _is_named_ours(self) -> bool:
-        return targets.find(self._told.spark, self._name)[0].stands_in_for_paimon
 
     def _write(self, method: str, mode: str, *, must_exist: bool, **options: Any) -> None:
         told = self._told

@@ -69,6 +69,9 @@ OPTIONS = {
     "commitUser": ("write stream", "Identifies the stream. Unset: the query id in `checkpointLocation`."),
     "paimonSettings": ("all", "A JSON object of `spark.paimon.*` settings. An extended session fills it in."),
 }
+FOR_READS = [name for name, (scope, _) in OPTIONS.items() if scope != "all" and "write" not in scope]
+#: A read merges the files' schemas anyway, so it may ask for that.
+FOR_WRITES = [name for name, (scope, _) in OPTIONS.items() if "write" in scope and name != "mergeSchema"]
 _SPARKS_OWN = (
     "paths",
     "location",

@@ -25,7 +25,7 @@ from spark_de.scan import planner, query
 from spark_de.spark import settings
 from spark_de.spark.errors import SentToWorkers, on_worker
 from spark_de.spark.feed import Feed, FeedReader
-from spark_de.spark.options import Options
+from spark_de.spark.options import FOR_WRITES, Options
 from spark_de.spark.scan import spark_schema
 from spark_de.spark.types import (
     spark_layout,
@@ -45,6 +45,7 @@ class Request:
 
     def __init__(self, given: Mapping[str, str]) -> None:
         self.options = Options(given)
+        self.options.refuse(FOR_WRITES, "is for writes. Leave it out of a read, which filters by `where`.")
         path, self.system = system_tables.split_name(self.options.path)
         self.is_feed = self.options.is_on("readChangeFeed")
         if self.is_feed:

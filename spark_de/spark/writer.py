@@ -26,7 +26,7 @@ from spark_de.ops import alter, append, create, replace_where
 from spark_de.read.state import TableState, load_state
 from spark_de.spark import settings
 from spark_de.spark.errors import SentToWorkers, on_driver, on_worker
-from spark_de.spark.options import Options
+from spark_de.spark.options import FOR_READS, Options
 from spark_de.spark.replacing import with_columns_of
 from spark_de.spark.runner import SparkRunner, for_each_partition
 from spark_de.spark.types import fields_from_spark, to_arrow_schema
@@ -116,6 +116,8 @@ def _zoned(of: pa.DataType) -> int:
 
 
 def _check_together(options: Options, overwrite: bool) -> None:
+    options.refuse(["where"], "is for reads. To replace only some rows, use `replaceWhere`.")
+    options.refuse(FOR_READS, "is for reads. Leave it out of a write.")
     chosen = {
         "`replaceWhere`": options.get("replaceWhere") is not None,
         "`overwriteSchema`": overwrite and options.is_on("overwriteSchema"),
@@ -136,7 +138,8 @@ def create_table(options: Options, schema: StructType) -> bool:
     """False if there is one already."""
     log = options.log()
     given = create.new_options(log, options.table_options)
-    return create.create(log, create.define(fields_from_spark(schema), _partition_keys(options), given))
+    first = create.define(fields_from_spark(schema), _partition_keys(options), given, options.get("comment"))
+    return create.create(log, first)
 
 
 def _partition_keys(options: Options) -> list[str]:

@@ -34,7 +34,7 @@ def writer(spark, *given, columns="id, day"):
 
 
 def test_the_default_mode_creates_a_table_and_never_touches_one(extended, catalog):
-    writer(extended, (1, "mon")).partitionBy("day").saveAsTable("ml.new")
+    writer(extended, (1, "mon")).format("paimon").partitionBy("day").saveAsTable("ml.new")
     writer(extended, (2, "tue")).mode("ignore").saveAsTable("ml.new")
     with pytest.raises(de.InvalidInput, match=r"already a table at ml\.new"):
         writer(extended, (3, "wed")).saveAsTable("ml.new")
@@ -77,9 +77,9 @@ def test_an_apps_version_is_written_once(extended, table):
 
 
 def test_write_to_creates_a_partitioned_table(extended, catalog):
-    extended.sql("SELECT 1 id, 'mon' day").writeTo("ml.v2").using("paimon").partitionedBy(
-        F.col("day")
-    ).create()
+    new = extended.sql("SELECT 1 id, 'mon' day").writeTo("ml.v2").using("paimon")
+    new.partitionedBy(F.col("day")).tableProperty("comment", "by day").create()
+    assert extended.sql("DESCRIBE DETAIL ml.v2").first().description == "by day"
     assert (rows(catalog.table("ml.v2")), catalog.table("ml.v2").partition_by) == ([(1, "mon")], ["day"])
 
 
@@ -126,11 +126,26 @@ def test_a_table_with_a_path_gets_its_name_in_sparks_catalog(extended, path):
     [
         (lambda out: out.bucketBy(2, "id").mode("append"), "no `bucketBy`"),
         (lambda out: out.format("parquet").mode("append"), "is a Paimon table"),
+        (lambda out: out.mode("overwrite").option("where", "id = 1"), "use `replaceWhere`"),
+        (lambda out: out.mode("append").option("versionAsOf", 1), "`versionAsOf` is for reads"),
+        (lambda out: out.mode("append").option("catalog", "elsewhere"), "`catalog` differs"),
     ],
 )
 def test_what_a_table_cannot_honour_is_refused(extended, table, write, message):
     with pytest.raises(de.Error, match=message):
         write(writer(extended, (1, "mon"))).saveAsTable("ml.t")
+    assert table.version == 1
+
+
+def test_an_option_of_writes_is_refused_in_a_read(extended, table):
+    with pytest.raises(de.InvalidInput, match="`partition` is for writes"):
+        extended.read.option("partition", "day=mon").table("ml.t")
+
+
+def test_sparks_catalog_calls_know_our_names(extended, table):
+    extended.catalog.refreshTable("ml.t")
+    found = [extended.catalog.databaseExists(name) for name in ("ml", "default", "other")]
+    assert found == [True, True, False]
 
 
 def test_the_change_feed_agrees_with_changes_as_a_frame_and_as_a_stream(extended, table, catalog, tmp_path):
