@@ -240,6 +240,11 @@ class Reminder(Change):
     """A snapshot that changes no file, so that what the last one noted outlives its expiry."""
 
 
+@dataclass(frozen=True)
+class Relisting(Change):
+    """The same files in fresh manifests. A removed file's entry has its least and greatest values."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class WriteResult:
     """What a write did. If it changed nothing, `snapshot_id` is the table's current snapshot (0 if none)."""

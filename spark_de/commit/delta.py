@@ -12,6 +12,7 @@ from spark_de.commit.change import (
     Compaction,
     IndexChange,
     Materialization,
+    Relisting,
     Replacement,
     RowChange,
 )
@@ -76,6 +77,8 @@ def apply_change(change: Change, latest: TableState, placer: Placer) -> Delta:
             _adopt(change, latest, delta)
         case IndexChange():
             _set_indexes(indexes.indexes_after_building(change, latest), latest, delta)
+        case Relisting():
+            delta.base_files = latest.files()
         case Replacement():
             return _replace(change, latest)
     return delta

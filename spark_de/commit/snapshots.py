@@ -14,6 +14,7 @@ from spark_de.commit.change import (
     Change,
     Compaction,
     Materialization,
+    Relisting,
     Replacement,
     RowChange,
     WriteResult,
@@ -79,12 +80,20 @@ def write_snapshot(
         total_record_count=records + (sum(f.row_count for f in latest.files()) if total is None else total),
         delta_record_count=records,
         next_row_id=delta.next_row_id if options.ROW_TRACKING(schema.options) else None,
-        statistics=previous.statistics if previous and previous.schema_id == schema.id else None,
+        statistics=_statistics(change, latest),
         properties={NOTE: json.dumps(note, separators=(",", ":"))},
         uuid=str(uuid.uuid4()),
         writer_version="spark-de",
         other=previous.untagged().other if previous else {},
     )
+
+
+def _statistics(change: Change, latest: TableState) -> str | None:
+    """The file that Paimon's ANALYZE wrote, if it still applies."""
+    previous = latest.snapshot
+    if previous is None or previous.schema_id != latest.schema.id or isinstance(change, Relisting):
+        return None
+    return previous.statistics
 
 
 def _writer() -> str:
@@ -96,7 +105,7 @@ def _writer() -> str:
 
 
 def _kind(change: Change, delta: Delta) -> str:
-    if isinstance(change, Compaction | Materialization):
+    if isinstance(change, Compaction | Materialization | Relisting):
         return "COMPACT"
     if isinstance(change, RowChange) and (change.emptied or any(edit.deletion for edit in change.edits)):
         return "OVERWRITE"

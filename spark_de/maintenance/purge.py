@@ -10,21 +10,16 @@ import re
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import count
 
 import pyarrow as pa
 
 from spark_de.commit import guards, history
-from spark_de.commit.change import Change, IndexChange, Reminder, WriteResult
-from spark_de.commit.delta import Delta
-from spark_de.commit.loop import back_off
-from spark_de.commit.manifests import ManifestWriter
+from spark_de.commit.change import Change, IndexChange, Relisting
+from spark_de.commit.loop import commit
 from spark_de.commit.rerun import ATTEMPTS, run_statement
-from spark_de.commit.snapshots import write_snapshot
 from spark_de.derive.checkpoint import checkpoints
 from spark_de.derive.claims import is_claimed
 from spark_de.derive.running import drop_unless_running
-from spark_de.errors import CommitConflict
 from spark_de.expr import Expression
 from spark_de.format import options
 from spark_de.format.features import check_evolvable
@@ -45,7 +40,6 @@ from spark_de.storage import Store
 from spark_de.storage.location import is_absolute
 from spark_de.tasks import Runner
 from spark_de.write import sidecar
-from spark_de.write.target import discard_paths
 
 #: The files in external paths that are about to go. No listing of the table's folder would find them again.
 _PENDING = f"{sidecar.ROOT}/purging.txt"
@@ -113,15 +107,14 @@ def purge(state: TableState, scope: Scope, runner: Runner) -> PurgeResult:
     purge_notes.renumber_reports(load_state(log), moved.row_id_map)
     rewritten += rewrite(load_state(log), scope.with_replaced_values, _plan, runner).groups_rewritten
     run_statement(load_state(log), _without_stale_indexes, runner, attempts=ATTEMPTS)
-    state = _with_fresh_manifests(load_state(log))
+    state = _with_fresh_manifests(load_state(log), runner)
     if history.source_tags(log) and state.snapshot and state.snapshot.note.get("source"):
         guards.hold_source(log, state.snapshot_id)
     doomed |= _named_files(state)
     _note_pending(state.store, doomed)
     due, tags = _history_to_drop(state, state.snapshot_id, pins(state).values())
-    Reach(log, state.schema).add_roots(
-        due, tags
-    )  # a damaged snapshot stops here, while older ones can stand in
+    # A damaged snapshot stops here, while older ones can stand in.
+    Reach(log, state.schema).add_roots(due, tags)
     if due:
         log.remove_snapshots(due)
     for tag in tags:
@@ -222,26 +215,11 @@ def _needs_fresh_manifests(state: TableState) -> bool:
     return has_dead_entries or has_history or state.snapshot.statistics is not None
 
 
-def _with_fresh_manifests(state: TableState) -> TableState:
-    """Commit manifests that list the live files alone. A removed file's entry has its least and greatest values."""
-    for attempt in count():
-        if not _needs_fresh_manifests(state):
-            break
-        if attempt == ATTEMPTS:
-            raise CommitConflict(
-                "Other writers kept committing first. Run the purge again.", state.snapshot_id
-            )
-        out = ManifestWriter(state)
-        delta = Delta(state.next_row_id, base_files=state.files())
-        result = WriteResult(snapshot_id=state.snapshot_id + 1)
-        snapshot = write_snapshot(Reminder(state, "PURGE"), state, delta, result, out)
-        snapshot = replace(snapshot, commit_kind="COMPACT", statistics=None)
-        if state.log.publish_snapshot(snapshot, state.snapshot):
-            return TableState(state.log, snapshot, state.schema)
-        discard_paths(state.store, out.paths)
-        back_off(attempt)
-        state = load_state(state.log)
-    return state
+def _with_fresh_manifests(state: TableState, runner: Runner) -> TableState:
+    if not _needs_fresh_manifests(state):
+        return state
+    committed = commit(Relisting(state, "PURGE"), runner)
+    return load_state(state.log, committed.result.snapshot_id)
 
 
 def _history_to_drop(state: TableState, earliest: int, pinned: Iterable[int]) -> tuple[list[int], list[str]]:
@@ -284,9 +262,8 @@ def _note_pending(store: Store, paths: Collection[str]) -> None:
 def _sweep(state: TableState, doomed: dict[str, int]) -> dict[str, int]:
     """Delete those of `doomed` that nothing names. A write that staged one before the purge then conflicts."""
     store = state.store
-    spared = set(
-        kept_for_backfills(store)
-    )  # before the snapshots: a backfill drops its list after its commit
+    # Before the snapshots: a backfill drops its list after its commit.
+    spared = set(kept_for_backfills(store))
     for name in (None, *state.log.branch_names()):
         state.log.on_branch(name).latest_snapshot()  # raises if it is lost, and its files would look unused
     kept = Reach(state.log, state.schema)
