@@ -20,17 +20,19 @@ _HEAD_LINES = 500
 _MAX_CELL_SIZE = 1 << 28
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CsvOptions:
-    separator: str | None
-    encoding: str | None
-    date_format: str | None
-    decimal: str | None
-    skip_rows: int | None
-    skip_footer: int | None
-    header: bool
-    text: Sequence[str]
-    null: Sequence[str]
+    """Each is the flag of that name."""
+
+    separator: str | None = None
+    encoding: str | None = None
+    date_format: str | None = None
+    decimal: str | None = None
+    skip_rows: int | None = None
+    skip_footer: int | None = None
+    no_header: bool = False
+    text: Sequence[str] = ()
+    null: Sequence[str] = ()
 
 
 def read_csv(
@@ -82,7 +84,7 @@ def read_csv(
 def _layout(store: Store, path: str, options: CsvOptions) -> Layout:
     with open_text(store, path, options.encoding) as text:
         head = list(islice(text, (options.skip_rows or 0) + _HEAD_LINES))
-    return sniff(head, store.url(path), options.separator, options.skip_rows, options.header)
+    return sniff(head, store.url(path), options.separator, options.skip_rows, not options.no_header)
 
 
 def _column_names(layout: Layout, url: str) -> list[str]:

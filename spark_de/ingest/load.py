@@ -18,6 +18,7 @@ from spark_de.format.ddl import parse_names
 from spark_de.format.options import as_text
 from spark_de.format.schema import Schema
 from spark_de.format.types import DataType
+from spark_de.ingest.import_csv import CsvOptions
 from spark_de.ingest.sources import Source, open_source
 from spark_de.ops import append as appends
 from spark_de.ops import create
@@ -72,21 +73,18 @@ def import_files(
     exists = bool(branch or table._log.exists())
     if exists and not append and not overwrite:
         raise InvalidInput(f"There is already a table at {table.path}. Pass --append or --overwrite.")
-    opened = open_source(
-        source,
-        table._context.runner(),
-        format=format,
+    csv = CsvOptions(
         separator=separator,
         encoding=encoding,
         date_format=date_format,
         decimal=decimal,
         skip_rows=skip_rows,
         skip_footer=skip_footer,
-        header=not no_header,
+        no_header=no_header,
         text=[text] if isinstance(text, str) else text,
         null=[null] if isinstance(null, str) else null,
-        storage_options=storage_options,
     )
+    opened = open_source(source, table._context.runner(), csv, format=format, storage_options=storage_options)
     keys = parse_names(partition_by) if isinstance(partition_by, str) else partition_by
     if keep_partitions:
         if not opened.partition_columns:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -47,27 +47,20 @@ class Source:
 def open_source(
     path: str | os.PathLike[str],
     runner: Runner,
+    options: CsvOptions,
     *,
     format: str | None = None,
-    separator: str | None = None,
-    encoding: str | None = None,
-    date_format: str | None = None,
-    decimal: str | None = None,
-    skip_rows: int | None = None,
-    skip_footer: int | None = None,
-    header: bool = True,
-    text: Sequence[str] = (),
-    null: Sequence[str] = (),
     storage_options: Mapping[str, Any] | None = None,
 ) -> Source:
-    """Open a file or folder. Each keyword is the flag of that name; `header=False` is --no-header.
+    """Open a file or folder.
 
     Raises InvalidInput, here or while the rows are read, rather than guess or lose a value.
     """
     store = Store(path, storage_options)
     if format is not None:
         format = format.lower()
-        separator = separator or ("\t" if format == "tsv" else None)
+        if format == "tsv" and not options.separator:
+            options = replace(options, separator="\t")
         format = _ALIASES.get(format, format)
         if format not in FORMATS:
             raise unknown_name("--format", format, FORMATS)
@@ -79,22 +72,19 @@ def open_source(
         format, files = _choose_files(store, files, format)
         paths = [file.path for file in files]
     else:
-        format = _single_file_format(store, format, encoding)
+        format = _single_file_format(store, format, options.encoding)
         paths = [""]
 
-    options = CsvOptions(
-        separator, encoding, date_format, decimal, skip_rows, skip_footer, header, text, null
-    )
     if format == "csv":
         reader, notes = read_csv(store, paths, options)
         return Source(reader, notes=tuple(notes))
-    for name, value in {**vars(options), "header": None, "no_header": not header}.items():
+    for name, value in vars(options).items():
         if value and (name, format) != ("encoding", "jsonl"):
             raise InvalidInput(
                 f"--{name.replace('_', '-')} is for CSV, but {store.root} is read as {format}."
             )
     if format == "jsonl":
-        reader, notes = read_json_lines(store, paths, encoding)
+        reader, notes = read_json_lines(store, paths, options.encoding)
         return Source(reader, notes=tuple(notes))
     if format == "parquet":
         reader, keys = read_parquet(store, paths)

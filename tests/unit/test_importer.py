@@ -12,6 +12,7 @@ import pytest
 
 from spark_de.errors import InvalidInput
 from spark_de.ingest import sources
+from spark_de.ingest.import_csv import CsvOptions
 from spark_de.storage import Store
 from spark_de.tasks import LocalRunner
 from tests.support.s3 import s3  # noqa: F401
@@ -28,8 +29,9 @@ EXPECTED = pa.table(
 )
 
 
-def open_source(path, **options):
-    return sources.open_source(path, LocalRunner(), **options)
+def open_source(path, format=None, storage_options=None, **options):
+    csv = CsvOptions(**options)
+    return sources.open_source(path, LocalRunner(), csv, format=format, storage_options=storage_options)
 
 
 @pytest.fixture
@@ -178,7 +180,7 @@ def test_types_hold_for_the_whole_file_across_batches(load, monkeypatch):
 def test_sparse_or_absent_header_loses_no_row(load):
     assert load("a,,c\nx,y,z\n").to_pylist() == [{"a": "x", "column_2": "y", "c": "z"}]
     assert load(",a\nx,y\n").to_pylist() == [{"column_1": "x", "a": "y"}]
-    assert load("1,x\n", header=False).to_pylist() == [{"column_1": 1, "column_2": "x"}]
+    assert load("1,x\n", no_header=True).to_pylist() == [{"column_1": 1, "column_2": "x"}]
     assert load("a,b\n").shape == (0, 2)
 
 
