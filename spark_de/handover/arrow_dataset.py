@@ -138,9 +138,8 @@ class TableDataset(ds.FileSystemDataset):
     def _filter(self, where: pc.Expression | None) -> Filter | None:
         if where is None:
             return None
-        ds.dataset(self.schema.empty_table()).scanner(
-            filter=where
-        )  # pyarrow's own error, before any row is read
+        # Raises pyarrow's own error, before any row is read.
+        ds.dataset(self.schema.empty_table()).scanner(filter=where)
         node = arrow_filters.parse(where)
 
         def apply(batch: pa.RecordBatch) -> pa.RecordBatch:

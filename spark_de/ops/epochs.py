@@ -50,9 +50,8 @@ class Share:
     def places(self) -> range:
         if not self.setup.drop_last:
             return self.allotted
-        batches = (
-            int(self._firsts[-1]) // self.setup.shards // self.setup.batch_size
-        )  # the same in every rank
+        # The same in every rank.
+        batches = int(self._firsts[-1]) // self.setup.shards // self.setup.batch_size
         return self.allotted[: batches * self.setup.batch_size]
 
     @property

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from spark_de.errors import Error, InvalidInput, StorageError, Unsupported
 from spark_de.storage import publish, volumes
 from spark_de.storage.backend import TAIL_SIZE, Backend, FileInfo, Range
+from spark_de.storage.coalescing import read_coalesced
 from spark_de.storage.files import Output, RangeReader
 from spark_de.storage.hadoop_names import in_drivers_names
 from spark_de.storage.local import LocalBackend
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _LOCAL = LocalBackend()
-_MAX_MERGED_READ = 8 << 20
 _REQUESTS_AT_ONCE = 16
 
 
@@ -121,14 +121,7 @@ class Store:
         if not wanted:
             return []
         max_gap = self._run("read", path, lambda backend, _: backend.max_gap)
-        spans, homes = _coalesce(wanted, max_gap)
-        parts = self._fetch(path, spans)
-        results: builtins.list[bytes | memoryview] = []
-        for span, home in zip(wanted, homes, strict=True):
-            start = span[0] - spans[home][0]
-            whole = span == spans[home]
-            results.append(parts[home] if whole else memoryview(parts[home])[start : start + span[1]])
-        return results
+        return read_coalesced(wanted, max_gap, partial(self._fetch, path))
 
     def open_input(self, path: str, likely_size: int | None = None) -> pa.NativeFile:
         """The file, for random access. A right `likely_size` saves a request; a wrong one does no harm."""
@@ -380,22 +373,3 @@ class Store:
         if verb != "write" and (absent or getattr(error, "errno", None) == errno.ENOTDIR):
             return FileNotFoundError(errno.ENOENT, "No such file", url)
         return StorageError(f"Cannot {verb} {url}: {type(error).__name__}: {scrub(str(error), secrets)}")
-
-
-def _coalesce(ranges: Sequence[Range], max_gap: int) -> tuple[list[Range], list[int]]:
-    """The spans to read, and for each range the index of the span that holds it."""
-    spans: list[Range] = []
-    homes = [0] * len(ranges)
-    start = end = 0
-    for index in sorted(range(len(ranges)), key=ranges.__getitem__):
-        offset, length = ranges[index]
-        stop = offset + length
-        if spans and (stop <= end or (offset - end <= max_gap and stop - start <= _MAX_MERGED_READ)):
-            end = max(end, stop)
-            spans[-1] = (start, end - start)
-        else:
-            start = offset
-            end = stop
-            spans.append((offset, length))
-        homes[index] = len(spans) - 1
-    return spans, homes

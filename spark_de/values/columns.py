@@ -206,9 +206,8 @@ class _Objects:
             return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         assert self.of is not None
         own = [member.name for member in self.of.fields]
-        names = getattr(value, "_fields", None) or getattr(
-            value, "__fields__", own
-        )  # namedtuple, Spark's Row
+        # A namedtuple's names, or those of Spark's Row.
+        names = getattr(value, "_fields", None) or getattr(value, "__fields__", own)
         if len(names) != len(value):
             raise ValueError(f"a tuple of {len(value)} stands for a struct of {len(names)} members")
         return dict(zip(names, value, strict=True))

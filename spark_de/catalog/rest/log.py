@@ -64,9 +64,8 @@ class _VendedToken:
 
     def _fetch(self) -> Lease:
         answer = self.client.get("databases", self.name.database, "tables", self.name.table, "token")
-        millis = answer.get(
-            "expiresAtMillis", answer.get("expiresAt", 0)
-        )  # Java's name, and the specification's
+        # Java's name, and the specification's.
+        millis = answer.get("expiresAtMillis", answer.get("expiresAt", 0))
         return Lease(answer.get("token") or {}, millis / 1000)
 
 
