@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import gc
 import sys
+from bisect import bisect_left
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -104,20 +106,40 @@ def lance_epoch(record: Recorder, parquet: str, rows: str) -> None:
     time_epoch(record, int(rows), batches)
 
 
+RECALLS = (0.9, 0.97)
+
+
+def _recall(folder: str, found: list[Any]) -> float:
+    """Against NumPy's exact answer."""
+    truth = np.load(f"{folder}/truth.npy").tolist()
+    return float(np.mean([len(set(ids) & set(right)) / 10 for ids, right in zip(found, truth, strict=True)]))
+
+
 def time_search(record: Recorder, work: str, folder: str, search: Any) -> None:
-    """`search` gives the ids of a query's ten nearest. Recall is against NumPy's exact answer."""
+    """`search` gives the ids of a query's ten nearest."""
     queries = np.load(f"{folder}/queries.npy")
-    truth = np.load(f"{folder}/truth.npy")
     found: list[Any] = []
 
     def run(number: int) -> None:
         found[:] = map(search, queries)
 
-    record.time(work, run, runs=3)
-    recall = np.mean(
-        [len(set(ids) & set(right)) / 10 for ids, right in zip(found, truth.tolist(), strict=True)]
-    )
-    record.note(f"{work}, recall", value=float(recall))
+    record.time(work, run)
+    record.note(f"{work}, recall", value=_recall(folder, found))
+
+
+def time_at_recall(record: Recorder, folder: str, search: Any) -> None:
+    """Each system probes the fewest lists with which it reaches a recall."""
+    queries = np.load(f"{folder}/queries.npy")
+
+    def recall(probes: int) -> float:
+        return _recall(folder, [search(query, probes) for query in queries])
+
+    for wanted in RECALLS:
+        probes = bisect_left(range(128), wanted, lo=1, key=recall)
+        assert recall(probes) >= wanted
+        work = f"indexed search at recall {wanted}"
+        time_search(record, work, folder, partial(search, probes=probes))
+        record.note(f"{work}, probes", value=probes)
 
 
 def lance_search(record: Recorder, folder: str) -> None:
@@ -125,10 +147,12 @@ def lance_search(record: Recorder, folder: str) -> None:
 
     dataset = lance.write_dataset(pq.read_table(f"{folder}/vectors.parquet"), f"{folder}/vectors.lance")
 
-    def search(query: Any) -> list[int]:
-        nearest = {"column": "embedding", "q": query, "k": 10, "metric": "cosine"}
+    def search(query: Any, probes: int | None = None) -> list[int]:
+        nearest = {"column": "embedding", "q": query, "k": 10, "metric": "cosine", "nprobes": probes}
         return list(dataset.to_table(["id", "_distance"], nearest=nearest)["id"].to_pylist())
 
+    first = np.load(f"{folder}/queries.npy")[0]
+    record.time("first exact search", lambda n: search(first), runs=1)
     time_search(record, "exact search", folder, search)
     record.time(
         "build index",
@@ -136,6 +160,7 @@ def lance_search(record: Recorder, folder: str) -> None:
         runs=1,
     )
     time_search(record, "indexed search", folder, search)
+    time_at_recall(record, folder, search)
 
 
 if __name__ == "__main__":

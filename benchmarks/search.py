@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import spark_de as de
 from benchmarks.launch import ask_peer
 from benchmarks.measure import Recorder
-from benchmarks.peer import time_search
+from benchmarks.peer import time_at_recall, time_search
 from run import cache_directory
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -70,12 +70,15 @@ def main(out: str, scratch: Path) -> None:
     record = Recorder(out, "spark-de", "embeddings")
     record.note("vectors", value=len(vectors))
 
-    def search(query: np.ndarray) -> list[int]:
-        return list(table.search("embedding", query, columns=["id"], metric="cosine")["id"].to_pylist())
+    def search(query: np.ndarray, probes: int | None = None) -> list[int]:
+        found = table.search("embedding", query, columns=["id"], metric="cosine", probes=probes)
+        return list(found["id"].to_pylist())
 
+    record.time("first exact search", lambda n: search(queries[0]), runs=1)
     time_search(record, "exact search", str(scratch), search)
     record.time("build index", lambda n: table.create_index("embedding", "vector", metric="cosine"), runs=1)
     time_search(record, "indexed search", str(scratch), search)
+    time_at_recall(record, str(scratch), search)
     ask_peer("Lance", "lance_search", out, record.data, scratch)
 
 

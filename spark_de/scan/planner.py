@@ -13,6 +13,7 @@ from spark_de.format.types import ROW_ID, Field
 from spark_de.layout import prune, ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece
+from spark_de.read.collector import collector_paused
 from spark_de.read.deletes import hidden_rows
 from spark_de.read.state import TableState
 from spark_de.scan.coverage import BTREE, usable_files
@@ -41,7 +42,8 @@ def plan_scan(state: TableState, where: Expression | None, *, for_reading: bool 
     groups = candidate_groups(state, where)
     if where is None or not groups or not any(file.covers for file in state.index_files):
         unset = [None] * len(groups)
-        return list(make_all(Piece, groups, unset, unset))
+        with collector_paused(len(groups)):
+            return list(make_all(Piece, groups, unset, unset))
     from spark_de.scan.scalar import narrow
 
     return narrow(state, where, groups, may_omit=for_reading).pieces

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spark_de.errors import Unsupported
+from spark_de.search import kept
 from spark_de.storage import Store
 from spark_de.storage.damage import reading
 
@@ -39,22 +40,33 @@ def library(module: str, extra: str) -> Any:
 
 
 class _Input:
-    """The libraries hide why a read failed, so it is kept here."""
+    """An index file, whose parts are kept for later searches. The libraries hide why a read failed."""
 
     def __init__(self, store: Store, path: str) -> None:
         self._store = store
         self._path = path
+        self.used: set[Hashable] = set()
         self.error: Exception | None = None
 
-    def pread_many(self, spans: Sequence[tuple[int, int]]) -> Sequence[bytes | memoryview]:
+    def pread_many(self, spans: Sequence[tuple[int, int]]) -> list[bytes]:
+        keys = {span: (self._store.root, self._path, span) for span in spans}
+        self.used.update(keys.values())
+        parts = {span: kept.find(key) for span, key in keys.items()}
+        missing = [span for span, part in parts.items() if part is None]
+        for span, part in zip(missing, self._read(missing), strict=True):
+            parts[span] = bytes(part)
+            kept.keep(keys[span], parts[span], len(part))
+        return [parts[span] for span in spans]
+
+    def pread(self, offset: int, length: int) -> bytes:
+        return self.pread_many([(offset, length)])[0]
+
+    def _read(self, spans: Sequence[tuple[int, int]]) -> Sequence[bytes | memoryview]:
         try:
             return self._store.read_ranges(self._path, spans)
         except Exception as error:
             self.error = error
             raise
-
-    def pread(self, offset: int, length: int) -> bytes:
-        return bytes(self.pread_many([(offset, length)])[0])
 
 
 @contextmanager
@@ -64,7 +76,8 @@ def opened(reader: Any, store: Store, path: str) -> Iterator[Any]:
         try:
             with reader(source) as index:
                 yield index
-        except RuntimeError:
-            if source.error:
+        except Exception as error:
+            kept.forget(source.used)  # a good copy may be put back
+            if source.error and isinstance(error, RuntimeError):
                 raise source.error from None
             raise

@@ -26,7 +26,7 @@ from spark_de.read.scan import Scan
 from spark_de.read.state import TableState
 from spark_de.scan import coverage, planner, query
 from spark_de.scan.coverage import FULL_TEXT, TYPES, VECTOR, Stretch, rows_of
-from spark_de.search import definition, fulltext, vector
+from spark_de.search import definition, exact, fulltext, vector
 from spark_de.search.build import documents, piece_of, read_column
 from spark_de.search.definition import Index
 from spark_de.search.native import Hits, best
@@ -52,7 +52,7 @@ class SearchPlan:
 
 
 def plan(
-    state: TableState, name: str, where: Expression | None, metric: str | None = None, exact: bool = False
+    state: TableState, name: str, where: Expression | None, metric: str | None = None, is_exact: bool = False
 ) -> SearchPlan:
     column = state.schema.column(name)
     if not options.DATA_EVOLUTION(state.schema.options):
@@ -69,7 +69,7 @@ def plan(
     index = definition.find(state, column, kind) or Index(column, kind, TYPES[kind][0], defaults)
     if metric:
         index = Index(column, kind, index.type, {"metric": vector.metric_named(metric)})
-    present = [] if exact else coverage.usable_files(state, column, kind)
+    present = [] if is_exact else coverage.usable_files(state, column, kind)
     pieces = planner.plan_scan(state, where)
     seen = coverage.assess(present, [piece.group for piece in pieces], column)
     files = {file: stretches for file, stretches in seen.fresh.items() if index.made(state, file)}
@@ -158,7 +158,9 @@ def search_many(
     scanning = runner() if sum(sizes) >= _WORTH_SPARK else local
     if index.kind == VECTOR:
         shares = split(pieces(planned.scanned), [index.column], schema, scanning.slots, cut=True)
-        tasks = [partial(searcher.vectors, share) for share in shares]
+        fits = exact.fit_in_memory(index.column, sum(sizes), asked.shape[1])
+        keeps = fits and where is None and scanning is local
+        tasks = [partial(searcher.vectors, share, keeps) for share in shares]
     else:  # the number of tasks must not depend on the machine, since scores depend on it
         parts = pack(planned.scanned, sizes, -(-sum(sizes) // options.INDEX_SHARD_ROWS(schema.options)))
         others = [each for stretches in planned.files.values() for each in stretches]
@@ -212,9 +214,11 @@ class _Searcher:
             return self.vectors(pieces)
         return self._rescored(shortlists, pieces) if estimates else shortlists
 
-    def vectors(self, pieces: Sequence[Piece]) -> list[Hits]:
+    def vectors(self, pieces: Sequence[Piece], keeps: bool = False) -> list[Hits]:
         scan = Scan(self.store, self.schema, (ROW_ID, self.index.column), self.where, batch_rows=4096)
-        return vector.exact(scan.batches(pieces), self.queries, self.index.settings["metric"], self.k)
+        read = exact.kept_blocks if keeps else exact.blocks
+        blocks = read(scan, pieces, self.queries.shape[1])
+        return exact.nearest(blocks, self.queries, self.index.settings["metric"], self.k)
 
     def texts(self, pieces: Sequence[Piece], corpus: Sequence[Piece]) -> list[Hits]:
         allowed = self._allowed(pieces)

@@ -1,11 +1,11 @@
-"""Nearest neighbours: exactly with NumPy, and approximately with paimon-vindex."""
+"""Vectors and their metrics, and the index files of paimon-vindex."""
 
 from __future__ import annotations
 
 import io
 import json
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -29,8 +29,6 @@ DEFAULT_METRIC = "l2"
 
 _PROBED_SHARE = 0.35
 _LEAST_PROBES = 32
-_MANY_QUERIES = 3
-_QUERIES_AT_ONCE = 256
 
 
 def vindex() -> Any:
@@ -75,62 +73,10 @@ def as_matrix(
     return row_ids[finite], matrix[finite]
 
 
-def _scores(distances: np.ndarray, metric: str) -> np.ndarray:
+def as_scores(distances: np.ndarray, metric: str) -> np.ndarray:
     """As Paimon gives them. The L2 distance is squared."""
     distances = distances.astype(np.float64)
     return 1 / (1 + distances) if metric == "l2" else 1 - distances if metric == "cosine" else -distances
-
-
-def exact(batches: Iterable[pa.RecordBatch], queries: np.ndarray, metric: str, k: int) -> list[Hits]:
-    """For each row of `queries`. `batches` have the row ids, then the vectors."""
-    found = [best([], k)] * len(queries)
-    for batch in batches:
-        name = batch.schema.names[1]
-        row_ids, matrix = as_matrix(batch.column(0).to_numpy(), batch.column(1), queries.shape[1], name)
-        for number, rows in enumerate(_candidates(matrix, queries, metric, k)):
-            scores = _scores(_distances(matrix[rows], queries[number], metric), metric)
-            found[number] = best([found[number], Hits(row_ids[rows], scores)], k)
-    return found
-
-
-def _distances(matrix: np.ndarray, query: np.ndarray, metric: str) -> np.ndarray:
-    if metric == "l2":
-        offsets = matrix - query
-        return np.asarray(np.einsum("ij,ij->i", offsets, offsets))
-    products = np.einsum("ij,j->i", matrix, query)
-    if metric == "cosine":
-        norms = np.sqrt(np.einsum("ij,ij->i", matrix, matrix)) * np.linalg.norm(query)
-        products = np.divide(products, norms, out=np.zeros_like(products), where=norms > 0) - 1
-    return np.asarray(-products)
-
-
-def _candidates(matrix: np.ndarray, queries: np.ndarray, metric: str, k: int) -> Iterator[np.ndarray | slice]:
-    """For each query, rows among which are its best `k`.
-
-    One product of matrices is far quicker than a pass for each query, but rounds differently. So it only
-    shortlists, with room for that, and a query gets the very scores that it would get alone.
-    """
-    if len(queries) < _MANY_QUERIES or len(matrix) <= k:
-        yield from [slice(None)] * len(queries)
-        return
-    rows = matrix.astype(np.float64)
-    norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-    rounding = 4 * (rows.shape[1] + 2) * float(np.finfo(np.float32).eps)
-    for start in range(0, len(queries), _QUERIES_AT_ONCE):
-        some = queries[start : start + _QUERIES_AT_ONCE].astype(np.float64)
-        for products, size in zip(some @ rows.T, np.linalg.norm(some, axis=1), strict=True):
-            if metric == "l2":
-                distances = norms**2 - 2 * products
-                slack = rounding * ((norms + size) ** 2 + 1e-6)
-            elif metric == "cosine":
-                distances = -np.divide(
-                    products, norms * size, out=np.zeros_like(norms), where=norms * size > 0
-                )
-                slack = np.full(len(norms), rounding)
-            else:
-                distances = -products
-                slack = rounding * norms * size
-            yield np.flatnonzero(distances - slack <= np.partition(distances + slack, k - 1)[k - 1])
 
 
 def build(
@@ -210,5 +156,5 @@ def _first_full_answer(
             continue
         found = positions >= 0
         if found.all() or (each is tries[-1] and about.index_type != "diskann"):
-            return Hits(positions[found], _scores(distances[found], about.metric))
+            return Hits(positions[found], as_scores(distances[found], about.metric))
     return None

@@ -37,7 +37,9 @@ class Location:
 
     def child(self, relative: str) -> Location:
         relative = relative.strip("/")
-        return replace(self, path=f"{self.path.rstrip('/')}/{relative}") if relative else self
+        if not relative:
+            return self
+        return Location(self.scheme, self.authority, f"{self.path.rstrip('/')}/{relative}")
 
 
 def is_absolute(path: str) -> bool:
