@@ -1,7 +1,7 @@
 """Extend one session.
 
 The session object gets our subclass. A DataFrame cannot, as Spark makes new ones all the time. So its class gets
-our three writers, each of which is Spark's own unless the DataFrame's session is extended.
+our four writers, each of which is Spark's own unless the DataFrame's session is extended.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from copy import copy
 from functools import cache, partial, wraps
 from typing import TYPE_CHECKING, Any
 
-from spark_de.errors import InvalidInput
+from spark_de.errors import InvalidInput, Unsupported
 from spark_de.extension import queries, targets
 from spark_de.extension.hooks import Told, hooked
 from spark_de.extension.readers import Reader, StreamReader
@@ -108,6 +108,22 @@ def _hook_writers(frames: Any) -> None:
     frames.write = property(_for_extended(frames.write.fget, Writer))
     frames.writeStream = property(_for_extended(frames.writeStream.fget, StreamWriter))
     frames.writeTo = _for_extended(frames.writeTo, WriterTo)
+    frames.mergeInto = _refusing_ours(frames.mergeInto)
+
+
+def _refusing_ours(merge_into: Callable[..., Any]) -> Callable[..., Any]:
+    """Spark would say that there is no such table."""
+
+    @wraps(merge_into)
+    def writer(frame: Any, table: str, condition: Any) -> Any:
+        spark = frame.sparkSession
+        if spark in extended and targets.find(spark, table)[1] is not None:
+            raise Unsupported(
+                "A Paimon table has no `mergeInto`. Use MERGE INTO in spark.sql, or Table.merge."
+            )
+        return merge_into(frame, table, condition)
+
+    return writer
 
 
 def _for_extended(make: Callable[..., Any], ours: type) -> Callable[..., Any]:

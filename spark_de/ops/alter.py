@@ -13,6 +13,7 @@ from spark_de.format.defaults import stored_default
 from spark_de.format.schema import Schema, find
 from spark_de.format.types import DataType, Field, assign_ids, quote
 from spark_de.format.widening import widens
+from spark_de.ops.create import refuse_deltas_guards
 from spark_de.read.state import TableState
 
 Siblings = tuple[Field, ...]
@@ -258,6 +259,7 @@ def set_options(state: TableState, changes: Mapping[str, object]) -> Schema:
     """A value of None removes the option."""
     old = state.schema
     given = options.as_text({key: value for key, value in changes.items() if value is not None})
+    refuse_deltas_guards(given)
     new = replace(
         old, options={key: value for key, value in old.options.items() if key not in changes} | given
     )

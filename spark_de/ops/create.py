@@ -11,7 +11,7 @@ from spark_de.catalog.log import Log, Overtaken
 from spark_de.catalog.registry import NamedLog
 from spark_de.commit.draft import Alteration, Draft, drafted
 from spark_de.commit.loop import back_off
-from spark_de.errors import CommitConflict, NotFound
+from spark_de.errors import CommitConflict, NotFound, Unsupported
 from spark_de.format import declarations, options
 from spark_de.format.features import checked
 from spark_de.format.schema import Schema, find
@@ -29,6 +29,7 @@ def define(
 ) -> Schema:
     """The first schema of a new table."""
     chosen = options.NEW_TABLE_DEFAULTS | options.as_text(table_options or {})
+    refuse_deltas_guards(chosen)
     listed, chosen = declarations.by_options(fields, chosen)
     ids = count()
     numbered = []
@@ -45,6 +46,14 @@ def define(
     keys = tuple(find(numbered, name).name for name in partition_by)
     schema = Schema(0, tuple(numbered), next(ids) - 1, keys, (), chosen, comment)
     return checked(schema)
+
+
+def refuse_deltas_guards(given: Mapping[str, str]) -> None:
+    """Stored like any unknown option, these would seem to protect the rows."""
+    for key, value in given.items():
+        is_append_only = (key.lower(), value.lower()) == ("delta.appendonly", "true")
+        if is_append_only or key.lower().startswith("delta.constraints."):
+            raise Unsupported(f"A Paimon table would not enforce `{key}`. Leave it out.")
 
 
 def new_options(log: Log, given: Mapping[str, object] | None) -> dict[str, object]:

@@ -16,7 +16,7 @@ from spark_de.format.types import Field
 from spark_de.ops import alter, append, create
 from spark_de.read.state import TableState
 from spark_de.script import dml
-from spark_de.script.definition import Definition, definition
+from spark_de.script.definition import CLONES, Definition, definition
 from spark_de.script.names import FORMAT, PAIMON, Place, Tables
 from spark_de.script.queries import run_query
 from spark_de.script.target import Target
@@ -52,9 +52,9 @@ def recognise(tables: Tables, cursor: Cursor) -> Callable[[], Any] | None:
 
 
 def _peek(cursor: Cursor) -> tuple[str | None, list[str] | None]:
-    """The format after USING, and the name after LIKE."""
+    """The format after USING, and the name after LIKE or CLONE."""
     start = cursor.at
-    model = cursor.dotted() if cursor.accept("LIKE") else None
+    model = cursor.dotted() if cursor.accept("LIKE", *CLONES) else None
     if not cursor.done and not cursor.sees("USING", "AS"):
         cursor.until("USING", "AS")
     provider = cursor.name().lower() if cursor.accept("USING") else None

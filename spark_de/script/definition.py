@@ -11,11 +11,12 @@ from spark_de.format.options import as_text
 from spark_de.format.types import Field, quote
 from spark_de.script.tokens import Cursor
 
+CLONES = ("CLONE", "SHALLOW CLONE", "DEEP CLONE")
 _REFUSED = {
     **dict.fromkeys(("PRIMARY KEY", "CONSTRAINT"), "a primary key or another constraint. Leave it out"),
     **dict.fromkeys(("CLUSTERED BY", "CLUSTER BY"), "buckets or clustering. Sort the rows as you write them"),
     **dict.fromkeys(("STORED AS", "ROW FORMAT"), "another storage format. Leave that clause out"),
-    **dict.fromkeys(("CLONE", "SHALLOW CLONE", "DEEP CLONE"), "a clone. Use AS SELECT, or a branch"),
+    **dict.fromkeys(CLONES, "a clone. Use AS SELECT, or a branch"),
     "GENERATED": "generated columns. Use Table.define_column",
 }
 

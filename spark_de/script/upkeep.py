@@ -14,6 +14,7 @@ from spark_de.script.target import Target
 from spark_de.script.tokens import Cursor
 
 _DELTAS_RETENTION = timedelta(days=7)
+_DELTAS_RETENTION_KEY = "delta.deletedFileRetentionDuration"
 #: A younger file that no snapshot names may belong to a write that is still running.
 _YOUNGEST_ORPHAN = timedelta(days=1)
 _MOST_HOURS = 10**9
@@ -38,6 +39,8 @@ def vacuum(target: Target, cursor: Cursor) -> Any:
             raise InvalidInput(f"RETAIN takes a number of hours up to {_MOST_HOURS:,}, not {hours!r}.")
         age = timedelta(hours=float(hours))
         cursor.expect("HOURS")
+    elif _DELTAS_RETENTION_KEY.lower() in map(str.lower, target.table.options):
+        raise Unsupported(f"VACUUM does not follow `{_DELTAS_RETENTION_KEY}`. Write RETAIN n HOURS.")
     dry_run = bool(cursor.accept("DRY RUN"))
     cursor.end()
     table = target.table

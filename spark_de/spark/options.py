@@ -70,8 +70,9 @@ OPTIONS = {
     "paimonSettings": ("all", "A JSON object of `spark.paimon.*` settings. An extended session fills it in."),
 }
 FOR_READS = [name for name, (scope, _) in OPTIONS.items() if scope != "all" and "write" not in scope]
-#: A read merges the files' schemas anyway, so it may ask for that.
-FOR_WRITES = [name for name, (scope, _) in OPTIONS.items() if "write" in scope and name != "mergeSchema"]
+#: A read may have these two: it merges the files' schemas anyway, and checks `partition` against the table.
+_ALSO_READ = ("mergeSchema", "partition")
+FOR_WRITES = [name for name, (scope, _) in OPTIONS.items() if "write" in scope and name not in _ALSO_READ]
 _SPARKS_OWN = (
     "paths",
     "location",

@@ -39,13 +39,15 @@ from spark_de.tasks import cpu_count
 if TYPE_CHECKING:
     from pyspark.sql.types import StructType
 
+_FOR_WRITES = "is for writes. Leave it out of a read, which filters by `where`."
+
 
 class Request:
     """A read's options, resolved against one snapshot."""
 
     def __init__(self, given: Mapping[str, str]) -> None:
         self.options = Options(given)
-        self.options.refuse(FOR_WRITES, "is for writes. Leave it out of a read, which filters by `where`.")
+        self.options.refuse(FOR_WRITES, _FOR_WRITES)
         path, self.system = system_tables.split_name(self.options.path)
         self.is_feed = self.options.is_on("readChangeFeed")
         if self.is_feed:
@@ -58,11 +60,18 @@ class Request:
         else:
             self.options.refuse(("endingVersion", "endingTimestamp"), "needs `readChangeFeed`.")
         self.state = self._pin(path)
+        self._check_partition()
         for key, value in self.options.table_options.items():
             if key not in settings.VERSION_KEYS and self.state.schema.options.get(key) != value:
                 raise InvalidInput(
                     f"`{key}` is not a read option of paimon_de. See its options in the manual."
                 )
+
+    def _check_partition(self) -> None:
+        """It may only repeat the table's partitioning, as the options that created the table do."""
+        named = [name.strip(" `").lower() for name in (self.options.get("partition") or "").split(",")]
+        if named != [key.lower() for key in self.state.schema.partition_keys]:
+            self.options.refuse(["partition"], _FOR_WRITES)
 
     def _pin(self, path: str) -> TableState:
         """The feed has the schema of its last snapshot."""

@@ -28,6 +28,7 @@ def text():
             "",
             'For `format("paimon_de")`. A write also takes table options: all of them if it creates the table, and',
             "otherwise those that shape only its own files, such as `target-file-size`.",
+            "A read's option in a write is refused, and so is the reverse.",
             "",
             "| Option | For | Meaning |",
             "|---|---|---|",

@@ -140,6 +140,21 @@ def test_what_a_table_cannot_honour_is_refused(extended, table, write, message):
 def test_an_option_of_writes_is_refused_in_a_read(extended, table):
     with pytest.raises(de.InvalidInput, match="`partition` is for writes"):
         extended.read.option("partition", "day=mon").table("ml.t")
+    with pytest.raises(de.InvalidInput, match="`replaceWhere` is for writes"):
+        extended.read.option("replaceWhere", "day = 'mon'").table("ml.t")
+    assert extended.read.option("partition", "day").table("ml.t").columns == ["id", "day"]
+
+
+def test_merge_into_names_its_alternatives_and_leaves_other_tables_to_spark(extended, table):
+    source = extended.range(1)
+    with pytest.raises(de.Unsupported, match="Use MERGE INTO"):
+        source.mergeInto("ml.t", F.lit(True))
+    assert type(source.mergeInto("elsewhere", F.lit(True))).__name__ == "MergeIntoWriter"
+
+
+def test_a_clone_of_our_table_is_refused_by_name(extended, table):
+    with pytest.raises(de.Unsupported, match="a clone"):
+        extended.sql("CREATE TABLE copied SHALLOW CLONE ml.t VERSION AS OF 1")
 
 
 def test_sparks_catalog_calls_know_our_names(extended, table):

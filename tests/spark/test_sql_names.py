@@ -151,6 +151,12 @@ def test_a_setting_is_never_ignored(sql, table, key, message):
         ("ALTER TABLE t DELETE TAG x AS OF VERSION 1", "expected the end"),
         ("SELECT * FROM t VERSION AS OF NULL", "expected a snapshot id"),
         ("VACUUM t RETAIN 1e30 HOURS", "up to"),
+        (
+            "ALTER TABLE t SET TBLPROPERTIES (delta.deletedFileRetentionDuration '30 days'); VACUUM t",
+            "RETAIN",
+        ),
+        ("ALTER TABLE t SET TBLPROPERTIES (delta.appendOnly = true)", "would not enforce"),
+        ("CREATE TABLE k (a INT) TBLPROPERTIES ('delta.constraints.c' = 'a > 0')", "would not enforce"),
     ],
 )
 def test_what_is_not_supported_says_what_to_write(sql, table, text, message):
