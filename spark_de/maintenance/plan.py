@@ -137,7 +137,7 @@ def _job(groups: tuple[RangeGroup, ...], schema: Schema, copy_sources: bool) -> 
                 outputs.append(Output(groups, rows, fields, _size(vectors)))
         for key in sorted(schema.blob_ids):
             files = [each for each in inside if each.file.kind == "blob" and key in each.contents.fields]
-            for part, replaced in _blob_work(files, rows, schema.by_id[key], schema):
+            for part, replaced in _blob_work(files, rows, schema):
                 removed += replaced
                 outputs.append(Output(groups, part, (schema.by_id[key],), _size(replaced)))
     return Job(groups, tuple(each.file for each in removed), tuple(outputs))
@@ -181,7 +181,7 @@ def _pieces(group: RangeGroup, schema: Schema) -> list[range]:
 
 
 def _blob_work(
-    files: Sequence[GroupFile], rows: range, field: Field, schema: Schema
+    files: Sequence[GroupFile], rows: range, schema: Schema
 ) -> list[tuple[range, list[GroupFile]]]:
     """The rows of a BLOB column to write, each with the files replaced. Java needs every gap filled."""
     if not files:

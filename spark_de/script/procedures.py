@@ -87,8 +87,8 @@ def call(tables: Tables, cursor: Cursor) -> Any:
         _override(table, _pairs(given.pop("options")))
     if "partitions" in given:
         given["where"] = _filter(table, given.pop("partitions"), given.get("where"))
-    for key in given.keys() - names:
-        raise Unsupported(f"The parameter `{key}` of sys.{name} is not supported. Leave it out.")
+    if refused := given.keys() - names:
+        raise Unsupported(f"The parameter `{min(refused)}` of sys.{name} is not supported. Leave it out.")
     for each in honoured:
         if each.default is each.empty and each.name not in given:
             raise InvalidInput(f"sys.{name} needs `{each.name}`.")

@@ -187,9 +187,9 @@ def _use(relation: Relation, cursor: Cursor, mention: Mention, scopes: Scopes, n
         alias = _alias_after_sample(copy(cursor))
     renamed = cursor.sees("(")
     spelt = {token.name.lower() for token in cursor.tokens if token.name}
-    for name in spelt & _FILE_COLUMNS - {each.lower() for each in relation.columns}:
+    if refused := spelt & _FILE_COLUMNS - {each.lower() for each in relation.columns}:
         raise Unsupported(
-            f"`{name}` is not supported, as a row lies in several files. See the table's `$files`."
+            f"`{min(refused)}` is not supported, as a row lies in several files. See the table's `$files`."
         )
     in_star = [
         each

@@ -123,8 +123,8 @@ def _routes(given: Any, column_keys: Sequence[str], query_key: str) -> list[dict
     known = (*names, "limit", "weight", "options")
     routes = []
     for row in given:
-        for key in row.asDict().keys() - known:
-            raise unknown_name("field of a route", key, known)
+        if unknown := row.asDict().keys() - known:
+            raise unknown_name("field of a route", min(unknown), known)
         route = {names.get(key, key): value for key, value in row.asDict().items() if value is not None}
         if not {"column", "query"} <= route.keys():
             raise InvalidInput(f"A route of hybrid_search needs `{column_keys[0]}` and `{query_key}`.")

@@ -33,9 +33,9 @@ class Feed:
         self.scan = scan
         row_id, *columns = scan.arrow_schema
         added = [changes.CHANGE_TYPE, _VERSION, _TIME, row_id, changes.CHANGED_COLUMNS]
-        for name in {each.name.lower() for each in columns} & {each.name.lower() for each in added}:
+        if taken := {each.name.lower() for each in columns} & {each.name.lower() for each in added}:
             raise InvalidInput(
-                f"The change feed has its own column `{name}`. Leave the table's out of `columns`."
+                f"The change feed has its own column `{min(taken)}`. Leave the table's out of `columns`."
             )
         self.layout = pa.schema([*columns, *added])
 

@@ -97,8 +97,8 @@ class Options:
         others = {key: value for key, value in self._given.items() if key not in known}
         #: Paimon's options all have a dot or a hyphen, except for a few that we refuse.
         self.table_options = {k: v for k, v in others.items() if "." in k or "-" in k or k == "bucket"}
-        for key in others.keys() - self.table_options.keys():
-            raise unknown_name("option", key, OPTIONS)
+        if unknown := others.keys() - self.table_options.keys():
+            raise unknown_name("option", min(unknown), OPTIONS)
 
     def get(self, name: str) -> str | None:
         return self._given.get(name.lower())

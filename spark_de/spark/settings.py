@@ -117,7 +117,7 @@ def version(log: Log, settings: Mapping[str, str], time_zone: str) -> Version:
 
 def check_unpinned(settings: Mapping[str, str]) -> None:
     """For the table that a statement changes."""
-    for key in settings.keys() & VERSION_KEYS:
+    if key := min(settings.keys() & VERSION_KEYS, default=None):
         raise InvalidInput(
             f"The setting {PREFIX}{key} shows this table as it was, so it cannot be changed. RESET the setting, or "
             f"give it to the other tables alone, as {PREFIX}*.database.table.{key}."

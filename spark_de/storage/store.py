@@ -215,7 +215,7 @@ class Store:
 
     def move_tree(self, source: str, target: str, *, last: str) -> None:
         """Give a directory a new name. An object store must copy it, and then does its folder `last` last."""
-        for file in self.walk(target):
+        if file := next(self.walk(target), None):
             raise InvalidInput(f"{self.url(file.path)} is in the way. Remove it, or choose another name.")
         destination = self._resolve(target)[0].path
 

@@ -60,6 +60,11 @@ def _session(process: int) -> requests.Session:
     return requests.Session()
 
 
+def _as_signed(prepared: requests.PreparedRequest) -> requests.PreparedRequest:
+    """Without an `auth` of ours, ~/.netrc would replace the signature."""
+    return prepared
+
+
 class Client:
     """Picklable. `settings` are the user's, with the defaults and overrides of the server."""
 
@@ -127,9 +132,7 @@ class Client:
                 params=request.query,
                 data=request.body,
                 headers=headers,
-                auth=(lambda prepared: prepared)
-                if signed
-                else None,  # or ~/.netrc would replace the signature
+                auth=_as_signed if signed else None,
                 timeout=_TIMEOUT_SECONDS,
                 allow_redirects=False,
             )
