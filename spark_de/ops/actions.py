@@ -44,6 +44,13 @@ class Staged(NamedTuple):
     spills: list[Spill]
 
 
+class _Claims(NamedTuple):
+    """Row ids, each beside the number of the action that applies to it."""
+
+    row_ids: np.ndarray
+    chosen: np.ndarray
+
+
 def assigned_paths(schema: Schema, names: Iterable[str], *, inserting: bool = False) -> tuple[Path, ...]:
     """Resolve the left-hand sides of assignments."""
     paths = tuple(schema.path(name) for name in names)
@@ -105,16 +112,16 @@ class ActionWriter:
         updated = (path for action in self.actions if action.kind == "update" for path in action.paths)
         paths = [path for path in updated if path[0].name not in fixed]
         spillers = {rows: Spiller(self.target.store, self.scratch) for rows in self.shared}
-        last_claim = np.array([[-1], [0]])
+        last_claim = _Claims(np.array([-1]), np.array([0]))
         with Editor(self.target, self.groups, paths) as editor, RollingWriter(self.target) as inserts:
             for batch in _unshared(batches, spillers):
                 row_ids = batch.column(0).fill_null(-1).to_numpy()
                 chosen = batch.column(1).to_numpy()
-                claims = np.stack([row_ids, chosen])[:, row_ids >= 0]
-                last_claim = self._check_distinct(np.hstack([last_claim, claims]))
+                claimed = row_ids >= 0 if batch.column(0).null_count else slice(None)
+                last_claim = self._check_distinct(last_claim, _Claims(row_ids[claimed], chosen[claimed]))
                 assignments = []
                 for action, rows, values in self._by_action(batch, chosen):
-                    own = row_ids[rows]
+                    own = row_ids if len(rows) == len(batch) else row_ids[rows]
                     if action.kind == "insert":
                         columns = {path[0].id: each for path, each in zip(action.paths, values, strict=True)}
                         inserts.write_columns(columns, len(rows))
@@ -144,21 +151,21 @@ class ActionWriter:
             elif len(rows):
                 yield action, rows, [each.take(rows) for each in values]
 
-    def _check_distinct(self, claims: np.ndarray) -> np.ndarray:
-        """`claims` are row ids above action numbers. Gives the last, to go in front of the next batch's."""
-        row_ids, chosen = claims
-        steps = np.diff(row_ids)
-        if (steps < 0).any():
+    def _check_distinct(self, last: _Claims, claims: _Claims) -> _Claims:
+        """Gives the last claim, for the check of the next batch."""
+        row_ids, chosen = map(np.concatenate, zip(last, claims, strict=True))
+        repeats = np.flatnonzero(row_ids[1:] <= row_ids[:-1])
+        if (row_ids[repeats] != row_ids[repeats + 1]).any():
             raise AssertionError("row ids did not arrive in order")
-        is_delete = np.array([action.kind == "delete" for action in self.actions])[chosen]
+        is_delete = np.array([action.kind == "delete" for action in self.actions])
         # Deleting a row twice is not ambiguous.
-        ambiguous = row_ids[1:][(steps == 0) & ~(is_delete[1:] & is_delete[:-1])]
+        ambiguous = row_ids[repeats][~(is_delete[chosen[repeats]] & is_delete[chosen[repeats + 1]])]
         if len(ambiguous):
             raise InvalidInput(
                 f"Several source rows match the row with {self._name(int(ambiguous[0]))}, so its new value is "
                 "ambiguous. Keep one source row for each key."
             )
-        return claims[:, -1:]
+        return _Claims(row_ids[-1:], chosen[-1:])
 
     def _name(self, row_id: int) -> str:
         (group,) = ranges.overlapping(self.groups, range(row_id, row_id + 1))

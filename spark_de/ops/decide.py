@@ -60,7 +60,8 @@ class Decide:
 
     def _decisions(self) -> Iterator[list[_Decision]]:
         row_ids, positions = self.matches
-        is_run = len(positions) and (np.diff(positions) == 1).all()
+        is_run = len(positions) and positions[-1] - positions[0] + 1 == len(positions)
+        is_run = is_run and (np.diff(positions) == 1).all()
         source = (
             self.source.slice(positions[0], len(positions))
             if is_run
@@ -114,7 +115,8 @@ class Decide:
             row_ids = row_ids[order]
             numbers = numbers[order]
         given = {each.number: each.values for each in decisions}
-        columns = [pa.array(row_ids, mask=row_ids == UNMATCHED), pa.array(numbers)]
+        is_new = row_ids == UNMATCHED
+        columns = [pa.array(row_ids, mask=is_new if is_new.any() else None), pa.array(numbers)]
         for number, action in enumerate(self.writer.actions):
             if number not in given:
                 columns += [pa.nulls(len(row_ids))] * len(action.paths)

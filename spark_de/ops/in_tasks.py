@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -13,18 +14,22 @@ from spark_de.format import options
 from spark_de.format.nested import as_array
 from spark_de.format.types import ROW_ID, Field
 from spark_de.layout import ranges
-from spark_de.layout.splits import Piece, split
+from spark_de.layout.splits import Piece, sizer, split
 from spark_de.ops import matching, subset
 from spark_de.ops.actions import ActionWriter, Staged
 from spark_de.ops.decide import UNMATCHED, Decide
 from spark_de.ops.edit_plan import EditPlan, FromSource
-from spark_de.ops.matching import FindMatches, KeyIndex, Matches
+from spark_de.ops.key_index import KeyIndex
+from spark_de.ops.matching import FindMatches, Matches
 from spark_de.ops.source import LocalSource, Source, key_filter
 from spark_de.read.scan import Scan
 from spark_de.read.state import TableState
 from spark_de.scan import planner, query
 from spark_de.tasks import Runner
 from spark_de.values import large
+
+#: Each group costs some requests, which a cluster would make side by side.
+_MOST_GROUPS_PER_THREAD = 16
 
 
 class InTasks:
@@ -33,7 +38,7 @@ class InTasks:
     may_be_slow = False
 
     def __init__(self, state: TableState, plan: EditPlan, source: LocalSource | None, runner: Runner) -> None:
-        self.runner = runner
+        self._given_runner = runner
         self.is_scope_exact = source is None
         self._state = state
         self._plan = plan
@@ -48,10 +53,27 @@ class InTasks:
         plan.check_spare(_source_names(join_inputs + clause_inputs).__contains__)
         self.join_fields = _table_fields(join_inputs)
         self.fields = _table_fields(join_inputs + clause_inputs)
-        self.scope = self._scope()
+        self.scope = expr.all_of(self._row_scope(), self._key_scope())
+        #: The columns of the source that it reads.
+        self.source_names = list(dict.fromkeys([*_source_names(join_inputs), *self._value_names()]))
+        if source is not None and self._join is None:
+            self.source_names = list(dict.fromkeys([plan.keys[ROW_ID], *self.source_names]))
+        self.runner = runner.local if runner.local is runner or self.is_small_merge else runner
         self._matches = matching.concat([])
         if source is None:
             self._clauses = (self._clauses[0].without_condition(),)  # the scan filters
+
+    @cached_property
+    def is_small_merge(self) -> bool:
+        """Whether it has at most one task's worth to read and write, so that sending the source would not pay."""
+        if self._source is None:
+            return False
+        groups = self._state.groups(self._row_scope())
+        if len(groups) > _MOST_GROUPS_PER_THREAD * self._given_runner.local.slots:
+            return False
+        updates = (clause.action for clause in self._plan.clauses if clause.action.kind == "update")
+        size = sizer([*self.fields, *(path[0] for action in updates for path in action.paths)])
+        return sum(map(size, groups)) <= options.SPLIT_SIZE(self._state.schema.options)
 
     def pieces(self) -> list[Piece]:
         subset.check_values(self._plan, self._clauses, self._source)
@@ -90,18 +112,26 @@ class InTasks:
     def is_repeatable(self) -> bool:
         return True
 
-    def _scope(self) -> Expression | None:
+    def _row_scope(self) -> Expression | None:
+        """What the statement's text says of the rows that it can match."""
         plan = self._plan
         if self._source is None:
             return self._clauses[0].condition
-        if plan.by_row_id or plan.has("not matched by source"):
+        text = plan.row_filter()
+        columns = query.expression_schema(plan.schema)
+        return expr.pruning_filter(text, columns, self._time_zone) if text else None
+
+    def _key_scope(self) -> Expression | None:
+        """What the source's keys say of them."""
+        plan = self._plan
+        if self._source is None or plan.by_row_id or plan.has("not matched by source"):
+            return None
+        if not options.MERGE_FILE_PRUNING(plan.schema.options):
             return None
         columns = query.expression_schema(plan.schema)
-        text = plan.row_filter()
-        filters = [expr.pruning_filter(text, columns, self._time_zone) if text else None]
-        if options.MERGE_FILE_PRUNING(plan.schema.options):
-            filters += [key_filter(field, self._source, name, columns) for field, name in plan.keys.items()]
-        return expr.all_of(*filters)
+        return expr.all_of(
+            *(key_filter(field, self._source, name, columns) for field, name in plan.keys.items())
+        )
 
     def _find_matches(self, source: LocalSource) -> Matches:
         if self._join is None:
@@ -146,12 +176,16 @@ class InTasks:
         """The source columns that the clauses use. A batch needs some column to have a length."""
         if self._source is None:
             return pa.table({"": pa.nulls(0)})
+        names = self._value_names()
+        table = self._source.table
+        return table.select(names) if names else pa.table({"": pa.nulls(len(table))})
+
+    def _value_names(self) -> list[str]:
         names = _source_names(clause.inputs for clause in self._clauses)
         names += [
             each.name for clause in self._clauses for each in clause.values if isinstance(each, FromSource)
         ]
-        table = self._source.table
-        return table.select(list(dict.fromkeys(names))) if names else pa.table({"": pa.nulls(len(table))})
+        return list(dict.fromkeys(names))
 
     def _sendable(self, matches: Matches, values: pa.Table) -> tuple[Matches, pa.Table]:
         """A task in another process gets only its own rows of the source."""

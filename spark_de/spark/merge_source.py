@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
 from spark_de.errors import CommitConflict, Error
+from spark_de.format.arrow_types import is_bytes
 from spark_de.format.nested import as_array
 from spark_de.format.schema import Schema
 from spark_de.format.types import Field, quote
 from spark_de.ops.edit_plan import cut_to
-from spark_de.ops.source import MOST_KEYS
+from spark_de.ops.source import MOST_KEYS, LocalSource
 from spark_de.spark import versions
 from spark_de.spark.errors import on_driver
 from spark_de.spark.frame import arrow_frame
@@ -29,7 +30,18 @@ from spark_de.write import sidecar
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
-    from pyspark.sql.types import StructType
+    from pyspark.sql.types import StructField, StructType
+
+_BROADCAST_LIMIT = "spark.sql.autoBroadcastJoinThreshold"
+_FILE_BYTES = 16 * 2**20
+
+
+class _Files(NamedTuple):
+    """What one task stored. `size` is the bytes in memory."""
+
+    paths: list[str]
+    rows: int
+    size: int
 
 
 class FrameSource:
@@ -39,6 +51,8 @@ class FrameSource:
         self.frame = frame
         self._store = store
         self._scratch: str | None = None
+        #: Its rows, once they are in the scratch folder.
+        self._files: list[_Files] = []
         with on_driver():
             self.names = list(frame.columns)
 
@@ -50,31 +64,62 @@ class FrameSource:
     def new_column(self, name: str) -> Field:
         return fields_from_spark(self._schema_of(name))[0]
 
+    def may_be_fetched(self) -> bool:
+        """Not over Spark Connect, where the rows would leave the cluster, nor where broadcasts are off."""
+        spark = self.frame.sparkSession
+        if not hasattr(spark, "_jsparkSession") or versions.setting(spark, _BROADCAST_LIMIT) == "-1":
+            return False
+        fields = self.frame.schema.fields
+        return versions.has_default_semantics(spark) and all(map(_compares_plainly, fields))
+
+    def without_rows(self) -> LocalSource:
+        return LocalSource(to_arrow_schema(self.frame.schema).empty_table())
+
+    def fetch(self, names: Sequence[str], most_bytes: int) -> LocalSource | None:
+        """These columns, if they are small. Spark's estimate may be far too low, so they are stored and measured.
+
+        If they then prove too large, `frame` reads what was stored: the source is still evaluated once.
+        """
+        with on_driver():
+            frame = self.frame.select([quote(name) for name in names])
+            schema = to_arrow_schema(frame.schema)
+            if not all(map(_has_known_width, schema.types)) or 2 * _estimated_bytes(frame) > most_bytes:
+                return None
+        self.names = list(names)
+        self._store_in_files(frame)
+        if sum(each.size for each in self._files) > most_bytes:
+            self.frame = self._stored_frame(frame.schema)
+            return None
+        paths = [path for each in self._files for path in each.paths]
+        tables = self._store.together([partial(_read_file, self._store, path) for path in paths])
+        return LocalSource(pa.concat_tables(tables) if tables else schema.empty_table())
+
     def store(self) -> None:
         from pyspark.errors import PySparkException
 
+        if self._scratch:
+            return
         try:
             self.frame = self.frame.localCheckpoint()
         except PySparkException:
             if _has_checkpoints(self.frame.sparkSession):  # then it is the source that failed
                 raise
-            self._store_in_files()
+            self._store_in_files(self.frame)  # serverless compute caches nothing
+            self.frame = self._stored_frame(self.frame.schema)
 
     def release(self) -> None:
         if self._scratch:
             with suppress(Error):  # orphan removal knows such files
                 self._store.delete_tree(self._scratch)
 
-    def _store_in_files(self) -> None:
-        """For serverless compute, which caches nothing."""
+    def _store_in_files(self, frame: DataFrame) -> None:
         self._scratch = f"{sidecar.ROOT}/scratch/{uuid.uuid4().hex}"
-        schema = self.frame.schema
-        written = for_each_partition(self.frame, partial(_write_files, self._store, self._scratch))
-        rows = sum(count for _, count in written)
-        parts = [paths for paths, _ in written if paths]
-        self.frame = map_parts(
-            self.frame.sparkSession, parts, partial(_read_files, self._store), schema, rows=rows
-        )
+        self._files = for_each_partition(frame, partial(_write_files, self._store, self._scratch))
+
+    def _stored_frame(self, schema: StructType) -> DataFrame:
+        rows = sum(each.rows for each in self._files)
+        parts = [each.paths for each in self._files if each.paths]
+        return map_parts(self.frame.sparkSession, parts, partial(_read_files, self._store), schema, rows=rows)
 
     def key_values(self, name: str) -> pa.Array:
         from pyspark.sql import functions as F
@@ -102,23 +147,60 @@ def _has_checkpoints(spark: SparkSession) -> bool:
     return True
 
 
-def _write_files(store: Store, folder: str, batches: Iterable[pa.RecordBatch]) -> tuple[list[str], int]:
-    """The paths of the files, and the number of their rows."""
+def _compares_plainly(field: StructField) -> bool:
+    """Arrow knows nothing of a collation, nor of the padding of a CHAR."""
+    described = field.json()
+    return not any(
+        mark in described for mark in ("__COLLATIONS", "__CHAR_VARCHAR_TYPE_STRING", "char(", '"udt"')
+    )
+
+
+def _has_known_width(of: pa.DataType) -> bool:
+    """Spark takes an embedding or an image for a few bytes."""
+    return not pa.types.is_nested(of) and not is_bytes(of)
+
+
+def _estimated_bytes(frame: DataFrame) -> int:
+    """As Spark chooses a side to broadcast. For files, it goes by their compressed size."""
+    return int(str(frame._jdf.queryExecution().optimizedPlan().stats().sizeInBytes()))
+
+
+def _write_files(store: Store, folder: str, batches: Iterable[pa.RecordBatch]) -> _Files:
     paths = []
     rows = 0
-    for batch in batches:
+    size = 0
+    for table in _gathered(batches):
         paths.append(f"{folder}/{uuid.uuid4().hex}.arrows")
-        sidecar.write_table(store, paths[-1], pa.Table.from_batches([batch]))
-        rows += len(batch)
-    return paths, rows
+        sidecar.write_table(store, paths[-1], table)
+        rows += len(table)
+        size += table.nbytes
+    return _Files(paths, rows, size)
+
+
+def _gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+    held = []
+    size = 0
+    for batch in batches:
+        held.append(batch)
+        size += batch.nbytes
+        if size >= _FILE_BYTES:
+            yield pa.Table.from_batches(held)
+            held = []
+            size = 0
+    if held:
+        yield pa.Table.from_batches(held)
 
 
 def _read_files(store: Store, paths: list[str]) -> Iterator[pa.RecordBatch]:
     for path in paths:
-        table = sidecar.read_table(store, path)
-        if table is None:
-            raise CommitConflict("The stored source was removed while the MERGE ran. Run it again.")
-        yield from table.to_batches()
+        yield from _read_file(store, path).to_batches()
+
+
+def _read_file(store: Store, path: str) -> pa.Table:
+    table = sidecar.read_table(store, path)
+    if table is None:
+        raise CommitConflict("The stored source was removed while the MERGE ran. Run it again.")
+    return table
 
 
 def as_frame(spark: SparkSession, table: pa.Table, schema: Schema) -> DataFrame:

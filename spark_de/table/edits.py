@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 #: Each task that looks for matches gets the source's keys, so a cluster joins a larger source in its own way.
 _MOST_SENT_BYTES = 64 * 2**20
+#: Of a DataFrame that is merged on this process's threads.
+_MOST_KEPT_BYTES = 256 * 2**20
 
 
 def run(
@@ -83,6 +85,8 @@ def _evaluator(
             refusal = error
         spark = context.spark()
     else:
+        if in_tasks := _with_fetched_source(state, plan, source):
+            return in_tasks
         spark = source.frame.sparkSession
     from spark_de.spark.edit import OnSpark
 
@@ -100,6 +104,22 @@ def _in_tasks(
 
         if not has_default_semantics(spark):
             return None
-    if source is None or runner.local is runner or source.table.nbytes <= _MOST_SENT_BYTES:
-        return InTasks(state, plan, source, runner)
+    in_tasks = InTasks(state, plan, source, runner)
+    if source is None or in_tasks.runner.local is in_tasks.runner or source.table.nbytes <= _MOST_SENT_BYTES:
+        return in_tasks
     return InTasks(state, plan, source, runner.local) if joins_by_row_id(plan, source) else None
+
+
+def _with_fetched_source(state: TableState, plan: EditPlan, source: FrameSource) -> InTasks | None:
+    """A small DataFrame is brought to this process, as for a broadcast join. That spares Spark's shuffles."""
+    from spark_de.spark.runner import SparkRunner
+
+    if not source.may_be_fetched():
+        return None
+    runner = SparkRunner(source.frame.sparkSession)
+    try:
+        trial = InTasks(state, plan, source.without_rows(), runner)
+    except (Unsupported, InvalidInput):
+        return None
+    fetched = source.fetch(trial.source_names, _MOST_KEPT_BYTES if trial.is_small_merge else _MOST_SENT_BYTES)
+    return InTasks(state, plan, fetched, runner) if fetched else None

@@ -37,9 +37,11 @@ def joined_batches(table: pa.Table, most_rows: int) -> Iterator[pa.RecordBatch]:
 
 def take_rows(table: pa.Table, positions: np.ndarray) -> pa.Table:
     """`Table.take` for any size. Arrow's own joins all chunks first, and gives its result as one."""
-    repeats = int(np.bincount(positions).max()) if len(positions) else 0
-    if not repeats:
+    if not len(positions):
         return table.slice(0, 0)
+    if all(map(pa.types.is_primitive, table.schema.types)):
+        return table.take(positions)
+    repeats = int(np.bincount(positions).max())
     if table.get_total_buffer_size() * repeats <= 4 * MOST_BYTES:
         return table.take(positions)
     batches = table.to_batches()

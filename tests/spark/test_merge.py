@@ -7,21 +7,26 @@ import pytest
 from pyspark.sql import functions as F
 
 import spark_de as de
+from spark_de.ops.in_tasks import InTasks
+from spark_de.spark.edit import OnSpark
 from spark_de.table import edits
 from tests.support.samples import make, rows, written
 
 
-@pytest.fixture(params=["in tasks", "on Spark"])
-def both_routes(request, monkeypatch):
+@pytest.fixture(params=["on threads", "in Spark's tasks", "on Spark"])
+def every_route(request, monkeypatch):
+    if request.param == "in Spark's tasks":
+        monkeypatch.setattr(InTasks, "is_small_merge", False)
     if request.param == "on Spark":
         monkeypatch.setattr(edits, "_in_tasks", lambda *arguments: None)
+        monkeypatch.setattr(edits, "_with_fetched_source", lambda *arguments: None)
 
 
 def upsert(table, source, on=("id",)):
     return table.merge(source, on=list(on)).when_matched_update_all().when_not_matched_insert_all().execute()
 
 
-@pytest.mark.usefixtures("both_routes")
+@pytest.mark.usefixtures("every_route")
 def test_upsert_right_after_adding_a_column(spark, path):
     table = make(path, "id int", [(1,), (2,)], spark=spark)
     table.add_column("label", "string")
@@ -37,6 +42,7 @@ def test_nulls_are_values_and_a_null_key_matches_nothing(spark, path):
     assert rows(table) == [(1, 3), (2, None), (None, 7)]
 
 
+@pytest.mark.usefixtures("every_route")
 def test_two_source_rows_for_one_row_name_the_key(spark, path):
     table = make(path, "id long, v long", [(1, 0)], spark=spark)
     source = spark.range(5, 7, numPartitions=2).selectExpr("1L id", "id v")
@@ -46,7 +52,7 @@ def test_two_source_rows_for_one_row_name_the_key(spark, path):
     assert table.merge(source, on=["id"]).when_matched_delete().execute().rows_deleted == 1
 
 
-@pytest.mark.usefixtures("both_routes")
+@pytest.mark.usefixtures("every_route")
 def test_upsert_keeps_rows_in_their_partition(spark, path):
     data = [(1, "d1", 10), (2, "d1", 20), (3, "d2", 30)]
     table = make(path, "id int, day string, v int", data, spark=spark, partition_by=["day"])
@@ -94,6 +100,7 @@ def test_row_ids_that_are_gone_match_nothing_with_or_without_the_shortcut(spark,
     assert sorted(rows(table, ["v"], where="p = 'new'")) == [(90,), (94,), (95,), (96,)]
 
 
+@pytest.mark.usefixtures("every_route")
 def test_a_random_source_is_evaluated_once(spark, path):
     table = make(path, "id long, a double, b double", [(n, 0, 0) for n in range(50)], spark=spark)
     draw = F.udf(lambda: __import__("random").random(), "double").asNondeterministic()
@@ -103,7 +110,7 @@ def test_a_random_source_is_evaluated_once(spark, path):
     assert table.count("a != b OR (id >= 100 AND a < 0.5) OR (id < 100 AND a >= 0.5)") == 0
 
 
-@pytest.mark.usefixtures("both_routes")
+@pytest.mark.usefixtures("every_route")
 def test_schema_evolution_adds_columns_only_if_the_merge_succeeds(spark, path):
     table = make(path, "id int", [(1,), (2,)], spark=spark)
 
@@ -119,7 +126,7 @@ def test_schema_evolution_adds_columns_only_if_the_merge_succeeds(spark, path):
 
 
 @pytest.mark.parametrize("stored", [False, True])
-@pytest.mark.usefixtures("both_routes")
+@pytest.mark.usefixtures("every_route")
 def test_known_keys_skip_the_groups_that_cannot_match(spark, path, stored):
     options = {"data-evolution.merge-into.source-persist": stored}
     table = make(path, "id int, v int", [(1, 0)], [(100, 0)], spark=spark, options=options)
@@ -129,7 +136,7 @@ def test_known_keys_skip_the_groups_that_cannot_match(spark, path, stored):
     assert rows(table, where="id > 1") == [(100, 5)]
 
 
-@pytest.mark.usefixtures("both_routes")
+@pytest.mark.usefixtures("every_route")
 def test_an_inserting_merge_conflicts_with_rows_added_where_it_looked(spark, path):
     table = make(path, "id int, p string", [(1, "a")], spark=spark, partition_by=["p"])
     for other, conflicts in (("b", False), ("a", True)):
@@ -146,7 +153,7 @@ def test_an_inserting_merge_conflicts_with_rows_added_where_it_looked(spark, pat
     assert sorted(rows(table)) == [(1, "a"), (2, "a"), (2, "b"), (4, "a")]
 
 
-@pytest.mark.usefixtures("both_routes")
+@pytest.mark.usefixtures("every_route")
 def test_mistakes_are_named_before_any_work(spark, path):
     table = make(path, "id int not null, label string, p int", spark=spark, partition_by=["p"])
     merge = table.merge({"id": [1], "lable": ["x"]}, on=["id"])
@@ -174,7 +181,7 @@ def test_a_one_sided_clause_leaves_subqueries_types_and_lambdas_alone(spark, pat
     assert rows(table) == [(2, None), (3, None), (13, "2026-01-02")]
 
 
-@pytest.mark.usefixtures("both_routes")
+@pytest.mark.usefixtures("every_route")
 def test_a_one_sided_clause_cannot_read_the_absent_row_as_null(spark, path):
     table = make(path, "id int, v int", [(1, 1)], spark=spark)
     merge = table.merge({"id": [2], "w": [2]}, on=["id"])
@@ -194,7 +201,7 @@ def test_a_merge_that_is_run_again_sees_its_reader_again(spark, path):
     assert [merge.execute().rows_deleted for _ in range(2)] == [0, 0]
 
 
-@pytest.mark.usefixtures("both_routes")
+@pytest.mark.usefixtures("every_route")
 def test_a_source_may_hold_untyped_parts_and_keys_beyond_the_columns_range(spark, path):
     table = make(path, "id int, l array<int>, s struct<a: int, b: string>", [(1, [1], None)], spark=spark)
     source = pd.DataFrame({"id": [1, 2**40], "l": [[], []], "s": [{"a": 1, "b": None}, None], "day": [5, 6]})
@@ -204,7 +211,7 @@ def test_a_source_may_hold_untyped_parts_and_keys_beyond_the_columns_range(spark
     assert rows(table) == [(1, [], {"a": 1, "b": None}, 7)]
 
 
-@pytest.mark.usefixtures("both_routes")
+@pytest.mark.usefixtures("every_route")
 def test_a_star_keeps_the_struct_members_that_the_source_lacks(spark, path):
     def at(x, a, b):
         return {"x": x, "inner": {"a": a, "b": b}}
@@ -217,7 +224,7 @@ def test_a_star_keeps_the_struct_members_that_the_source_lacks(spark, path):
     assert rows(table) == [(1, at(1, 9, 3)), (2, at(4, None, 6)), (3, new), (4, None), (5, new)]
 
 
-@pytest.mark.usefixtures("both_routes")
+@pytest.mark.usefixtures("every_route")
 def test_keys_are_equal_where_spark_finds_them_so(spark, path):
     nan = float("nan")
     table = make(
@@ -247,6 +254,7 @@ def test_a_source_column_that_only_a_column_uses_is_not_taken_for_a_misspelt_one
 
 
 def test_tasks_share_a_large_group(spark, path, monkeypatch):
+    monkeypatch.setattr(edits, "_with_fetched_source", lambda *arguments: None)
     monkeypatch.setattr("spark_de.ops.edit._WORTH_SHARING_ROWS", 1)
     monkeypatch.setattr("spark_de.layout.splits._WORTH_A_TASK", 1)
     table = make(path, "id long, v long, task int", [(n, 0, None) for n in range(100)], spark=spark)
@@ -258,9 +266,67 @@ def test_tasks_share_a_large_group(spark, path, monkeypatch):
     assert not list(Path(path).glob("_spark_de/scratch/*"))
 
 
-@pytest.mark.usefixtures("both_routes")
+@pytest.mark.usefixtures("every_route")
 def test_a_char_key_matches_as_padded_and_meets_a_literal_of_any_length(spark, path):
     table = make(path, "code char(3), v int", [("a", 0), ("b", 0), ("c", 0)], spark=spark)
     merge = table.merge({"code": ["a  ", "b", "c  "], "v": [1, 2, 3]}, on="code")
     merge.when_matched_update({"v": "s.v"}, condition="t.code != 'c'").execute()
     assert rows(table) == [("a  ", 1), ("b  ", 0), ("c  ", 0)]
+
+
+@pytest.fixture
+def joins(monkeypatch):
+    """The sources that Spark joined."""
+    seen = []
+    joined = OnSpark._joined
+
+    def watched(self, source, pieces):
+        seen.append(source)
+        return joined(self, source, pieces)
+
+    monkeypatch.setattr(OnSpark, "_joined", watched)
+    return seen
+
+
+def test_a_small_data_frame_is_merged_without_a_join_and_leaves_no_file(spark, path, joins):
+    table = make(path, "id long, v string", [(n, "old") for n in range(4)], spark=spark)
+    source = spark.range(2, 6).selectExpr("id", "string(id) v", "array(id) unused")
+    merge = table.merge(source, on="id").when_matched_update({"v": "s.v"})
+    merge.when_not_matched_insert({"id": "id", "v": "v"}).execute()
+    assert rows(table) == [(0, "old"), (1, "old"), (2, "2"), (3, "3"), (4, "4"), (5, "5")]
+    upsert(table, source.drop("unused").where("id < 0"))
+    assert not joins
+    assert not list(Path(path).rglob("*.arrows"))
+
+
+def test_a_source_that_is_larger_than_its_estimate_is_joined_and_evaluated_once(
+    spark, path, tmp_path, joins, monkeypatch
+):
+    monkeypatch.setattr(edits, "_MOST_KEPT_BYTES", 1000)
+    calls = tmp_path / "calls"
+
+    @F.udf("string")
+    def answer(number):
+        with open(calls, "a") as file:
+            print(number, file=file)
+        return str(number) * 1000
+
+    table = make(path, "id long, v string", [(1, "old"), (7, "old")], spark=spark)
+    upsert(table, spark.range(1, 3, numPartitions=1).withColumn("v", answer("id")))
+    assert rows(table) == [(1, "1" * 1000), (7, "old"), (2, "2" * 1000)]
+    assert len(joins) == 1
+    assert calls.read_text().split() == ["1", "2"]
+
+
+@pytest.mark.parametrize("answer", ["'YES' COLLATE UTF8_LCASE", "'yes'"])
+def test_a_collation_and_a_session_without_broadcasts_leave_the_join_to_spark(spark, path, joins, answer):
+    table = make(path, "k string, v int", [("a", 0)], spark=spark)
+    if answer == "'yes'":
+        spark.conf.set("spark.sql.autoBroadcastJoinThreshold", "-1")
+    try:
+        merge = table.merge(spark.sql(f"SELECT 'a' k, {answer} answer"), on="k")
+        merge.when_matched_update({"v": 1}, condition="answer = 'yes'").execute()
+    finally:
+        spark.conf.unset("spark.sql.autoBroadcastJoinThreshold")
+    assert rows(table) == [("a", 1)]
+    assert len(joins) == 1

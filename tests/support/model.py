@@ -5,11 +5,13 @@ import os
 import random
 import shutil
 from contextlib import suppress
+from unittest import mock
 
 import pyarrow as pa
 
 import spark_de as de
 from spark_de.spark.frame import arrow_frame
+from spark_de.spark.merge_source import FrameSource
 
 #: Set SPARK_DE_LONG=1 for many more seeds and steps.
 SCALE = 20 if os.environ.get("SPARK_DE_LONG") else 1
@@ -294,7 +296,8 @@ class Run:
 
         if self.spark:  # Spark joins a DataFrame, on a copy of the table
             twin = shutil.copytree(self.table.path, f"{self.table.path}-{len(self.log)}")
-            on_spark = run(de.Table(twin, spark=self.spark), arrow_frame(self.spark, source))
+            with mock.patch.object(FrameSource, "may_be_fetched", return_value=False):
+                on_spark = run(de.Table(twin, spark=self.spark), arrow_frame(self.spark, source))
         in_tasks = run(self.table, source)
         assert not self.spark or in_tasks == on_spark, self.log
         self.rows = [row for row in self.rows if matched.get(row["id"]) != n]

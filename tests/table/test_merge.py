@@ -135,3 +135,32 @@ def test_schema_evolution_adds_members_at_any_depth(path):
     source = pa.table({"id": [1], "AT": [{"x": 6, "y": 7}], "all": [[{"z": "new", "x": 1}]]})
     table.merge(source, "id").with_schema_evolution().when_matched_update_all().execute()
     assert rows(table) == [(1, {"x": 6, "y": 7}, [{"x": 1, "z": "new"}]), (2, {"x": 0, "y": None}, [])]
+
+
+_KEY_POOLS = {
+    "close": list(range(-3, 9)),
+    "far apart": [n * 10**12 for n in range(-4, 4)],
+    "at the ends": [-(2**63), -(2**63) + 1, 0, 2**63 - 2, 2**63 - 1],
+    "at the top": [2**63 - 3, 2**63 - 2, 2**63 - 1],
+    "with NULL": [None, 0, 1, 2, 500],
+    "a few outside": [*range(6), 10**9],
+}
+
+
+@pytest.mark.parametrize("sign", ["=", "<=>"])
+@pytest.mark.parametrize("theirs", _KEY_POOLS)
+def test_whole_number_keys_match_however_they_are_spread(tmp_path, theirs, sign):
+    draw = random.Random(theirs)
+    schema = pa.schema([("a", pa.int64()), ("b", pa.int64()), ("c", pa.int8())])
+
+    def keys(pool, count):
+        return [(draw.choice(pool), draw.choice(pool), draw.choice([-128, 127])) for _ in range(count)]
+
+    for ours in _KEY_POOLS:
+        stored = keys(_KEY_POOLS[ours], 60)
+        given = keys(_KEY_POOLS[theirs], 40)
+        table = make(tmp_path / ours, "a long, b long, c tinyint", stored, local=True)
+        source = pa.table(list(map(list, zip(*given, strict=True))), schema)
+        on = " AND ".join(f"t.{name} {sign} s.{name}" for name in "abc")
+        table.merge(source, on=on).when_matched_delete().execute()
+        assert rows(table) == [key for key in stored if key not in given or (sign == "=" and None in key)]
