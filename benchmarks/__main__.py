@@ -10,10 +10,10 @@ from pathlib import Path
 
 from benchmarks import data, report
 from benchmarks.launch import ON_SPARK, launch
+from benchmarks.local import SYSTEMS as LOCAL
 from run import ROOT, cache_directory
 from tests.support import environments
 
-LOCAL = ("floor", "spark-de, no Spark", "Lance", "pypaimon")
 TOPICS = ("metadata", "media", "search", "remote", "models", "scans", "adopting", "growth")
 DATA = ("wide-tenth", "wide", "lineitem")
 

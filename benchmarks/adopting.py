@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.data import Data, prepare
-from benchmarks.measure import Recorder, consume, folder_bytes
+from benchmarks.measure import QUOTED_RUNS, Recorder, consume, folder_bytes
 from benchmarks.on_spark import Delta, SparkDe, start
 
 
@@ -60,7 +60,7 @@ def delta(out: str, scratch: Path, data: Data, jars: str) -> None:
         return table.total("score"), (data.rows, 2 * data.sum_a + data.sum_b + number * data.rows)
 
     record = Recorder(out, "Delta", "adopting")
-    record.time("add a column to Delta", table.backfill, folder=table.folder, check=check)
+    record.time("add a column to Delta", table.backfill, folder=table.folder, check=check, at_least=QUOTED_RUNS)
 
 
 def main(out: str, scratch: str) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,6 +26,7 @@ class Floor:
     """Plain Parquet files with zstd. A backfill reads the inputs and writes a file beside each."""
 
     package = "pyarrow"
+    merges = False
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -56,9 +57,17 @@ class Floor:
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(one, self.folder.glob("rows-*")))
 
+    def merge(self, source: pa.Table, keys: list[str]) -> None:
+        raise NotImplementedError
+
+    def more(self, data: Data, record: Recorder) -> None:
+        """Work that only some systems take part in."""
+
 
 class SparkDe(Floor):
     package = "spark-de"
+    merges = True
+    options: ClassVar[dict[str, str]] = {}
 
     def load(self, parts: Iterable[pa.Table], partition: str | None) -> None:
         import spark_de
@@ -66,7 +75,7 @@ class SparkDe(Floor):
         for number, part in enumerate(parts):
             if not number:
                 self.table = spark_de.Table.create(
-                    self.folder, part.schema, partition_by=partition or (), local=True
+                    self.folder, part.schema, partition_by=partition or (), options=self.options, local=True
                 )
             self.table.append(part)
 
@@ -80,9 +89,55 @@ class SparkDe(Floor):
     def backfill(self, inputs: list[str], offset: int) -> None:
         self.table.backfill("score", lambda batch: score_of(batch, offset), inputs=inputs, dtype="double")
 
+    def merge(self, source: pa.Table, keys: list[str]) -> None:
+        self.table.merge(source, on=keys).when_matched_update({"score": "s.score"}).execute()
+
+    def more(self, data: Data, record: Recorder) -> None:
+        if data.partition:
+            self.update_embeddings(record)
+        total = pc.sum(self.scan(["score"])["score"])
+
+        def kept(number: int, result: object) -> tuple[Any, Any]:
+            return pc.sum(self.scan(["score"])["score"]), total
+
+        def unfold() -> None:
+            self.table.update({"score": "score + 0"})
+
+        record.time(
+            "fold", lambda n: self.table.compact(), folder=self.folder, check=kept, before=unfold, runs=3
+        )
+
+    def update_embeddings(self, record: Recorder) -> None:
+        row_ids = list(range(1000, 1100))
+
+        def vectors(number: int) -> list[list[float]]:
+            return [[float(number)] * 384] * len(row_ids)
+
+        def update(number: int) -> None:
+            self.table.update_by_row_id(pa.table({"_ROW_ID": row_ids, "embedding": vectors(number)}))
+
+        def updated(number: int, result: object) -> tuple[Any, Any]:
+            return self.table.take(row_ids, ["embedding"])["embedding"].to_pylist(), vectors(number)
+
+        record.time("update 100 embeddings", update, folder=self.folder, check=updated)
+
+
+class Release(SparkDe):
+    merges = False  # without Spark
+
+
+class Uncompressed(SparkDe):
+    options: ClassVar[dict[str, str]] = {"file.compression": "none"}
+
+    def more(self, data: Data, record: Recorder) -> None:
+        """It is here for its comparison with Lance."""
+
 
 class Lance(Floor):
     package = "pylance"
+    merges = True
+    #: The metadata of every field, by which Lance chooses its encoding.
+    encoding: ClassVar[dict[str, str]] = {}
 
     def load(self, parts: Iterable[pa.Table], partition: str | None) -> None:
         import lance
@@ -91,6 +146,7 @@ class Lance(Floor):
             if "embedding" in part.column_names:  # Lance's own layout for vectors
                 vectors = part["embedding"].cast(pa.list_(pa.float32(), 384))
                 part = part.drop_columns("embedding").append_column("embedding", vectors)
+            part = part.cast(pa.schema(field.with_metadata(self.encoding) for field in part.schema))
             self.dataset = lance.write_dataset(part, self.folder, mode="append" if number else "create")
 
     def scan(self, columns: list[str] | None = None) -> pa.Table:
@@ -103,9 +159,20 @@ class Lance(Floor):
     def backfill(self, inputs: list[str], offset: int) -> None:
         import lance
 
-        schema = pa.schema([("score", pa.float64())])
+        schema = pa.schema([pa.field("score", pa.float64(), metadata=self.encoding)])
         function = lance.batch_udf(schema)(lambda batch: pa.record_batch([score_of(batch, offset)], schema))
         self.dataset.add_columns(function, read_columns=inputs, batch_size=2**17)
+
+    def merge(self, source: pa.Table, keys: list[str]) -> None:
+        merge = self.dataset.merge_insert(keys).when_matched_update_all()
+        merge.write_mode("rewrite_columns").execute(source)
+
+
+class LanceZstd(Lance):
+    encoding: ClassVar[dict[str, str]] = {
+        "lance-encoding:compression": "zstd",
+        "lance-encoding:compression-level": "1",
+    }
 
 
 class PyPaimon(Floor):
@@ -162,7 +229,15 @@ class PyPaimon(Floor):
             builder.new_commit().commit([message for part in pool.map(shard, range(2)) for message in part])
 
 
-SYSTEMS = {"floor": Floor, "spark-de, no Spark": SparkDe, "Lance": Lance, "pypaimon": PyPaimon}
+SYSTEMS = {
+    "floor": Floor,
+    "spark-de, no Spark": SparkDe,
+    "release, no Spark": Release,
+    "spark-de, uncompressed": Uncompressed,
+    "Lance": Lance,
+    "Lance, zstd": LanceZstd,
+    "pypaimon": PyPaimon,
+}
 
 
 def run(system: Floor, data: Data, record: Recorder) -> None:
@@ -178,6 +253,14 @@ def run(system: Floor, data: Data, record: Recorder) -> None:
             2 * data.sum_a + data.sum_b + number * data.rows,
         )
 
+    def time_merge(work: str, share: str, right: int) -> None:
+        source = pq.read_table(data.source(share))
+
+        def merged(number: int, result: object) -> tuple[Any, Any]:
+            return total("score", system.scan(["score"])), (data.rows, right)
+
+        record.time(work, lambda n: system.merge(source, data.keys), folder=system.folder, check=merged)
+
     two = [data.a, data.b]
     system.load(map(pq.read_table, sorted(Path(data.files).iterdir())), data.partition)
     record.time("scan all", lambda n: system.scan(), check=scanned)
@@ -189,6 +272,10 @@ def run(system: Floor, data: Data, record: Recorder) -> None:
         check=filled,
         before=system.prepare_backfill,
     )
+    if system.merges:
+        time_merge("merge 100%", "all", data.sum_b)
+        time_merge("merge 1%", "sparse", data.sum_b + data.sparse_gain)
+    system.more(data, record)
     shutil.rmtree(system.folder)
 
 

@@ -17,6 +17,8 @@ import psutil
 RUNS = 5
 #: Work is not repeated once it has taken this many seconds in all.
 BUDGET = 15
+#: The runs of work that the README quotes, however slow it is.
+QUOTED_RUNS = 3
 
 
 def folder_bytes(folder: str | Path) -> int:
@@ -82,11 +84,12 @@ class Recorder:
         check: Callable[[int, Any], tuple[Any, Any]] | None = None,
         before: Callable[[], Any] | None = None,
         runs: int | None = None,
+        at_least: int = 1,
     ) -> None:
         """`run` gets the number of the run. `check` gives what the last run left, and what is right."""
         seconds: list[float] = []
         with Memory() as memory:
-            while len(seconds) < (runs or self.runs) and sum(seconds) < BUDGET:
+            while len(seconds) < (runs or self.runs) and (len(seconds) < at_least or sum(seconds) < BUDGET):
                 if before:
                     before()
                 size = folder_bytes(folder) if folder else 0

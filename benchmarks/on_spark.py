@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from pyspark.sql import functions as F
 
 from benchmarks import idle
 from benchmarks.data import Data
-from benchmarks.measure import RUNS, Recorder, consume
+from benchmarks.measure import QUOTED_RUNS, RUNS, Recorder, consume
 
 
 def start(settings: dict[str, str]) -> SparkSession:
@@ -83,26 +84,36 @@ class System:
     def total(self, column: str) -> tuple[int, Any]:
         return tuple(self.read([column]).agg(F.count("*"), F.sum(column)).first())
 
-    def run(self, record: Recorder) -> None:
+    def time_write(
+        self, record: Recorder, work: str, run: Any, right: Any, column: str = "score", **more: Any
+    ) -> None:
+        """`right` gives the column's sum after the run of that number."""
+
+        def check(number: int, result: object) -> tuple[Any, Any]:
+            return self.total(column), (self.data.rows, right(number))
+
+        record.time(work, run, folder=self.folder, check=check, **more)
+
+    def change_score(self, record: Recorder) -> None:
         data = self.data
-        two = [self.data.a, self.data.b]
-
-        def write(work: str, run: Any, right: Any, column: str = "score", **more: Any) -> None:
-            def check(number: int, result: object) -> tuple[Any, Any]:
-                return self.total(column), (data.rows, right(number))
-
-            record.time(work, run, folder=self.folder, check=check, **more)
-
-        write("append", lambda n: self.append(), lambda n: data.sum_a, data.a, before=self.create)
-        record.time_warm("scan all", lambda: consume(self.read()))
-        record.time_warm("scan 2", lambda: consume(self.read(two)))
+        write = partial(self.time_write, record)
+        quoted = partial(write, at_least=QUOTED_RUNS if data.name == "wide" else 1)
         self.add_score()
-        write("backfill", self.backfill, lambda n: 2 * data.sum_a + data.sum_b + n * data.rows)
+        quoted("backfill", self.backfill, lambda n: 2 * data.sum_a + data.sum_b + n * data.rows)
         update = f"UPDATE {self.name} SET score = {data.a} + "
-        write("update", lambda n: self.sql(update + str(n)), lambda n: data.sum_a + n * data.rows)
-        write("merge 100%", lambda n: self.merge("all"), lambda n: data.sum_b)
+        quoted("update", lambda n: self.sql(update + str(n)), lambda n: data.sum_a + n * data.rows)
+        quoted("merge 100%", lambda n: self.merge("all"), lambda n: data.sum_b)
         self.before_sparse_merge()
         write("merge 1%", lambda n: self.merge("sparse"), lambda n: data.sum_b + data.sparse_gain)
+
+    def run(self, record: Recorder) -> None:
+        data = self.data
+        self.time_write(
+            record, "append", lambda n: self.append(), lambda n: data.sum_a, data.a, before=self.create
+        )
+        record.time_warm("scan all", lambda: consume(self.read()))
+        record.time_warm("scan 2", lambda: consume(self.read([data.a, data.b])))
+        self.change_score(record)
         self.more(record)
         shutil.rmtree(self.folder)
 
@@ -220,24 +231,36 @@ class SparkDe(System):
 
         self.table.backfill("score", lambda batch: score_of(batch, offset), inputs=[self.data.a, self.data.b])
 
-    def run(self, record: Recorder) -> None:
+    def time_floors(self, record: Recorder) -> None:
         """Spark's own reader gets the very files that we wrote."""
-        self.create()
-        self.append()
         files = self.table.files()["file_path"].to_pylist()
         two = [self.data.a, self.data.b]
         native = Recorder(record.out, "Spark Parquet", record.data, record.runs)
         native.time_warm("scan all", lambda: consume(self.spark.read.parquet(*files)))
         native.time_warm("scan 2", lambda: consume(self.spark.read.parquet(*files).select(two)))
-        record.time_warm("to_df, all, fresh", lambda: consume(self.table.to_df()))
-        record.time_warm("to_df, 2, fresh", lambda: consume(self.table.to_df().select(two)))
-        record.time_warm("SELECT 2", lambda: consume(self.sql(f"SELECT {', '.join(two)} FROM {self.name}")))
         idle.measure(
             self.spark, Recorder(record.out, "idle Python", record.data, record.runs), self.table, two
         )
+
+    def time_merge_by_spark(self, record: Recorder) -> None:
+        """As for a source that is too large for Arrow's join. Spark may then not broadcast it either."""
+        self.spark.conf.set("spark.sql.autoBroadcastJoinThreshold", "-1")
+        work = "merge 100%, joined by Spark"
+        self.time_write(record, work, lambda n: self.merge("all"), lambda n: self.data.sum_b)
+        self.spark.conf.unset("spark.sql.autoBroadcastJoinThreshold")
+
+    def run(self, record: Recorder) -> None:
+        self.create()
+        self.append()
+        two = [self.data.a, self.data.b]
+        record.time_warm("to_df, all, fresh", lambda: consume(self.table.to_df()))
+        record.time_warm("to_df, 2, fresh", lambda: consume(self.table.to_df().select(two)))
+        record.time_warm("SELECT 2", lambda: consume(self.sql(f"SELECT {', '.join(two)} FROM {self.name}")))
+        self.time_floors(record)
         self.add_score()
         self.backfill(0)  # its imports would be counted
         record.trace("backfill", lambda: self.backfill(0))
+        self.time_merge_by_spark(record)
         super().run(record)
 
     def more(self, record: Recorder) -> None:
@@ -258,7 +281,30 @@ class SparkDe(System):
         record.time_warm("scan all, compacted", lambda: consume(self.read()))
 
 
-SYSTEMS = {"spark-de": SparkDe, "Java Paimon": JavaPaimon, "Delta": Delta, "Iceberg": Iceberg}
+class Release(SparkDe):
+    def time_floors(self, record: Recorder) -> None:
+        """Today's run has them."""
+
+    def time_merge_by_spark(self, record: Recorder) -> None:
+        """Spark joins all its merges."""
+
+
+class OnPeersSpark(SparkDe):
+    def run(self, record: Recorder) -> None:
+        self.create()
+        self.append()
+        self.change_score(record)
+        shutil.rmtree(self.folder)
+
+
+SYSTEMS = {
+    "spark-de": SparkDe,
+    "release": Release,
+    "spark-de on Spark 4.0": OnPeersSpark,
+    "Java Paimon": JavaPaimon,
+    "Delta": Delta,
+    "Iceberg": Iceberg,
+}
 
 
 def main(system: str, out: str, scratch: str, jars: str, *folders: str) -> None:
