@@ -7,8 +7,6 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import count
 
-import pyarrow as pa
-
 from spark_de.commit.change import Change, Compaction, Rewrite, WriteResult
 from spark_de.commit.rerun import ATTEMPTS, run_statement
 from spark_de.format.features import check_evolvable
@@ -21,9 +19,8 @@ from spark_de.layout.groups import RangeGroup
 from spark_de.maintenance.plan import Job, Output, plan_compaction, span
 from spark_de.maintenance.scope import chosen_groups, partition_filter, run_packed
 from spark_de.read.state import TableState
-from spark_de.read.stitch import GroupReader
 from spark_de.tasks import Runner
-from spark_de.write.aligned import write_range
+from spark_de.write.aligned import rewrite_range
 from spark_de.write.target import Target
 
 _PASSES = 8
@@ -144,13 +141,7 @@ def _sources(groups: Sequence[RangeGroup], field: Field, rows: range) -> list[Gr
 
 def _write(target: Target, output: Output) -> list[DataFile]:
     groups, rows, fields, _ = output
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        for group in groups:
-            reader = GroupReader(target.store, target.schema, group, fields)
-            yield from (batch for _, batch in reader.read([ranges.common(group.rows, rows)]))
-
-    files = write_range(target, groups[0].partition, fields, rows, batches())
+    files = rewrite_range(target, groups, fields, rows)
     if files[0].kind == "normal":
         inputs = [each.file for group in groups for each in group.normal]
     else:

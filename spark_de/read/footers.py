@@ -39,13 +39,17 @@ def leaf_indexes(paths: Sequence[Sequence[str]]) -> dict[str, list[int]]:
     return leaves
 
 
-def read_footer(source: pa.NativeFile) -> Footer:
+def stored_footer(source: pa.NativeFile) -> bytes:
     size = source.size()
     end = source.read_at(8, size - 8) if size >= 12 else b""
     length = int.from_bytes(end[:4], "little") + 8
     if end[4:] != _MAGIC or length > size - 4:
         raise ValueError("it does not end in a plain Parquet footer")
-    stored = source.read_at(length, size - length)
+    return bytes(source.read_at(length, size - length))
+
+
+def read_footer(source: pa.NativeFile) -> Footer:
+    stored = stored_footer(source)
     with _lock:
         if footer := _kept.pop(stored, None):
             _kept[stored] = footer

@@ -12,7 +12,7 @@ from spark_de.expr import ColumnStats
 from spark_de.format.statistics import chunk_stats
 from spark_de.format.types import Field
 from spark_de.layout import ranges
-from spark_de.read.footers import read_footer
+from spark_de.read.footers import read_footer, stored_footer
 
 BATCH_BYTES = 16 * 2**20
 _PREFETCH_BYTES = 64 * 2**20
@@ -48,6 +48,9 @@ class ParquetSource:
     @cached_property
     def _schema(self) -> pa.Schema:
         return self._reader.schema_arrow
+
+    def stored_footer(self) -> bytes:
+        return stored_footer(self._source)
 
     def stats(self, block: int, field: Field) -> ColumnStats | None:
         leaves = self._leaves.get(field.name, ())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeGuard
@@ -11,6 +12,7 @@ from spark_de.format.arrow_types import arrow_schema
 from spark_de.format.types import Field, quote
 from spark_de.spark.errors import on_driver
 from spark_de.spark.types import to_spark_schema
+from spark_de.spark.unextended import unextended
 from spark_de.sqltext.names import has_star, references
 
 if TYPE_CHECKING:
@@ -21,6 +23,8 @@ _STAR_MARK = "spark_de_only_a_star_reads_this"
 # How Spark prints what it has resolved. A text literal that looks alike only makes us more careful.
 _OTHER_ROWS = re.compile(r"\b(\w*subquery|listquery|exists)\(| OVER \(")
 _CLOCK = re.compile(r"\b(now|curdate|localtimestamp|unix_timestamp|current_\w+)\(")
+_SIZE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
+_SIZE = re.compile(rf"Statistics\(sizeInBytes=([\d.E+]+) ({'|'.join(_SIZE_UNITS)})")
 
 
 def as_column(expression: str | Column) -> Column:
@@ -99,6 +103,15 @@ def is_deterministic(rows: DataFrame, expressions: Sequence[Column]) -> bool:
     if not resolves(lambda: rows.agg(*map(F.count, expressions))):
         return False
     return not any(map(_CLOCK.search, _printed(rows, expressions)))
+
+
+def estimated_bytes(frame: DataFrame) -> float:
+    """The size by which Spark chooses a side to broadcast. Infinite if it gives none."""
+    (explained,) = (
+        unextended(frame.sparkSession).sql("EXPLAIN COST SELECT * FROM {rows}", rows=frame).collect()[0]
+    )
+    found = _SIZE.search(explained)
+    return float(found[1]) * 1024 ** _SIZE_UNITS.index(found[2]) if found else math.inf
 
 
 def _printed(rows: DataFrame, expressions: Sequence[Column]) -> list[str]:

@@ -18,7 +18,7 @@ from spark_de.format.schema import Schema
 from spark_de.format.types import Field, quote
 from spark_de.ops.edit_plan import cut_to
 from spark_de.ops.source import MOST_KEYS, LocalSource
-from spark_de.spark import versions
+from spark_de.spark import analysis, versions
 from spark_de.spark.errors import on_driver
 from spark_de.spark.frame import arrow_frame
 from spark_de.spark.parts import map_parts
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from pyspark.sql.types import StructField, StructType
 
 _BROADCAST_LIMIT = "spark.sql.autoBroadcastJoinThreshold"
+#: For files, Spark estimates their compressed size.
+_COMPRESSION = 2
 _FILE_BYTES = 16 * 2**20
 
 
@@ -67,7 +69,8 @@ class FrameSource:
     def may_be_fetched(self) -> bool:
         """Not over Spark Connect, where the rows would leave the cluster, nor where broadcasts are off."""
         spark = self.frame.sparkSession
-        if not hasattr(spark, "_jsparkSession") or versions.setting(spark, _BROADCAST_LIMIT) == "-1":
+        is_remote = type(self.frame).__module__.startswith("pyspark.sql.connect")
+        if is_remote or versions.setting(spark, _BROADCAST_LIMIT) == "-1":
             return False
         fields = self.frame.schema.fields
         return versions.has_default_semantics(spark) and all(map(_compares_plainly, fields))
@@ -83,7 +86,9 @@ class FrameSource:
         with on_driver():
             frame = self.frame.select([quote(name) for name in names])
             schema = to_arrow_schema(frame.schema)
-            if not all(map(_has_known_width, schema.types)) or 2 * _estimated_bytes(frame) > most_bytes:
+            if not all(map(_has_known_width, schema.types)):
+                return None
+            if _COMPRESSION * analysis.estimated_bytes(frame) > most_bytes:
                 return None
         self.names = list(names)
         self._store_in_files(frame)
@@ -158,11 +163,6 @@ def _compares_plainly(field: StructField) -> bool:
 def _has_known_width(of: pa.DataType) -> bool:
     """Spark takes an embedding or an image for a few bytes."""
     return not pa.types.is_nested(of) and not is_bytes(of)
-
-
-def _estimated_bytes(frame: DataFrame) -> int:
-    """As Spark chooses a side to broadcast. For files, it goes by their compressed size."""
-    return int(str(frame._jdf.queryExecution().optimizedPlan().stats().sizeInBytes()))
 
 
 def _write_files(store: Store, folder: str, batches: Iterable[pa.RecordBatch]) -> _Files:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import pyarrow as pa
 
@@ -10,13 +11,21 @@ from spark_de.format import options
 from spark_de.format.features import check_columns
 from spark_de.format.manifest import DataFile, Partition
 from spark_de.format.types import Field
+from spark_de.layout import ranges
+from spark_de.layout.groups import RangeGroup
+from spark_de.read.cursor import GroupCursor
+from spark_de.read.stitch import GroupReader
 from spark_de.write.blobs import BlobWriter
 from spark_de.write.columnar import ColumnarWriter
+from spark_de.write.donor import find_donor
 from spark_de.write.target import Target
 
 
 class AlignedWriter:
-    """Columns must be conformed already. Only BLOB files roll; with `rolling`, `full` says when to stop."""
+    """Columns must be conformed already. Only BLOB files roll; with `rolling`, `full` says when to stop.
+
+    If the file replaces columns of the group `replaced`, it may take what stays the same from a file of that.
+    """
 
     def __init__(
         self,
@@ -26,6 +35,7 @@ class AlignedWriter:
         first_row_id: int,
         *,
         rolling: bool = False,
+        replaced: RangeGroup | None = None,
     ) -> None:
         schema = target.schema
         check_columns(schema, fields, "write")
@@ -39,8 +49,10 @@ class AlignedWriter:
         )
         self.rows = 0
         self._limits = [limit for held, limit in kinds if held]
+        is_one_file = len(self._limits) == 1 and not any(field.id in schema.blob_ids for field in fields)
+        self._donor = find_donor(target, replaced, fields) if replaced and is_one_file else None
         self.columnar = [
-            ColumnarWriter(target, partition, held, first_row_id, limit if rolling else None)
+            ColumnarWriter(target, partition, held, first_row_id, limit if rolling else None, self._donor)
             for held, limit in kinds
             if held
         ]
@@ -63,6 +75,16 @@ class AlignedWriter:
         for field_id in self.blobs.keys() & columns.keys():
             self.blobs[field_id].write(columns[field_id])
         self.rows += len(next(iter(columns.values())))
+
+    def copyable(self) -> tuple[list[Field], list[range]]:
+        """The columns that `copy` takes from the replaced group, and the stretches of row ids in which it can."""
+        splicer = self.columnar[0].splicer if self._donor else None
+        return (splicer.copyable, splicer.donor.blocks) if splicer and splicer.copyable else ([], [])
+
+    def copy(self, block: range, others: Mapping[int, Sequence[pa.Array]]) -> None:
+        """The next rows, with the values that they have. `others` has the columns that cannot be copied."""
+        self.columnar[0].copy(block, others)
+        self.rows += len(block)
 
     def flush(self) -> None:
         for writer in self.columnar:
@@ -89,12 +111,52 @@ def write_range(
 ) -> tuple[DataFile, ...]:
     """Files for exactly `rows`, from batches whose columns are `fields` in order."""
     writer = AlignedWriter(target, partition, fields, rows.start)
+    with _aborting(writer):
+        _write_all(writer, fields, batches)
+        return _closed(writer, rows)
+
+
+def rewrite_range(
+    target: Target, groups: Sequence[RangeGroup], fields: Sequence[Field], rows: range
+) -> tuple[DataFile, ...]:
+    """Files with the values that `fields` have in `rows`, which lie in `groups`."""
+    first = groups[0]
+    writer = AlignedWriter(
+        target, first.partition, fields, rows.start, replaced=first if rows == first.rows else None
+    )
+    with _aborting(writer):
+        copied, blocks = writer.copyable()
+        copied_ids = {field.id for field in copied}
+        others = [field for field in fields if field.id not in copied_ids]
+        if blocks:
+            cursor = GroupCursor(GroupReader(target.store, target.schema, first, others))
+            for block in blocks:
+                parts = [batch for _, batch in cursor.span(block)]
+                writer.copy(block, {f.id: [part.column(n) for part in parts] for n, f in enumerate(others)})
+        else:
+            for group in groups:
+                reader = GroupReader(target.store, target.schema, group, fields)
+                _write_all(
+                    writer, fields, (batch for _, batch in reader.read([ranges.common(group.rows, rows)]))
+                )
+        return _closed(writer, rows)
+
+
+def _write_all(writer: AlignedWriter, fields: Sequence[Field], batches: Iterable[pa.RecordBatch]) -> None:
+    for batch in batches:
+        writer.write({field.id: column for field, column in zip(fields, batch.columns, strict=True)})
+
+
+def _closed(writer: AlignedWriter, rows: range) -> tuple[DataFile, ...]:
+    if writer.rows != len(rows):
+        raise AssertionError(f"{writer.rows} rows were written for a range of {len(rows)}")
+    return writer.close()
+
+
+@contextmanager
+def _aborting(writer: AlignedWriter) -> Iterator[None]:
     try:
-        for batch in batches:
-            writer.write({field.id: column for field, column in zip(fields, batch.columns, strict=True)})
-        if writer.rows != len(rows):
-            raise AssertionError(f"{writer.rows} rows were written for a range of {len(rows)}")
-        return writer.close()
+        yield
     except BaseException:
         writer.abort()
         raise

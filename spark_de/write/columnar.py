@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +16,9 @@ from spark_de.format.types import Field
 from spark_de.layout.contents import is_partial, write_cols_of
 from spark_de.read.blobs import serialized
 from spark_de.write.blobs import inline_references
+from spark_de.write.donor import Donor
 from spark_de.write.parquet import ParquetFileWriter
+from spark_de.write.splice import SplicingWriter
 from spark_de.write.target import Target
 
 
@@ -30,6 +32,7 @@ class ColumnarWriter:
         fields: Sequence[Field],
         first_row_id: int,
         file_size: int | None,
+        donor: Donor | None = None,
     ) -> None:
         self.fields = fields
         self._target = target
@@ -41,7 +44,10 @@ class ColumnarWriter:
         self._file = target.new_file(partition, f"vector.{kind}" if self._vectors else kind, first_row_id)
         self._layout = arrow_schema(fields)
         (path,) = target.paths(self._file)
-        self._parquet = ParquetFileWriter(target, path, fields, file_size) if kind == "parquet" else None
+        self.splicer = SplicingWriter(target, path, fields, donor) if donor else None
+        self._parquet: ParquetFileWriter | None = self.splicer
+        if kind == "parquet" and not donor:
+            self._parquet = ParquetFileWriter(target, path, fields, file_size)
         self._foreign = (
             None if self._parquet else foreign_files.open_writer(target.store, path, kind, self._layout)
         )
@@ -73,6 +79,11 @@ class ColumnarWriter:
             batch = pa.RecordBatch.from_arrays(columns, schema=self._layout)
             self._raw_bytes += batch.nbytes
             (self._foreign or self._sidecar).write(batch)
+
+    def copy(self, block: range, others: Mapping[int, Sequence[pa.Array]]) -> None:
+        assert self.splicer is not None
+        self.splicer.copy(block, others)
+        self._rows += len(block)
 
     def flush(self) -> None:
         if self._parquet:

@@ -59,8 +59,9 @@ class ParquetFileWriter:
         self._most_bytes = max(min(chosen or ROW_GROUP_BYTES, (file_size or 2**62) // 2), 1)
         self._pending: list[pa.RecordBatch] = []
         self._pending_rows = self.buffered = 0
-        self._nulls = [0] * len(fields)
-        self._has_nan = [False] * len(fields)
+        self._types = {field.id: of for field, of in zip(fields, self._schema.types, strict=True)}
+        self._nulls = dict.fromkeys(self._types, 0)
+        self._with_nan: set[int] = set()
         self._sink: Any = None
         self._writer: Any = None
 
@@ -70,11 +71,7 @@ class ParquetFileWriter:
         return int(self._sink.tell()) if self._sink else 0
 
     def write(self, columns: Sequence[pa.Array]) -> None:
-        for index, (field, column) in enumerate(zip(self._fields, columns, strict=True)):
-            self._nulls[index] += column.null_count
-            if field.type.kind in FLOATS and not self._has_nan[index]:
-                self._has_nan[index] = pc.is_nan(column).true_count > 0
-        stored = [relabel(column, of) for column, of in zip(columns, self._schema.types, strict=True)]
+        stored = [self._stored(field, column) for field, column in zip(self._fields, columns, strict=True)]
         batch = pa.RecordBatch.from_arrays(stored, schema=self._schema)
         row_bytes = batch.nbytes / max(batch.num_rows, 1)
         while batch.num_rows:
@@ -96,17 +93,35 @@ class ParquetFileWriter:
         self._pending = []
         self._pending_rows = 0
         self.buffered = 0
+        self._write_block(table)
+
+    def _stored(self, field: Field, column: pa.Array) -> pa.Array:
+        """The column as Arrow's writer takes it. Counts what a footer will not tell."""
+        has_nan = field.type.kind in FLOATS and pc.is_nan(column).true_count > 0
+        self._count(field, column.null_count, has_nan)
+        return relabel(column, self._types[field.id])
+
+    def _count(self, field: Field, nulls: int, may_have_nan: bool) -> None:
+        self._nulls[field.id] += nulls
+        if may_have_nan and field.type.kind in FLOATS:
+            self._with_nan.add(field.id)
+
+    def _write_block(self, table: pa.Table) -> None:
         if self._writer is None:
-            self._open(table)
+            self._sink = self._target.store.open_output(self._path)
+            self._writer = self._arrow_writer(self._sink, table)
         self._writer.write_table(table, row_group_size=table.num_rows)
 
-    def _open(self, first: pa.Table) -> None:
+    def _finish(self) -> pq.FileMetaData:
+        self._writer.close()
+        return self._writer.writer.metadata
+
+    def _arrow_writer(self, sink: Any, first: pa.Table) -> pq.ParquetWriter:
         encodings = choose_encodings(first)
         codec = parquet_codec(self._target.schema)
-        self._sink = self._target.store.open_output(self._path)
-        self._writer = pq.ParquetWriter(
-            self._sink,
-            self._schema,
+        return pq.ParquetWriter(
+            sink,
+            first.schema,
             compression=codec,
             compression_level=self._target.option(options.ZSTD_LEVEL) if codec == "zstd" else None,
             use_dictionary=[leaf for leaf, encoding in encodings.items() if encoding == DICTIONARY],
@@ -121,19 +136,18 @@ class ParquetFileWriter:
     def close(self) -> tuple[int, list[ColumnStats]]:
         """The file's size and each column's statistics."""
         self.flush()
-        self._writer.close()
+        metadata = self._finish()
         size = self.size
         self._sink.close()
-        metadata = self._writer.writer.metadata
         leaf = 0
         blocks = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
         stats = []
-        for field, nulls, has_nan in zip(self._fields, self._nulls, self._has_nan, strict=True):
-            of = self._schema.field(field.name).type
+        for field in self._fields:
+            of = self._types[field.id]
             parts = [chunk_stats(block.column(leaf), field.type, of, block.num_rows) for block in blocks]
             # Parquet leaves NaN out of its bounds, while to Spark and Paimon it is the largest value.
-            low, high = (None, None) if has_nan else _bounds(parts)
-            stats.append(ColumnStats(low, high, nulls, metadata.num_rows))
+            low, high = (None, None) if field.id in self._with_nan else _bounds(parts)
+            stats.append(ColumnStats(low, high, self._nulls[field.id], metadata.num_rows))
             leaf += _leaf_count(of)
         return size, stats
 

@@ -91,7 +91,7 @@ class GroupPatcher:
         self._target = target
         self._position = group.rows.start
         self._columns = [field for field in self.fields if field.id not in schema.blob_ids]
-        self._writer = AlignedWriter(target, group.partition, self.fields, group.rows.start)
+        self._writer = AlignedWriter(target, group.partition, self.fields, group.rows.start, replaced=group)
         self._old: GroupCursor | None = None
 
     def apply(self, assignments: Sequence[Assignment]) -> None:
@@ -139,6 +139,22 @@ class GroupPatcher:
         return assignment._replace(values=values)
 
     def _copy_until(self, stop: int, assignments: Sequence[Assignment]) -> None:
+        for block in self._untouched_blocks(range(self._position, stop), assignments):
+            self._encode_until(block.start, assignments)
+            self._writer.copy(block, {})
+            self._position = block.stop
+            self._old = None  # or it would decode its way past the block
+        self._encode_until(stop, assignments)
+
+    def _untouched_blocks(self, rows: range, assignments: Sequence[Assignment]) -> list[range]:
+        """The row groups in `rows` that can go from the old file to the new one as they are."""
+        fields, blocks = self._writer.copyable() if rows else ([], [])
+        if len(fields) < len(self._columns):
+            return []
+        inside = (block for block in blocks if ranges.contains(rows, block))
+        return [block for block in inside if not any(len(each.within(block).row_ids) for each in assignments)]
+
+    def _encode_until(self, stop: int, assignments: Sequence[Assignment]) -> None:
         for start, batch in self._old_rows(range(self._position, stop)) if self._columns else ():
             columns = {field.id: column for field, column in zip(self._columns, batch.columns, strict=True)}
             touched = set()
@@ -177,6 +193,9 @@ def _assign(old: pa.Array, members: Path, positions: Positions, values: pa.Array
     if not members:
         if values.type != old.type:
             values = _with_kept_members(old.take(positions), values)
+        first = int(positions[0])
+        if positions[-1] - first + 1 == len(positions):
+            return pa.concat_arrays([old[:first], values, old[first + len(values) :]])
         indices = np.arange(len(old))
         indices[positions] = len(old) + np.arange(len(values))
         return pa.concat_arrays([old, values]).take(indices)

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import spark_de as de
-from tests.support import erasure
+from tests.support import erasure, spliced
 from tests.support.tables import (
     VECTOR_FILES,
     assert_sound,
@@ -184,3 +184,14 @@ def test_java_reads_and_writes_a_purged_table(java, location):
     java.sql(f"INSERT INTO {location.name} (id) VALUES (9)")
     *after, added = java.read(location.name).drop_columns("_ROW_ID").sort_by("id").to_pylist()
     assert (after, added["id"]) == (before, 9)
+
+
+def test_peers_read_files_that_were_put_together_from_copied_chunks(location, java, pypaimon, monkeypatch):
+    t = spliced.table(location.path, monkeypatch)
+    encoded = spliced.count_encoded(monkeypatch)
+    for step in (lambda: spliced.set_embedding(t, [1500]), t.compact):
+        step()
+        expected = t.to_arrow().to_pylist()
+        for peer in (java, pypaimon):
+            assert peer.read(location.name).select(t.schema.names).to_pylist() == expected
+    assert sum(encoded.values()) < (len(t.schema) - 1) * spliced.ROWS

@@ -159,7 +159,7 @@ def test_whole_number_keys_match_however_they_are_spread(tmp_path, theirs, sign)
     for ours in _KEY_POOLS:
         stored = keys(_KEY_POOLS[ours], 60)
         given = keys(_KEY_POOLS[theirs], 40)
-        table = make(tmp_path / ours, "a long, b long, c tinyint", stored, local=True)
+        table = make(tmp_path / ours, "a long, b long, c tinyint", stored)
         source = pa.table(list(map(list, zip(*given, strict=True))), schema)
         on = " AND ".join(f"t.{name} {sign} s.{name}" for name in "abc")
         table.merge(source, on=on).when_matched_delete().execute()

@@ -1,0 +1,129 @@
+"""Thrift's compact protocol, in which Parquet keeps its footer and its page headers.
+
+It needs no schema: each value keeps its type, so fields that we do not know are written back as they were.
+Damaged input raises ValueError or IndexError; the caller knows which file to name.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+_TRUE = 1
+_FALSE = 2
+_BYTE = 3
+I16 = 4
+I32 = 5
+I64 = 6
+_DOUBLE = 7
+_BINARY = 8
+LIST = 9
+STRUCT = 12
+
+#: The type and the value of each field, by its number. A list's value is its items' type, and the items.
+Struct = dict[int, tuple[int, Any]]
+
+
+def decode(data: bytes | memoryview, start: int = 0) -> tuple[Struct, int]:
+    """The struct at `start`, and where it ends."""
+    fields: Struct = {}
+    number = 0
+    at = start
+    while header := data[at]:
+        at += 1
+        if header >> 4:
+            number += header >> 4
+        else:
+            number, at = _read(data, at, I16)
+        kind = header & 15
+        value = None  # a field's truth is in its type
+        if kind not in (_TRUE, _FALSE):
+            value, at = _read(data, at, kind)
+        fields[number] = (kind, value)
+    return fields, at + 1
+
+
+def _read(data: bytes | memoryview, at: int, kind: int) -> tuple[Any, int]:
+    if kind in (I16, I32, I64):
+        zigzag, at = _read_varint(data, at)
+        return (zigzag >> 1) ^ -(zigzag & 1), at
+    if kind == STRUCT:
+        return decode(data, at)
+    if kind == LIST:
+        return _read_list(data, at)
+    if kind == _BINARY:
+        size, at = _read_varint(data, at)
+    elif kind in (_TRUE, _FALSE, _BYTE, _DOUBLE):
+        size = 8 if kind == _DOUBLE else 1
+    else:
+        raise ValueError(f"its metadata has a value of the unknown type {kind}")
+    return bytes(data[at : at + size]), at + size
+
+
+def _read_list(data: bytes | memoryview, at: int) -> tuple[Any, int]:
+    count, kind = divmod(data[at], 16)
+    at += 1
+    if count == 15:
+        count, at = _read_varint(data, at)
+    if count > len(data) - at:
+        raise ValueError("a list in its metadata is cut short")
+    items = []
+    for _ in range(count):
+        item, at = _read(data, at, kind)
+        items.append(item)
+    return (kind, items), at
+
+
+def _read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
+    value = 0
+    shift = 0
+    while (byte := data[at]) > 0x7F:
+        value |= (byte & 0x7F) << shift
+        shift += 7
+        at += 1
+    return value | byte << shift, at + 1
+
+
+def encode(fields: Struct) -> bytes:
+    out = bytearray()
+    _write(out, STRUCT, fields)
+    return bytes(out)
+
+
+def _write(out: bytearray, kind: int, value: Any) -> None:
+    if kind in (I16, I32, I64):
+        _write_varint(out, (value << 1) ^ (value >> 63))
+    elif kind == STRUCT:
+        _write_fields(out, value)
+    elif kind == LIST:
+        of, items = value
+        out.append(min(len(items), 15) << 4 | of)
+        if len(items) >= 15:
+            _write_varint(out, len(items))
+        for item in items:
+            _write(out, of, item)
+    else:
+        if kind == _BINARY:
+            _write_varint(out, len(value))
+        out += value
+
+
+def _write_fields(out: bytearray, fields: Struct) -> None:
+    last = 0
+    for number in sorted(fields):
+        kind, value = fields[number]
+        if 0 < number - last <= 15:
+            out.append((number - last) << 4 | kind)
+        else:
+            out.append(kind)
+            _write(out, I16, number)
+        if kind not in (_TRUE, _FALSE):
+            _write(out, kind, value)
+        last = number
+    out.append(0)
+
+
+def _write_varint(out: bytearray, value: int) -> None:
+    while value > 0x7F:
+        out.append(value & 0x7F | 0x80)
+        value >>= 7
+    out.append(value)

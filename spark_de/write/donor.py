@@ -1,0 +1,123 @@
+"""A group's file, as a source of column chunks for the file that replaces it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from spark_de.format import adopted, options
+from spark_de.format.parquet_chunks import Chunk, Footer, check_pages
+from spark_de.format.types import ORDERED, Field
+from spark_de.layout.contents import GroupFile
+from spark_de.layout.groups import RangeGroup
+from spark_de.layout.prune import provider_stats
+from spark_de.layout.splits import sizer
+from spark_de.read.files import OpenFile
+from spark_de.read.parquet import ParquetSource
+from spark_de.storage.damage import expect, reading
+from spark_de.write.target import Target
+
+#: Fewer bytes are encoded in less time than it takes to read and write a footer in Python.
+_WORTH_COPYING = 4 * 2**20
+#: A row group is held in memory while it is copied.
+_MOST_BLOCK_BYTES = 128 * 2**20
+
+
+class Copied(NamedTuple):
+    """One column of one row group, with what a manifest says of it and a footer may not."""
+
+    chunks: list[tuple[Chunk, bytes | memoryview]]
+    nulls: int
+    may_have_nan: bool
+
+
+class Donor:
+    """It provides `fields` for the whole group, in the types that they have now. It is opened on first use."""
+
+    def __init__(self, target: Target, group: RangeGroup, held: GroupFile, fields: Sequence[Field]) -> None:
+        self.fields = fields
+        self._target = target
+        self._group = group
+        self._file = OpenFile(target.store, target.schema, held, threads=False)
+        self._footer: Footer | None = None
+
+    @property
+    def blocks(self) -> list[range]:
+        """The row ids of each row group."""
+        start = self._group.rows.start
+        return [range(start + each.start, start + each.stop) for each in self._source.blocks]
+
+    def fitting(self, model: Footer) -> list[Field]:
+        """Those of its fields whose chunks are as if written for a file like `model`."""
+        with reading(self._target.store, self._file.path):
+            footer = self._read_footer()
+            chosen = self._target.option(options.ROW_GROUP_SIZE)
+            most = min(2 * chosen, _MOST_BLOCK_BYTES) if chosen else _MOST_BLOCK_BYTES
+            if not footer.is_bare_arrow or footer.largest_block > most:
+                return []
+            return [field for field in self.fields if footer.fits(model, field.name)]
+
+    def copy(self, block: range, fields: Sequence[Field]) -> Iterator[Copied]:
+        number = self.blocks.index(block)
+        with reading(self._target.store, self._file.path):
+            columns = [self._read_footer().chunks(number, field.name) for field in fields]
+            spans = [(chunk.start, chunk.size) for column in columns for chunk in column]
+            stored = self._target.store.read_ranges(self._file.path, spans)
+            for data, (_, size) in zip(stored, spans, strict=True):
+                expect("size of a column", len(data), size)
+                check_pages(memoryview(data))
+        parts = iter(stored)
+        for field, column in zip(fields, columns, strict=True):
+            whole = provider_stats(self._group, field)
+            own = self._source.stats(number, field)
+            if own and own.null_count is not None:
+                nulls = own.null_count
+            else:
+                nulls = len(block) if whole and whole.null_count else 0
+            may_have_nan = whole is None or whole.max is None
+            yield Copied([(chunk, next(parts)) for chunk in column], nulls, may_have_nan)
+
+    @property
+    def _source(self) -> ParquetSource:
+        source = self._file.source
+        assert isinstance(source, ParquetSource)
+        return source
+
+    def _read_footer(self) -> Footer:
+        if self._footer is None:
+            self._footer = Footer(self._source.stored_footer())
+        return self._footer
+
+
+def find_donor(target: Target, group: RangeGroup, fields: Sequence[Field]) -> Donor | None:
+    """The file that provides most of the bytes of `fields`, if there is one and they are many. Reads nothing."""
+    if target.option(options.ROW_SIDECAR) or any(field.type.has_blobs for field in fields):
+        return None
+    total = sizer(fields)(group)
+    if total < _WORTH_COPYING:
+        return None
+    by_file: dict[str, tuple[GroupFile, list[Field]]] = {}
+    for field in fields:
+        if held := _sole_provider(target, group, field):
+            by_file.setdefault(held.file.name, (held, []))[1].append(field)
+    for held, own in by_file.values():
+        if 2 * sizer(own)(group) > total:
+            return Donor(target, group, held, own)
+    return None
+
+
+def _sole_provider(target: Target, group: RangeGroup, field: Field) -> GroupFile | None:
+    (rows, held), *_ = group.segments(field.id)
+    if held is None or not rows == held.rows == group.rows or group.is_split(field.id):
+        return None
+    written = held.contents.fields[field.id]
+    if held.file.format != "parquet" or adopted.is_adopted(held.file) or written.type != field.type:
+        return None
+    if field.id in target.schema.vector_ids:  # their files have no statistics
+        return (
+            held if held.file.kind == "vector" and target.option(options.VECTOR_FORMAT) == "parquet" else None
+        )
+    # A footer does not count the NULLs of a nested column, so the manifest must tell them for each row group.
+    stats = provider_stats(group, field)
+    is_counted = field.type.kind in ORDERED or (stats and stats.null_count in (0, len(rows)))
+    return held if is_counted else None

@@ -1,0 +1,108 @@
+"""Updates and compactions copy the Parquet column chunks that stay the same."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import spark_de as de
+from spark_de.format import thrift
+from spark_de.read.footers import stored_footer
+from spark_de.write import donor
+from tests.support import spliced
+from tests.support.samples import make, rows
+from tests.support.spliced import ROWS, count_encoded, set_embedding
+
+
+def newest_file(table):
+    return table.files().sort_by("max_sequence_number")["file_path"][-1].as_py()
+
+
+def statistics(table):
+    return sorted((file.max_sequence, file.stats) for file in table._state().files())
+
+
+@pytest.mark.parametrize("row_ids", [[0], [1500, 1501], [ROWS - 1], [3, ROWS - 2]])
+def test_an_update_encodes_only_the_row_groups_that_it_touches(path, monkeypatch, row_ids):
+    table = spliced.table(path, monkeypatch)
+    encoded = count_encoded(monkeypatch)
+    set_embedding(table, row_ids)
+    assert 0 < encoded["e"] < ROWS / 2
+    assert rows(table, ["e"]) == [([-1.0] if n in row_ids else spliced.row(n)[5],) for n in range(ROWS)]
+
+
+def test_a_compaction_encodes_only_the_updated_columns(path, monkeypatch):
+    table = spliced.table(path, monkeypatch)
+    table.update({"score": "-score"})
+    table.add_column("added", "int")
+    table.rename_column("day", "renamed")
+    before = table.to_arrow()
+    encoded = count_encoded(monkeypatch)
+    table.compact()
+    assert encoded == dict.fromkeys(["score", "renamed", "added"], ROWS)
+    assert table.files().num_rows == 1
+    assert table.to_arrow().equals(before)
+    assert rows(table, ["id"], where="id = 2999 OR score = -1") == [(4,), (2999,)]
+    table.verify(deep=True)
+
+
+def test_copied_and_encoded_files_have_the_same_rows_and_statistics(path, tmp_path, monkeypatch):
+    copying = spliced.table(path, monkeypatch)
+    encoding = de.Table(shutil.copytree(path, tmp_path / "twin"), local=True)
+    seen = []
+    for table, least in ((copying, 0), (encoding, 2**40)):
+        monkeypatch.setattr(donor, "_WORTH_COPYING", least)
+        table.update({"label": "NULL", "s.a": "-1", "e": "NULL"}, where="id = 2000")
+        table.update_by_row_id(pa.table({"_ROW_ID": [5], "score": [float("nan")]}))
+        table.update({"score": "0"}, where="id = 2900")
+        table.delete("id = 9")
+        updated = statistics(table)
+        table.compact()
+        seen.append((updated, statistics(table), str(table.to_arrow().to_pylist())))
+    assert seen[0] == seen[1]
+
+
+@pytest.mark.parametrize("option", [{"file.compression": "snappy"}, {"parquet.block.size": "10 kb"}])
+def test_a_compaction_follows_options_that_have_changed(path, monkeypatch, option):
+    table = spliced.table(path, monkeypatch)
+    table.update({"score": "1"})
+    table.set_options(option)
+    encoded = count_encoded(monkeypatch)
+    table.compact()
+    assert set(encoded) == set(table.schema.names)
+
+
+def test_a_vector_file_is_copied_too(path, monkeypatch):
+    monkeypatch.setattr(donor, "_WORTH_COPYING", 0)
+    options = {"vector.file.format": "parquet", "parquet.block.size": "20 kb"}
+    table = make(path, "id long, v vector<float, 8>", options=options)
+    vectors = np.random.default_rng(0).random((ROWS, 8), np.float32)
+    table.append({"id": np.arange(ROWS), "v": vectors})
+    encoded = count_encoded(monkeypatch)
+    table.update({"v": "NULL"}, where="id = 1000")
+    assert 0 < encoded["v"] < ROWS / 2
+    assert rows(table, ["v"]) == [(None if n == 1000 else each,) for n, each in enumerate(vectors.tolist())]
+
+
+def test_a_damaged_page_is_not_copied(path, monkeypatch):
+    table = spliced.table(path, monkeypatch)
+    file = Path(newest_file(table))
+    table.update({"score": "1"})
+    chunk = pq.read_metadata(file).row_group(1).column(5)
+    data = bytearray(file.read_bytes())
+    data[chunk.data_page_offset + chunk.total_compressed_size // 2] ^= 1
+    file.write_bytes(data)
+    before = set(Path(path).rglob("data-*"))
+    with pytest.raises(de.CorruptTable, match=f"{file.name}.*checksum"):
+        table.compact()
+    assert set(Path(path).rglob("data-*")) == before
+
+
+def test_a_footer_is_written_back_byte_for_byte(path, monkeypatch):
+    stored = stored_footer(pa.OSFile(newest_file(spliced.table(path, monkeypatch))))
+    fields, end = thrift.decode(stored)
+    assert end == len(stored) - 8
+    assert thrift.encode(fields) == stored[:end]
