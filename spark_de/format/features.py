@@ -77,7 +77,8 @@ def options_choosing_rows(schema: Schema, branch: str | None) -> list[str]:
 
 def check_scannable(schema: Schema, branch: str | None) -> None:
     """Only reading rows is refused, so that the option can be removed."""
-    for key in options_choosing_rows(schema, branch):
+    if keys := options_choosing_rows(schema, branch):
+        key = keys[0]
         raise Unsupported(
             f"The table stores `{key}` = {schema.options[key]!r}, with which Apache Paimon reads other rows than "
             f'the latest. Remove it with set_options({{"{key}": None}}), and give each read its version or branch.'

@@ -193,9 +193,12 @@ INDEXES_ENABLED = Option("global-index.enabled", "true", flag, "Lets queries use
 _SEARCH_MODE = optional(one_of("fast", "full", "detail"))
 SEARCH_MODE = Option("global-index.search-mode", "", _SEARCH_MODE,
     "`fast` leaves unindexed rows out of indexed queries. Unset: only other engines do.")
-SCALAR_SEARCH_MODE = Option("scalar-index.search-mode", "", _SEARCH_MODE, "The same, for B-trees alone.")
-VECTOR_SEARCH_MODE = Option("vector-index.search-mode", "", _SEARCH_MODE, "The same, for vectors alone.")
-TEXT_SEARCH_MODE = Option("full-text-index.search-mode", "", _SEARCH_MODE, "The same, for text alone.")
+SCALAR_SEARCH_MODE = Option("scalar-index.search-mode", "", _SEARCH_MODE,
+    "As `global-index.search-mode`, for B-trees alone.")
+VECTOR_SEARCH_MODE = Option("vector-index.search-mode", "", _SEARCH_MODE,
+    "As `global-index.search-mode`, for vectors alone.")
+TEXT_SEARCH_MODE = Option("full-text-index.search-mode", "", _SEARCH_MODE,
+    "As `global-index.search-mode`, for text alone.")
 INDEX_SHARD_ROWS = Option("global-index.row-count-per-shard", "100000", count,
     "Most rows in one vector or full-text index file.")
 BTREE_FILE_ROWS = Option("btree-index.records-per-range", "", optional(count),

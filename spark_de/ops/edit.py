@@ -98,10 +98,8 @@ def check_action(state: TableState, action: Action, pieces: Sequence[Piece]) -> 
 def _deletes_partitions(plan: EditPlan, evaluator: Evaluator) -> bool:
     if plan.operation != "DELETE" or not evaluator.is_scope_exact:
         return False
-    if (
-        adopted.SOURCE_OPTION in plan.schema.options
-    ):  # the rows must stay known, should the source rewrite them
-        return False
+    if adopted.SOURCE_OPTION in plan.schema.options:
+        return False  # the rows must stay known, should the source rewrite them
     return evaluator.scope is None or evaluator.scope.columns <= set(plan.schema.partition_keys)
 
 
