@@ -163,6 +163,8 @@ def purge(arguments: Namespace) -> None:
     if not arguments.dry_run and not arguments.json:
         del facts["paths"]
     print_facts(facts | ({"dry_run": True} if arguments.dry_run else {}), arguments.json)
+    if result.blockers and not arguments.dry_run:
+        raise Error("The blockers may still hold what was to be erased. Remove them, then purge again.")
 
 
 def verify(arguments: Namespace) -> None:

@@ -195,8 +195,9 @@ def _notice(state: TableState) -> str:
 
 
 def _plan(groups: Iterable[RangeGroup], schema: Schema) -> list[Job]:
-    """The compaction of each group that has replaced values by itself, BLOBs included."""
-    forced = replace(schema, options={**schema.options, options.BLOB_COMPACTION.key: "true"})
+    """The compaction of each group that has replaced values by itself, BLOBs included, however few its files."""
+    thorough = {options.BLOB_COMPACTION.key: "true", options.COMPACTION_MIN_FILES.key: "2"}
+    forced = replace(schema, options={**schema.options, **thorough})
     due = (group for group in groups if leftovers.has_replaced_values(group, schema))
     return [job for group in due for job in plan_compaction([group], forced)]
 

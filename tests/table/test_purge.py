@@ -1,5 +1,6 @@
 import json
 import shutil
+import warnings
 from pathlib import Path
 
 import pyarrow as pa
@@ -228,6 +229,30 @@ def test_the_command_says_that_time_travel_has_ended(path, capsys):
     assert main(["purge", path, "--where", WHERE]) == 0
     assert "Time travel before snapshot 4 has ended" in capsys.readouterr().out
     assert holders(path) == []
+
+
+def test_the_command_fails_while_a_blocker_holds_the_bytes(path, capsys):
+    table = make(path, COLUMNS, [person(0), person(1, MARKER)])
+    table.create_tag("before")
+    assert main(["purge", path, "--where", WHERE, "--dry-run"]) == 0
+    capsys.readouterr()
+    with warnings.catch_warnings():
+        warnings.simplefilter("default")
+        assert main(["purge", path, "--where", WHERE, "--json"]) == 1
+    (blocker,) = json.loads(capsys.readouterr().out)["blockers"]
+    assert blocker.startswith("tag 'before'") and holders(path)
+    table.delete_tag("before")
+    assert main(["purge", path, "--where", WHERE]) == 0
+    assert holders(path) == []
+
+
+def test_a_replaced_value_is_erased_though_compaction_would_wait_for_more_files(path):
+    table = make(path, "id int, email string", [(0, "p0@keep.org"), (1, MARKER)])
+    table.set_options({"compaction.min.file-num": "5"})
+    table.update({"email": "'gone'"}, where=WHERE)
+    assert table.purge().blockers == ()
+    assert holders(path) == []
+    assert rows(table) == [(0, "p0@keep.org"), (1, "gone")]
 
 
 def test_blobs_on_an_object_store_are_copied_in_few_requests(s3):  # noqa: F811
