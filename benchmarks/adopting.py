@@ -60,7 +60,9 @@ def delta(out: str, scratch: Path, data: Data, jars: str) -> None:
         return table.total("score"), (data.rows, 2 * data.sum_a + data.sum_b + number * data.rows)
 
     record = Recorder(out, "Delta", "adopting")
-    record.time("add a column to Delta", table.backfill, folder=table.folder, check=check, at_least=QUOTED_RUNS)
+    record.time(
+        "add a column to Delta", table.backfill, folder=table.folder, check=check, at_least=QUOTED_RUNS
+    )
 
 
 def main(out: str, scratch: str) -> None:

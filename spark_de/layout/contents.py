@@ -11,7 +11,15 @@ from spark_de.errors import CorruptTable, Unsupported
 from spark_de.format import options
 from spark_de.format.manifest import FROM_COMPACTION, DataFile
 from spark_de.format.schema import Schema
-from spark_de.format.types import SYSTEM_FIELDS, Field
+from spark_de.format.types import BINARIES, SYSTEM_FIELDS, TEXTS, DataType, Field
+
+
+def _weight(of: DataType) -> int:
+    if of.fields:
+        return sum(_weight(member.type) for member in of.fields)
+    if of.element is not None:
+        return (of.size or 32) * _weight(of.element)
+    return 4 if of.kind in TEXTS or of.kind in BINARIES else 1
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,15 @@ class Contents:
     @cached_property
     def position(self) -> dict[int, int]:
         return {field_id: index for index, field_id in enumerate(self.fields)}
+
+    @cached_property
+    def weights(self) -> dict[int, int]:
+        """Rough ones, for sharing a file's size among its columns."""
+        return {field_id: _weight(field.type) for field_id, field in self.fields.items()}
+
+    @cached_property
+    def weight(self) -> int:
+        return max(sum(self.weights.values()), 1)
 
     def holds(self, field_id: int, member_id: int | None = None) -> bool:
         if field_id not in self.partial:

@@ -44,31 +44,20 @@ class Piece(NamedTuple):
         return len(self.rows if self.only is None else self.only)
 
 
-def _width(of: DataType) -> int:
-    """A rough weight for sharing a file's size among its columns."""
-    if of.fields:
-        return sum(_width(member.type) for member in of.fields)
-    if of.element is not None:
-        return (of.size or 32) * _width(of.element)
-    return 4 if of.kind in TEXTS or of.kind in BINARIES else 1
-
-
 def sizer(fields: Iterable[Field]) -> Callable[[RangeGroup], int]:
     """Estimates the stored bytes of `fields` in a group."""
     ids = {field.id for field in fields}
-    shares: dict[int, tuple[dict[int, int], int]] = {}
 
     def size(group: RangeGroup) -> int:
         total = len(group.rows) // 4
         wanted = ids
         for file, contents in group.dedicated + group.normal:
-            if id(contents) not in shares:
-                widths = {key: _width(field.type) for key, field in contents.fields.items()}
-                shares[id(contents)] = {key: widths[key] for key in ids & widths.keys()}, sum(widths.values())
-            widths, whole = shares[id(contents)]
-            if used := sum(width for key, width in widths.items() if key in wanted):
-                total += file.size * used // whole + _OPEN_COST
-                wanted = wanted - widths.keys() if file.kind == "normal" else wanted
+            if held := contents.weights.keys() & wanted:
+                used = sum(map(contents.weights.__getitem__, held))
+                total += file.size * used // contents.weight + _OPEN_COST
+                wanted = wanted - held if file.kind == "normal" else wanted
+            if not wanted:
+                break
         return total
 
     return size
@@ -86,9 +75,10 @@ def row_widths(fields: Iterable[Field], groups: Iterable[RangeGroup]) -> list[in
     for each in densest.values():
         held = each.contents.fields.values()
         varying = [field for field in held if fixed_bytes(field.type) is None]
-        share = _row_bytes(each) / max(sum(_width(field.type) for field in varying), 1)
+        share = _row_bytes(each) / max(sum(each.contents.weights[field.id] for field in varying), 1)
         for field in varying if each.file.kind != "blob" else ():
-            guesses[field.id] = max(guesses.get(field.id, 0), _COMPRESSION * share * _width(field.type))
+            guess = _COMPRESSION * share * each.contents.weights[field.id]
+            guesses[field.id] = max(guesses.get(field.id, 0), guess)
     return [fixed_bytes(field.type) or 16 + int(guesses.get(field.id, 0)) for field in fields]
 
 
