@@ -11,6 +11,8 @@ from pathlib import Path
 from benchmarks import data, report
 from benchmarks.launch import ON_SPARK, launch
 from benchmarks.local import SYSTEMS as LOCAL
+from benchmarks.measure import Recorder
+from benchmarks.results import PUBLISHED, Results, machine
 from run import ROOT, cache_directory
 from tests.support import environments
 
@@ -38,7 +40,11 @@ def main() -> None:
         "--data", nargs="+", choices=DATA, default=DATA, help="the first also warms up the JVM"
     )
     parser.add_argument("--report", action="store_true", help="only print the last run's tables again")
-    parser.add_argument("--publish", action="store_true", help="write the tables and the chart into docs/")
+    parser.add_argument(
+        "--publish",
+        action="store_true",
+        help="write the raw rows beside the benchmark, and the tables into docs/",
+    )
     arguments = parser.parse_args()
     systems = set(arguments.only) - set(TOPICS)
     if arguments.publish and systems and (systems != {*LOCAL, *ON_SPARK} or tuple(arguments.data) != DATA):
@@ -55,17 +61,19 @@ def main() -> None:
         for part in arguments.only:
             shutil.rmtree(scratch, ignore_errors=True)
             scratch.mkdir()
+            Recorder(str(out), part, "").note("machine", text=machine())
             try:
                 run_part(part, out, scratch, folders)
             except subprocess.SubprocessError:
                 failed.append(part)
         shutil.rmtree(scratch)
-    results = report.Results(out)
-    print(report.tables(results))
+    results = Results(out)
+    print(*report.sections(results).values(), sep="\n\n")
     if failed:
         raise SystemExit(f"These failed or gave a wrong result: {', '.join(failed)}")
     if arguments.publish:
-        report.publish(results, ROOT / "docs")
+        results.add_to(PUBLISHED)
+        report.publish(Results(PUBLISHED), ROOT / "docs")
 
 
 if __name__ == "__main__":

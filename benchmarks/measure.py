@@ -70,6 +70,8 @@ class Recorder:
         self.runs = runs
 
     def note(self, work: str, **figures: Any) -> None:
+        if "seconds" in figures:
+            figures["seconds"] = [round(each, 6) for each in figures["seconds"]]
         line = {"data": self.data, "work": work, "system": self.system, **figures}
         with open(self.out, "a") as file:
             print(json.dumps(line), file=file)

@@ -5,11 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-#: The data, the system and the work; then what was measured of it.
-Figure = tuple[str, str, str, str]
+from benchmarks.peer import RECALLS
+from benchmarks.results import Figure, Results
+
 OURS = "spark-de"
 LOCAL = "spark-de, no Spark"
+UNCOMPRESSED = "spark-de, uncompressed"
+ON_4_0 = "spark-de on Spark 4.0"
 IDLE = "idle Python"
+_HOW = {LOCAL: ", without Spark", UNCOMPRESSED: ", without Spark or compression", ON_4_0: ", on Spark 4.0"}
+#: Each system of the last release, and today's.
+_RELEASED = {"release": OURS, "release, no Spark": LOCAL}
 
 
 class Target(NamedTuple):
@@ -26,7 +32,7 @@ def within(
     data: str, work: str, peer: str, limit: float | None, ours: str = OURS, theirs: str = ""
 ) -> Target:
     """Our time over the peer's. `theirs` is the peer's name for the work, if it has another."""
-    label = f"{work}{', without Spark' if ours == LOCAL else ''}: time against {peer}"
+    label = f"{work}{_HOW.get(ours, '')}: time against {peer}"
     return Target(label, (data, ours, work, "seconds"), (data, peer, theirs or work, "seconds"), False, limit)
 
 
@@ -44,12 +50,22 @@ def _main(data: str) -> Iterator[Target]:
     for work, java, rewriters in (
         ("backfill", 3, 10),
         ("update", 1, 5),
-        ("merge 100%", 1, 5),
+        ("merge 100%", 3, 5),
         ("merge 1%", 1, None),
     ):
-        yield faster(data, work, "Java Paimon", java)
+        yield from (faster(data, work, "Java Paimon", java, ours) for ours in (OURS, ON_4_0))
         yield from (faster(data, work, peer, rewriters if wide else None) for peer in ("Delta", "Iceberg"))
-    yield from (faster(data, "backfill", peer, 1, LOCAL) for peer in ("Lance", "pypaimon"))
+    label = "merge 100%, joined by Spark"
+    java = (data, "Java Paimon", "merge 100%", "seconds")
+    yield Target(f"{label}: speed against Java Paimon", java, (data, OURS, label, "seconds"), True, 3)
+    for work in ("backfill", "merge 100%", "merge 1%", "scan 2"):
+        yield faster(data, work, "Lance", None if work == "backfill" else 1, LOCAL)
+        yield faster(data, work, "Lance, zstd", 1, LOCAL)
+        yield faster(data, work, "Lance", 1, UNCOMPRESSED)
+    yield faster(data, "scan all", "Lance", 1, LOCAL)
+    yield faster(data, "backfill", "pypaimon", 1, LOCAL)
+    for work in ("update 100 embeddings", "fold"):
+        yield faster(data, work, "release, no Spark", 3, LOCAL)
     yield within(data, "backfill", "floor", 1.3, LOCAL)
     yield within(data, "backfill", "floor", 1.3)
     yield within(data, "backfill", IDLE, None, theirs="empty job")
@@ -64,7 +80,7 @@ def _main(data: str) -> Iterator[Target]:
         yield within(data, work, "Java Paimon", 1.0)
         yield within(data, work, "Spark Parquet", 1.1)
         yield within(data, work, IDLE, None)
-        yield from (faster(data, work, peer, 1, LOCAL) for peer in ("Lance", "pypaimon"))
+        yield faster(data, work, "pypaimon", 1, LOCAL)
         yield within(data, work, "floor", 1.1, LOCAL)
     for work, other in (
         ("to_df, all, fresh", "scan all"),
@@ -162,20 +178,43 @@ def targets() -> Iterator[Target]:
         )
     yield from _slow_functions()
     yield from _growth()
-    yield faster("100,000 files", "plan", "pypaimon", 5)
+    yield from (faster("100,000 files", "plan", peer, 5) for peer in ("pypaimon", "release"))
+    now, before = (
+        ("100,000 files", each, "plan, driver's peak bytes", "value") for each in (OURS, "release")
+    )
+    yield Target("plan: driver memory against release", now, before, False, 0.333)
+    yield own(
+        "backfill in a million files: time against a thousand",
+        "one partition",
+        "backfill, a million files",
+        "backfill, a thousand files",
+        1.5,
+    )
     large, small = (
         ("100,000 files", OURS, f"{w}, driver's peak bytes", "value") for w in ("plan", "plan a tenth")
     )
     yield Target("10 times the files, plan: driver memory", large, small, False, None)
     yield own("commit 2,000: time against commit 20", "one-row appends", "commit 2000", "commit 20", 1.5)
     for data in ("flights", "images"):
-        yield within(data, "take", "Lance", 2)
+        yield within(data, "take", "Lance", 1)
         yield faster(data, "take", "pypaimon", 20)
     yield faster("images", "shuffled epoch", "Lance", 1)
     sidecars = ("flights", "spark-de with sidecars", "take", "seconds")
     yield Target(
-        "take, with sidecars: time against Lance", sidecars, ("flights", "Lance", "take", "seconds"), False, 2
+        "take, with sidecars: time against Lance", sidecars, ("flights", "Lance", "take", "seconds"), False, 1
     )
     exact, indexed = (("embeddings", OURS, work, "seconds") for work in ("exact search", "indexed search"))
     yield Target("indexed search: speed against exact search", exact, indexed, True, None)
-    yield within("embeddings", "indexed search", "Lance", None)
+    yield faster("embeddings", "exact search", "Lance", 1)
+    yield faster("embeddings", "first exact search", "Lance", None)
+    for recall in RECALLS:
+        yield within("embeddings", f"indexed search at recall {recall}", "Lance", 1.2)
+    ours, theirs = (("embeddings", each, "indexed search, recall", "value") for each in (OURS, "Lance"))
+    yield Target("indexed search with default probes: recall against Lance", ours, theirs, True, None)
+
+
+def against_release(results: Results) -> Iterator[Target]:
+    """Every timed work of the last release. The small table is left out, as its single runs are cold."""
+    for (data, system, work), line in results.lines.items():
+        if system in _RELEASED and "seconds" in line and data != "wide-tenth":
+            yield within(data, work, system, 1.1, _RELEASED[system])
