@@ -18,7 +18,7 @@ from spark_de.format.ddl import parse_names
 from spark_de.format.features import check_columns
 from spark_de.format.nested import as_array
 from spark_de.format.schema import Schema
-from spark_de.format.types import Field
+from spark_de.format.types import ROW_ID, Field
 from spark_de.layout.splits import Piece, sizer, split
 from spark_de.read.blobs import with_bytes
 from spark_de.read.deletes import hidden_rows, live_count
@@ -72,7 +72,9 @@ def read_table(scan: Scan, pieces: Sequence[Piece], runner: Runner) -> pa.Table:
     shares = [[piece] for piece in pieces]
     if scan.store.is_local:
         shares = split(pieces, scan.needed, scan.schema, runner.slots, cut=True)
-        scan = replace(scan, threads=len(shares) < runner.slots)  # Arrow's own only slow down busy cores
+        # Arrow's own threads take a column each, and only slow down busy cores.
+        has_many_columns = sum(field.id != ROW_ID.id for field in scan.needed) > 1
+        scan = replace(scan, threads=has_many_columns and len(shares) < runner.slots)
     parts: list[list[pa.RecordBatch]] = runner.run([partial(list, scan.batches(share)) for share in shares])
     return pa.Table.from_batches([batch for part in parts for batch in part], scan.arrow_schema)
 

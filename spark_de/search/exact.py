@@ -1,4 +1,4 @@
-"""Nearest neighbours among the table's own vectors, with NumPy."""
+"""Nearest neighbours among decoded vectors, with NumPy."""
 
 from __future__ import annotations
 
@@ -72,10 +72,10 @@ def _key(scan: Scan, piece: Piece, size: int) -> Hashable:
 
 def _block(batch: pa.RecordBatch, size: int) -> Block:
     row_ids, matrix = as_matrix(batch.column(0).to_numpy(), batch.column(1), size, batch.schema.names[1])
-    return Block(row_ids, matrix, _norms(matrix))
+    return Block(row_ids, matrix, norms_of(matrix))
 
 
-def _norms(matrix: np.ndarray) -> np.ndarray:
+def norms_of(matrix: np.ndarray) -> np.ndarray:
     return np.asarray(np.sqrt(np.einsum("ij,ij->i", matrix, matrix, dtype=np.float64)))
 
 
@@ -83,13 +83,31 @@ def nearest(among: Iterable[Block], queries: np.ndarray, metric: str, k: int) ->
     """For each row of `queries`."""
     found = [best([], k)] * len(queries)
     for block in among:
-        for number, rows in enumerate(_candidates(block, queries, metric, k)):
-            scores = as_scores(_distances(block.matrix[rows], queries[number], metric), metric)
+        for number, products in enumerate(_products(queries, block.matrix)):
+            query = queries[number]
+            rows = _shortlist(products, block.norms, query, metric, k)
+            scores = as_scores(distances(block.matrix[rows], query, metric), metric)
             found[number] = best([found[number], Hits(block.row_ids[rows], scores)], k)
     return found
 
 
-def _distances(matrix: np.ndarray, query: np.ndarray, metric: str) -> np.ndarray:
+def nearest_in_small(
+    among: Sequence[Block], query: np.ndarray, metric: str, k: int, is_allowed: np.ndarray | None
+) -> Hits:
+    """For many small blocks, which share one shortlist. `is_allowed` is indexed by row id."""
+    row_ids = np.concatenate([block.row_ids for block in among])
+    norms = np.concatenate([block.norms for block in among])
+    products = _row_products([block.matrix for block in among], query)
+    rows = np.arange(len(row_ids)) if is_allowed is None else np.flatnonzero(is_allowed[row_ids])
+    rows = rows[_shortlist(products[rows], norms[rows], query, metric, k)]
+    starts = np.cumsum([0, *(len(block.row_ids) for block in among)])
+    owners = starts.searchsorted(rows, "right") - 1
+    places = zip(owners.tolist(), (rows - starts[owners]).tolist(), strict=True)
+    matrix = np.array([among[owner].matrix[row] for owner, row in places]).reshape(len(rows), len(query))
+    return best([Hits(row_ids[rows], as_scores(distances(matrix, query, metric), metric))], k)
+
+
+def distances(matrix: np.ndarray, query: np.ndarray, metric: str) -> np.ndarray:
     if metric == "l2":
         offsets = matrix - query
         return np.asarray(np.einsum("ij,ij->i", offsets, offsets))
@@ -100,41 +118,46 @@ def _distances(matrix: np.ndarray, query: np.ndarray, metric: str) -> np.ndarray
     return np.asarray(-products)
 
 
-def _candidates(block: Block, queries: np.ndarray, metric: str, k: int) -> Iterator[np.ndarray | slice]:
-    """For each query, rows among which are its best `k`.
+def _shortlist(products: np.ndarray, norms: np.ndarray, query: np.ndarray, metric: str, k: int) -> np.ndarray:
+    """Rows among which are the best `k`, from their vectors' lengths and products with the query.
 
-    A product of matrices is far quicker than `_distances`, but how it rounds depends on their shapes. So it only
-    shortlists, with room for that, and a row's score is the same whichever rows and queries come with it.
+    Products are far quicker than `distances`, but how they round depends on how many are made at once. So they only
+    shortlist, with room for that, and a row's score is the same whichever rows and queries come with it.
     """
-    norms = block.norms
-    sizes = _norms(queries)
-    if len(norms) <= k or not (_are_ordinary(norms) and _are_ordinary(sizes)):
-        yield from [slice(None)] * len(queries)
-        return
-    rounding = 4 * (queries.shape[1] + 2) * float(np.finfo(np.float32).eps)
-    step = max(_PRODUCTS_AT_ONCE // len(norms), 1)
-    for start in range(0, len(queries), step):
-        some = slice(start, start + step)
-        for products, size in zip(_products(queries[some], block.matrix), sizes[some], strict=True):
-            scale = norms * size
-            if metric == "l2":
-                distances = norms**2 - 2 * products
-                slack = rounding * ((norms + size) ** 2 + 1e-6)
-            elif metric == "cosine":
-                distances = -np.divide(products, scale, out=np.zeros_like(norms), where=scale > 0)
-                slack = rounding
-            else:
-                distances = -products
-                slack = rounding * scale
-            yield np.flatnonzero(distances - slack <= np.partition(distances + slack, k - 1)[k - 1])
+    (size,) = norms_of(query[None])
+    if len(norms) <= k or not _are_ordinary(np.append(norms, size)):
+        return np.arange(len(norms))
+    rounding = 4 * (len(query) + 2) * float(np.finfo(np.float32).eps)
+    scale = norms * size
+    if metric == "l2":
+        estimates = norms**2 - 2 * products
+        slack = rounding * ((norms + size) ** 2 + 1e-6)
+    elif metric == "cosine":
+        estimates = -products / np.maximum(scale, _SHORTEST**2)
+        slack = rounding
+    else:
+        estimates = -products
+        slack = rounding * scale
+    return np.flatnonzero(estimates - slack <= np.partition(estimates + slack, k - 1)[k - 1])
 
 
-def _products(queries: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """For few queries, waking the threads of BLAS costs more than they save."""
+def _products(queries: np.ndarray, matrix: np.ndarray) -> Iterator[np.ndarray]:
+    """Those of each query in turn."""
     if len(queries) < _MANY_QUERIES:
-        return np.asarray(np.einsum("qj,ij->qi", queries, matrix))
-    return np.asarray(queries @ matrix.T)
+        yield from (_row_products([matrix], query) for query in queries)
+        return
+    step = max(_PRODUCTS_AT_ONCE // max(len(matrix), 1), 1)
+    for start in range(0, len(queries), step):
+        with np.errstate(all="ignore"):  # `_shortlist` does not use products that overflow
+            products = queries[start : start + step] @ matrix.T
+        yield from products
+
+
+def _row_products(matrices: Sequence[np.ndarray], query: np.ndarray) -> np.ndarray:
+    """One dot product for each row. That is quicker than a matrix times a vector, and wakes no thread of BLAS."""
+    with np.errstate(all="ignore"):
+        return np.concatenate([matrix[:, None] @ query for matrix in matrices]).ravel()
 
 
 def _are_ordinary(norms: np.ndarray) -> bool:
-    return bool(norms.max() < _LONGEST and norms.min(where=norms > 0, initial=1) > _SHORTEST)
+    return bool(norms.max() < _LONGEST and norms[norms > 0].min(initial=1) > _SHORTEST)

@@ -26,7 +26,7 @@ from spark_de.read.scan import Scan
 from spark_de.read.state import TableState
 from spark_de.scan import coverage, planner, query
 from spark_de.scan.coverage import FULL_TEXT, TYPES, VECTOR, Stretch, rows_of
-from spark_de.search import definition, exact, fulltext, vector
+from spark_de.search import definition, exact, flat, fulltext, vector
 from spark_de.search.build import documents, piece_of, read_column
 from spark_de.search.definition import Index
 from spark_de.search.native import Hits, best
@@ -206,13 +206,14 @@ class _Searcher:
         if self.index.kind == FULL_TEXT:
             found = fulltext.probe(self.store, path, self.queries, k, allowed)
             return [Hits(positions + rows.start, scores) for positions, scores in found]
-        estimates = file.kind != "ivf-flat"
-        wanted = k * _RESCORED if estimates else k
-        answers = vector.probe(self.store, path, self.queries, wanted, allowed, self.probes)
+        if file.kind == "ivf-flat":
+            found = flat.probe(self.store, path, file, self.queries, k, allowed, self.probes)
+            return [Hits(positions + rows.start, scores) for positions, scores in found]
+        answers = vector.probe(self.store, path, self.queries, k * _RESCORED, allowed, self.probes)
         shortlists = [Hits(each.row_ids + rows.start, each.scores) for each in answers if each is not None]
         if len(shortlists) < len(answers):
             return self.vectors(pieces)
-        return self._rescored(shortlists, pieces) if estimates else shortlists
+        return self._rescored(shortlists, pieces)
 
     def vectors(self, pieces: Sequence[Piece], keeps: bool = False) -> list[Hits]:
         scan = Scan(self.store, self.schema, (ROW_ID, self.index.column), self.where, batch_rows=4096)

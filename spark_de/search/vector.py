@@ -117,29 +117,35 @@ def metric_of(store: Store, schema: Schema, file: IndexFile) -> str:
         return str(index.metadata().metric)
 
 
+def check_dimension(queries: np.ndarray, dimension: int) -> None:
+    if queries.shape[1] != dimension:
+        raise InvalidInput(f"The query has {queries.shape[1]} elements, but the vectors have {dimension}.")
+
+
+def widths_to_try(lists: int, allowed_share: float, probes: int | None) -> list[int]:
+    """How many lists to probe. A filter thins every list, so more of them are needed to see as many rows."""
+    usual = max(_LEAST_PROBES, lists * _PROBED_SHARE) / allowed_share
+    return sorted({min(probes or math.ceil(usual), lists), lists})
+
+
 def probe(
     store: Store, path: str, queries: np.ndarray, k: int, allowed: np.ndarray | None, probes: int | None
 ) -> list[Hits | None]:
-    """For each query, the best of one file's rows, counted from its start. None if it could not find enough."""
+    """For each query, one file's best rows by its estimates, counted from its start. None if it found too few."""
     native = vindex()
     with opened(native.VectorIndexReader, store, path) as index:
         about = index.metadata()
-        if about.dimension != queries.shape[1]:
-            raise InvalidInput(
-                f"The query has {queries.shape[1]} elements, but the vectors have {about.dimension}."
-            )
+        check_dimension(queries, about.dimension)
         count = about.total_vectors if allowed is None else min(len(allowed), about.total_vectors)
         k = min(k, count)
         bitmap = None if allowed is None else encode_bitmap(allowed)
         if not k:
             return [best([], 0) for _ in queries]
-        # A filter thins every list, so more of them are needed to see as many rows.
-        usual = max(_LEAST_PROBES, about.nlist * _PROBED_SHARE) * about.total_vectors / count
         if about.index_type == "diskann":
             tries = [native.SearchParams.diskann(k, max(probes or 200, k))]
         else:
-            widths = {min(probes or math.ceil(usual), about.nlist), about.nlist}
-            tries = [native.SearchParams.ivf(k, width) for width in sorted(widths)]
+            widths = widths_to_try(about.nlist, count / about.total_vectors, probes)
+            tries = [native.SearchParams.ivf(k, width) for width in widths]
         return [_first_full_answer(index, about, query, tries, bitmap) for query in queries]
 
 

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 import spark_de as de
+from spark_de.search import vector
 from tests.support.tables import assert_sound, create
 
 OPTIONS = {"global-index.column-update-action": "IGNORE", "global-index.row-count-per-shard": 1000}
@@ -225,3 +226,28 @@ def test_a_filter_that_leaves_fewer_vectors_than_rows_is_no_damage(path, algorit
     table.append({"id": range(300), "v": [None, *vectors[1:]]})
     table.create_index("v", "vector", algorithm=algorithm)
     assert sorted(table.search("v", vectors[1], 5, where="id < 4")["id"].to_pylist()) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine", "dot"])
+@pytest.mark.parametrize("probes", [1, 3, 64])
+def test_we_search_an_ivf_flat_file_as_its_library_does(path, metric, probes):
+    table = create(path, "id INT, e VECTOR<FLOAT, 16>")
+    table.append({"id": range(2000), "e": column(POINTS)})
+    table.create_index("e", "vector", metric=metric, options={"nlist": 16})
+    (file,) = Path(path).glob("index/*")
+    queries = RNG.normal(size=(20, 16)).astype("f4")
+    for where, allowed in [(None, None), ("id % 3 = 1", np.arange(1, 2000, 3))]:
+        theirs = vector.probe(table._state().store, str(file), queries, 5, allowed, probes)
+        ours = table.search("e", queries, 5, where=where, probes=probes)
+        assert ours["id"].to_pylist() == [n for hits in theirs for n in hits.row_ids]
+        assert ours["_SCORE"].to_pylist() == pytest.approx(
+            [score for hits in theirs for score in hits.scores], abs=1e-4
+        )
+
+
+def test_empty_lists_and_too_few_probes_still_give_k_rows(path):
+    table = create(path, "id INT, e VECTOR<FLOAT, 2>")
+    table.append({"id": range(40), "e": [[n // 20, 0] for n in range(40)]})
+    table.create_index("e", "vector", options={"nlist": 8})
+    assert found(table, "e", [1, 0], 22, probes=1) == [*range(20, 40), 0, 1]
+    assert found(table, "e", [1, 0], 2, probes=1, where="id < 5") == [0, 1]

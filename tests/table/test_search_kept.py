@@ -86,12 +86,14 @@ def test_no_more_is_kept_than_there_is_room_for(path, monkeypatch, indexed):
     assert reads_of_a_search(table) > VECTORS.nbytes / 4
 
 
-def test_an_index_file_that_is_put_back_is_read_again(path):
+@pytest.mark.parametrize("algorithm", ["ivf-flat", "ivf-sq"])
+@pytest.mark.parametrize("intact", [0, 0.5])
+def test_an_index_file_that_is_put_back_is_read_again(path, algorithm, intact):
     table = filled(path)
-    table.create_index("e", "vector")
+    table.create_index("e", "vector", algorithm=algorithm)
     (file,) = Path(path).glob("index/*")
     good = file.read_bytes()
-    file.write_bytes(bytes(len(good)))
+    file.write_bytes(good[: int(len(good) * intact)].ljust(len(good), b"\0"))
     with pytest.raises(de.CorruptTable, match=file.name):
         nearest(table, VECTORS[5])
     file.write_bytes(good)
