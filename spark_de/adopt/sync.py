@@ -270,7 +270,7 @@ def _has_own(target: Target, leaving: Leaving) -> bool:
 
 
 def _key_fields(schema: Schema, origin: Origin) -> tuple[Field, ...]:
-    """None once one of them is dropped."""
+    """Empty once one of them is dropped."""
     keys = tuple(schema.by_id[key] for key in origin.key_ids if key in schema.by_id)
     return keys if len(keys) == len(origin.key_ids) else ()
 

@@ -34,7 +34,7 @@ class Registry(ABC):
 
     @abstractmethod
     def tables(self, database: str) -> list[str]:
-        """None if there is no such database."""
+        """Empty if there is no such database."""
 
     @abstractmethod
     def log(self, name: Name, branch: str | None) -> NamedLog:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, time
 from typing import Any
 
+from spark_de.display.cells import aligned
 from spark_de.display.grid import shortened
 
 _CELL_WIDTH = 60
@@ -41,10 +42,8 @@ def print_rows(names: Sequence[str], rows: Iterable[Sequence[Any]], in_json: boo
     rows = list(rows)
     numeric = [any(type(row[at]) in (int, float) for row in rows) for at in range(len(names))]
     texts = [[_cell(value) for value in row] for row in (names, *rows)]
-    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
-    for line in texts:
-        cells = zip(line, widths, numeric, strict=True)
-        print("  ".join(text.rjust(n) if right else text.ljust(n) for text, n, right in cells).rstrip())
+    for line in aligned(texts, numeric):
+        print(line)
 
 
 def print_facts(facts: Mapping[str, Any], in_json: bool) -> None:

@@ -46,12 +46,12 @@ def draw(grid: Grid) -> str:
             parts += _deleted(band, edges[at], edges[at + 1] - edges[at] - 2, y + 5)
         y += _ROW
     x = _MARGIN
-    y = y + 10
+    y += 10
     for fill, label in _legend(grid):
         span = 32 + (_LETTER - 1) * len(label)
         if x + span > width:
             x = _MARGIN
-            y = y + 18
+            y += 18
         parts += [_box(x, y, 12, 12, fill), _text(x + 17, y + 10, label, 'font-size="11"')]
         x += span
     height = y + 12 + _MARGIN

@@ -47,8 +47,9 @@ def _checked(table: pa.Table, url: str, layout: Layout) -> pa.Table:
     width = len(layout.names)
     named = max((index + 1 for index, name in enumerate(layout.names) if name), default=width)
     widths = table["width"].to_numpy()
-    for index in np.flatnonzero((widths < named) | (widths > width))[:1]:
-        *cells, line, found = (column[index].as_py() for column in table.columns)
+    misfits = np.flatnonzero((widths < named) | (widths > width))
+    if len(misfits):
+        *cells, line, found = (column[misfits[0]].as_py() for column in table.columns)
         raise InvalidInput(
             f"{url}, line {line}: {quoted(layout.separator.join(cells[:found]))} has {found} fields, not "
             f"{width}. Put quotes around a value that holds {layout.separator!r}, or pass --separator, "

@@ -30,6 +30,5 @@ def read_delta(store: Store, runner: Runner) -> tuple[pa.RecordBatchReader, list
             yield Piece(RangeGroup(file.partition, file.rows, (state.resolve(file),)), live)
 
     scan = Scan(store, state.schema, state.schema.fields)
-    return pa.RecordBatchReader.from_batches(scan.arrow_schema, scan.batches(pieces())), list(
-        schema.partition_keys
-    )
+    reader = pa.RecordBatchReader.from_batches(scan.arrow_schema, scan.batches(pieces()))
+    return reader, list(schema.partition_keys)

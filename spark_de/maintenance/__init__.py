@@ -1,1 +1,1 @@
-"""Upkeep: compaction, renumbering, expiry and checks."""
+"""Upkeep: compaction, renumbering, expiry, erasure and checks."""

@@ -211,8 +211,8 @@ def differs(a: pa.Array, b: pa.Array) -> np.ndarray:
     elif pa.types.is_nested(a.type):
         inner = split_list(a)[0] != split_list(b)[0]
         rows = np.flatnonzero(~inner)
-        (lengths, left) = split_list(a.take(rows))
-        (_, right) = split_list(b.take(rows))
+        lengths, left = split_list(a.take(rows))
+        _, right = split_list(b.take(rows))
         inner[np.repeat(rows, lengths)[differs(left, right)]] = True
     else:
         unequal = pc.not_equal(a, b)

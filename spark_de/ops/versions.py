@@ -20,6 +20,7 @@ from spark_de.format.snapshot import Snapshot
 from spark_de.read.state import TableState, Version, find_version, load_state
 from spark_de.storage.damage import reading
 from spark_de.tasks import Runner
+from spark_de.write import sidecar
 
 
 def parse_time(text: str, time_zone: str) -> int:
@@ -92,7 +93,7 @@ def delete_branch(log: Log, name: str) -> None:
 
 def _forget_own_files(branch: Log) -> None:
     """Its checkpoints, error reports and fingerprints."""
-    branch.store.delete_tree(f"_spark_de/{branch.prefix}")
+    branch.store.delete_tree(sidecar.folder(branch, ""))
 
 
 def restore(state: TableState, version: int | str, runner: Runner) -> WriteResult:

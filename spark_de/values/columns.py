@@ -231,10 +231,8 @@ def _unwrapped(value: Any, nan_is_null: bool) -> Any:
         return value
     if isinstance(value, pa.Array | pa.ChunkedArray) or is_from("polars", value, "Series"):
         return _convert(value, None, "").to_pylist()
-    if is_from("pandas", value, "Series") and not isinstance(
-        value.dtype, np.dtype
-    ):  # it has a NULL of its own
-        return value.tolist()
+    if is_from("pandas", value, "Series") and not isinstance(value.dtype, np.dtype):
+        return value.tolist()  # it has a NULL of its own
     array = value if np.ma.isMaskedArray(value) else np.asarray(value)
     return array if array.ndim else array[()]
 
