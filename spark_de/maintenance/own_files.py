@@ -38,6 +38,11 @@ def _data_files(schema: Schema) -> str:
     return rf"{bucket}/{entropy}({prefixes}){_UUID}-[0-9]+((\.\w+)*\.({suffixes}))?"
 
 
+def looks_written(schema: Schema, path: str) -> bool:
+    """Whether a path ends as those of the table's data files do, wherever it begins."""
+    return re.search(f"/{_data_files(schema)}$", path) is not None
+
+
 def is_own(schema: Schema, name: str, path: str) -> bool:
     """For a file in the table's folders. If those lie outside the table, it must look like one of its own."""
     if path.rpartition("/")[2] != name:

@@ -30,7 +30,7 @@ from spark_de.maintenance import leftovers, purge_notes
 from spark_de.maintenance.compact import rewrite
 from spark_de.maintenance.expire import pins
 from spark_de.maintenance.orphans import kept_for_backfills
-from spark_de.maintenance.own_files import is_own_external, table_files
+from spark_de.maintenance.own_files import is_own_external, looks_written, table_files
 from spark_de.maintenance.plan import Job, plan_compaction
 from spark_de.maintenance.purge_blockers import blockers
 from spark_de.maintenance.reach import CleanupResult, Reach
@@ -110,17 +110,18 @@ def purge(state: TableState, scope: Scope, runner: Runner) -> PurgeResult:
     state = _with_fresh_manifests(load_state(log), runner)
     if history.source_tags(log) and state.snapshot and state.snapshot.note.get("source"):
         guards.hold_source(log, state.snapshot_id)
-    doomed |= _named_files(state)
+    named = _reach(state)
+    doomed |= _own_files(named)
     _note_pending(state.store, doomed)
     due, tags = _history_to_drop(state, state.snapshot_id, pins(state).values())
     # A damaged snapshot stops here, while older ones can stand in.
-    Reach(log, state.schema).add_roots(due, tags)
+    kept = _reach(state, due, tags)
     if due:
         log.remove_snapshots(due)
     for tag in tags:
         log.remove_tag(tag)
     removed = _sweep(state, doomed)
-    found = tuple(blockers(state, _live_names(state), state.snapshot_id))
+    found = (*blockers(state, _live_names(state), state.snapshot_id), *_strays(state, named, kept.files))
     if not any(each.startswith(("branch", "checkpoint")) for each in found):  # these still use fingerprints
         purge_notes.clean_fingerprints(load_state(log), runner)
     return PurgeResult(
@@ -163,13 +164,13 @@ def preview(state: TableState, scope: Scope) -> PurgeResult:
     due, tags = _history_to_drop(state, earliest, pinned)
     live = [file for file in state.files() if file.name not in going]
     clean = _live_names(state) - going
-    kept = Reach(log, state.schema)
-    kept.add_roots(due, tags)
+    named = _reach(state)
+    kept = _reach(state, due, tags)
     staying = {*kept.files, *clean, *(name for file in live for name in file.extra_files)}
     spared = set(kept_for_backfills(state.store, but=[each.folder for each in abandoned]))
     files = {
         path: size
-        for path, size in (_owned_files(state) | _named_files(state)).items()
+        for path, size in (_owned_files(state) | _own_files(named)).items()
         if _name(path) not in staying and path not in spared
     }
     return PurgeResult(
@@ -180,7 +181,7 @@ def preview(state: TableState, scope: Scope) -> PurgeResult:
         files_removed=len(due) + len(files),
         bytes_removed=sum(files.values()),
         paths=(*map(log.snapshot_path, due), *(each.folder for each in abandoned), *sorted(files)),
-        blockers=tuple(blockers(state, clean, earliest)),
+        blockers=(*blockers(state, clean, earliest), *_strays(state, named, staying)),
         notice=f"Time travel would end: {len(due)} snapshots would go.",
     )
 
@@ -249,10 +250,24 @@ def _owned_files(state: TableState) -> dict[str, int]:
     return files
 
 
-def _named_files(state: TableState) -> dict[str, int]:
+def _reach(state: TableState, but_snapshots: Collection[int] = (), but_tags: Collection[str] = ()) -> Reach:
     reach = Reach(state.log, state.schema)
-    reach.add_roots()
+    reach.add_roots(but_snapshots, but_tags)
+    return reach
+
+
+def _own_files(reach: Reach) -> dict[str, int]:
     return {path: size for name, (path, size) in reach.files.items() if reach.owns(name)}
+
+
+def _strays(state: TableState, named: Reach, staying: Collection[str]) -> list[str]:
+    """A blocker for each file that should go, but lies in an external path that the table no longer has."""
+    paths = [named.files[name][0] for name in named.external if name not in staying and not named.owns(name)]
+    return [
+        f"file {path!r}: it is outside `data-file.external-paths`, and a purge forgets it. Delete it yourself."
+        for path in sorted(paths)
+        if looks_written(state.schema, path)
+    ]
 
 
 def _note_pending(store: Store, paths: Collection[str]) -> None:
@@ -267,8 +282,7 @@ def _sweep(state: TableState, doomed: dict[str, int]) -> dict[str, int]:
     spared = set(kept_for_backfills(store))
     for name in (None, *state.log.branch_names()):
         state.log.on_branch(name).latest_snapshot()  # raises if it is lost, and its files would look unused
-    kept = Reach(state.log, state.schema)
-    kept.add_roots()
+    kept = _reach(state)
     files = {
         path: size for path, size in doomed.items() if path not in spared and _name(path) not in kept.files
     }

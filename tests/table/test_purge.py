@@ -111,6 +111,21 @@ def test_a_partitions_folder_and_external_files_go_too(tmp_path):
     assert rows(table) == [person(0)]
 
 
+def test_a_file_in_a_former_external_path_is_a_blocker(tmp_path):
+    key = "data-file.external-paths"
+    options = {key: (tmp_path / "old").as_uri(), f"{key}.strategy": "round-robin"}
+    table = make(tmp_path / "t", COLUMNS, [person(0), person(1, MARKER)], options=options)
+    table.append({"id": [2], "email": ["p2@keep.org"]})
+    table.set_options({key: (tmp_path / "new").as_uri()})
+    planned = table.purge(WHERE, dry_run=True)
+    with pytest.warns(UserWarning, match="not complete"):
+        done = table.purge(WHERE)
+    assert planned.blockers == done.blockers
+    assert len(done.blockers) == len(holders(tmp_path)) == 2  # the Parquet file and the BLOB file
+    for blocker, holder in zip(done.blockers, holders(tmp_path), strict=True):
+        assert holder in blocker
+
+
 def test_a_dry_run_lists_what_then_goes(path):
     table = planted(path)
     table.create_tag("audit", version=1)
