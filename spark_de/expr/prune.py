@@ -19,7 +19,6 @@ from spark_de.expr.intervals import EVERYTHING, Interval, Intervals
 from spark_de.expr.tree import COMPARISONS, Call, Column, Literal, Node
 from spark_de.expr.types import DATETIMES, DOUBLE, NANOS_PER, kind
 from spark_de.expr.values import to_values
-from spark_de.format.tuples import make_all
 
 _DAY = 86_400 * 10**9
 _NAN = Interval(math.inf, None, False, False)
@@ -126,10 +125,9 @@ def demand(node: Node, outcome: bool = True) -> Demand:
 
 
 def _points(members: pa.Array) -> Intervals:
-    values = [value for value in to_values(members.sort()) if value == value]
-    is_inclusive = [True] * len(values)
-    points = tuple(make_all(Interval, values, values, is_inclusive, is_inclusive))
-    if len(points) == len(members):
+    values = to_values(members.sort())
+    points = tuple(Interval(value, value) for value in values if value == value)
+    if len(points) == len(values):
         return points
     return sets.union((*points, _NAN))
 
