@@ -121,7 +121,11 @@ def purge(state: TableState, scope: Scope, runner: Runner) -> PurgeResult:
     for tag in tags:
         log.remove_tag(tag)
     removed = _sweep(state, doomed)
-    found = (*blockers(state, _live_names(state), state.snapshot_id), *_strays(state, named, kept.files))
+    found = (
+        *blockers(state, _live_names(state), state.snapshot_id),
+        *_strays(state, named, kept.files),
+        *_unfoldable(scope.with_replaced_values(state), state.schema),
+    )
     if not any(each.startswith(("branch", "checkpoint")) for each in found):  # these still use fingerprints
         purge_notes.clean_fingerprints(load_state(log), runner)
     return PurgeResult(
@@ -181,7 +185,11 @@ def preview(state: TableState, scope: Scope) -> PurgeResult:
         files_removed=len(due) + len(files),
         bytes_removed=sum(files.values()),
         paths=(*map(log.snapshot_path, due), *(each.folder for each in abandoned), *sorted(files)),
-        blockers=(*blockers(state, clean, earliest), *_strays(state, named, staying)),
+        blockers=(
+            *blockers(state, clean, earliest),
+            *_strays(state, named, staying),
+            *_unfoldable(others, state.schema),
+        ),
         notice=f"Time travel would end: {len(due)} snapshots would go.",
     )
 
@@ -267,6 +275,17 @@ def _strays(state: TableState, named: Reach, staying: Collection[str]) -> list[s
         f"file {path!r}: it is outside `data-file.external-paths`, and a purge forgets it. Delete it yourself."
         for path in sorted(paths)
         if looks_written(state.schema, path)
+    ]
+
+
+def _unfoldable(groups: Iterable[RangeGroup], schema: Schema) -> list[str]:
+    """A blocker for the groups with replaced values that no compaction of ours would remove."""
+    stuck = [group.rows for group in groups if not _plan([group], schema)]
+    if not stuck:
+        return []
+    return [
+        f"rows {ranges.describe(stuck)}: replaced values lie in files that spark-de cannot write anew. "
+        "Compact the table with the engine that wrote them."
     ]
 
 

@@ -270,6 +270,19 @@ def test_a_replaced_value_is_erased_though_compaction_would_wait_for_more_files(
     assert rows(table) == [(0, "p0@keep.org"), (1, "gone")]
 
 
+def test_dropped_vectors_in_a_file_that_cannot_be_rewritten_are_a_blocker(path, monkeypatch):
+    schema = "id int, v vector<float, 1>, w vector<float, 1>"
+    table = make(path, schema, [(0, [1.0], [2.0])], options={"vector.file.format": "parquet"})
+    table.drop_column("w")
+    with monkeypatch.context() as patch:
+        patch.setattr("spark_de.maintenance.plan.writes_vector_files", lambda schema: False)
+        for dry_run in (True, False):
+            with warnings.catch_warnings(record=True):
+                (blocker,) = table.purge(dry_run=dry_run).blockers
+            assert "cannot write anew" in blocker
+    assert table.purge().blockers == ()
+
+
 def test_blobs_on_an_object_store_are_copied_in_few_requests(s3):  # noqa: F811
     values = [(n, b"image %d" % n, [b"a", None, b"%d" % n]) for n in range(300)]
     table = make(
