@@ -23,12 +23,12 @@ from spark_de.format.types import Field
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece
-from spark_de.ops.changes import differs
 from spark_de.read.deletes import hidden_rows
 from spark_de.read.scan import Scan
 from spark_de.read.stitch import BATCH_ROWS
 from spark_de.storage.damage import reading
 from spark_de.values import large
+from spark_de.values.sameness import same_rows
 from spark_de.write.aligned import write_range
 from spark_de.write.target import Target
 
@@ -184,7 +184,7 @@ class Carry:
                 ours = large.take_rows(self._read(each.group, [field], each.row_ids), places[rows] - first)
                 theirs = self._source_values(field, each, places[rows] - first)
                 compared = large.take_rows(new, rows) if theirs is None else theirs
-                is_changed = differs(as_array(ours[0]), as_array(compared[0]))
+                is_changed = ~same_rows([as_array(ours[0])], [as_array(compared[0])])
                 if theirs is None and is_changed.any():
                     raise InvalidInput(
                         f"The table has updated the source's column `{field.name}` in rows that the source has since "

@@ -92,9 +92,8 @@ class ManifestWriter:
         columns = []
         for index in range(len(keys)):
             values = [value for file in files if (value := file.partition.values[index]) is not None]
-            ordered = sorted(values, key=lambda value: (value != value, value)) or [
-                None
-            ]  # NaN is the largest
+            # NaN is the largest.
+            ordered = sorted(values, key=lambda value: (value != value, value)) or [None]
             columns.append(ColumnStats(ordered[0], ordered[-1], len(files) - len(values), len(files)))
         rows = range(min(file.rows.start for file in files), max(file.rows.stop for file in files))
         buckets = [file.bucket for file in files]

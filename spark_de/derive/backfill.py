@@ -249,4 +249,6 @@ def stage_once(job: Job, bound: Bound, runner: Runner) -> tuple[RowChange, list[
             files = (file for each in own.checkpoint.finished(state) for file in each.edit.files)
             Target(state.store, state.schema).discard(files)
             raise
-    return RowChange(state, OPERATION, edits=change.edits, reads=change.reads), results
+    return RowChange(
+        state, OPERATION, edits=change.edits, reads=change.reads, function=change.function
+    ), results

@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from spark_de.derive.function import Failure
-from spark_de.derive.hashing import same_rows
 from spark_de.derive.inputs import Batch
 from spark_de.derive.results import Values
 from spark_de.format.nested import as_array
 from spark_de.storage import Store
+from spark_de.values.sameness import same_rows
 from spark_de.write import sidecar
 
 _FILES_AT_ONCE = 16

@@ -13,7 +13,6 @@ import pyarrow as pa
 
 from spark_de.commit.change import RowChange, reads_of
 from spark_de.commit.indexes import outdated_indexes
-from spark_de.derive.hashing import same_rows
 from spark_de.format.features import check_columns, check_evolvable
 from spark_de.format.schema import Schema
 from spark_de.format.types import Field
@@ -27,6 +26,7 @@ from spark_de.read.state import TableState
 from spark_de.read.stitch import GroupReader
 from spark_de.storage import Store
 from spark_de.tasks import Runner
+from spark_de.values.sameness import same_rows
 from spark_de.write.editor import Edit, Editor
 from spark_de.write.patch import Assignment
 from spark_de.write.target import Target

@@ -11,13 +11,12 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from spark_de.catalog.log import Log
 from spark_de.commit.comparison import Comparison
 from spark_de.errors import InvalidInput, Unsupported
 from spark_de.format import options
-from spark_de.format.nested import as_array, split_list
+from spark_de.format.nested import as_array
 from spark_de.format.snapshot import Snapshot
 from spark_de.format.types import ROW_ID, Field
 from spark_de.layout import ranges
@@ -28,6 +27,7 @@ from spark_de.read.deletes import hidden_rows
 from spark_de.read.scan import Scan
 from spark_de.read.state import TableState, Version, find_version, load_state
 from spark_de.scan import query
+from spark_de.values.sameness import same_rows
 
 CHANGE_TYPE = pa.field("_change_type", pa.string())
 CHANGED_COLUMNS = pa.field("_changed_columns", pa.list_(pa.string()))
@@ -190,7 +190,7 @@ def _names_of(cells: np.ndarray, fields: Sequence[Field]) -> pa.Array:
 
 
 def _field_differs(scan: Scan, field: Field, old: pa.Array, new: pa.Array) -> np.ndarray:
-    result = differs(old, new)
+    result = ~same_rows([old], [new])
     if field.id in scan.schema.blob_ids:  # a BLOB in another place may still be the same bytes
         for row in np.flatnonzero(result):
             result[row] = _payload(scan, field, old.slice(row, 1)) != _payload(scan, field, new.slice(row, 1))
@@ -201,22 +201,3 @@ def _payload(scan: Scan, field: Field, descriptor: pa.Array) -> pa.Array:
     return next(
         with_bytes(scan.store, scan.schema, pa.record_batch({field.name: descriptor}), [field.name])
     ).column(0)
-
-
-def differs(a: pa.Array, b: pa.Array) -> np.ndarray:
-    """Row by row, for any type. NULL equals NULL, and NaN equals NaN."""
-    valid = [each.is_valid().to_numpy(zero_copy_only=False) for each in (a, b)]
-    if pa.types.is_struct(a.type):
-        inner = np.logical_or.reduce([differs(x, y) for x, y in zip(a.flatten(), b.flatten(), strict=True)])
-    elif pa.types.is_nested(a.type):
-        inner = split_list(a)[0] != split_list(b)[0]
-        rows = np.flatnonzero(~inner)
-        lengths, left = split_list(a.take(rows))
-        _, right = split_list(b.take(rows))
-        inner[np.repeat(rows, lengths)[differs(left, right)]] = True
-    else:
-        unequal = pc.not_equal(a, b)
-        if pa.types.is_floating(a.type):
-            unequal = pc.and_not(unequal, pc.and_(pc.is_nan(a), pc.is_nan(b)))
-        inner = unequal.fill_null(False).to_numpy(zero_copy_only=False)
-    return np.asarray((valid[0] != valid[1]) | (valid[0] & inner))

@@ -13,9 +13,9 @@ import pytest
 
 import spark_de as de
 from spark_de.derive import calls, distinct, task
-from spark_de.derive.hashing import same_rows
 from spark_de.derive.staleness import Staleness
 from spark_de.tasks import LocalRunner
+from spark_de.values.sameness import same_rows
 from tests.support.api import Api, ask
 from tests.support.tables import assert_sound, create, filled, filled_media, numbers, stored, tuples
 

@@ -141,3 +141,16 @@ def test_history_names_the_writer_and_the_function(path, monkeypatch):
         None,
     ]
     assert set(history["writer"].to_pylist()) == {f"ada@{socket.gethostname()}"}
+
+
+def test_history_names_the_function_of_a_backfill_in_a_transaction(path):
+    table = make(path, "id int, v int", [(1, None)])
+    with table.transaction() as transaction:
+        transaction.backfill("v", lambda batch: batch["id"], inputs=["id"], version="b7")
+    assert table.history()["function_version"].to_pylist() == ["b7", None]
+
+
+def test_changes_tell_the_two_zeros_apart(path):
+    table = make(path, "id int, x double", [(1, 0.0), (2, float("nan"))])
+    table.update_by_row_id({"_ROW_ID": [0, 1], "x": [-0.0, float("nan")]})
+    assert set(table.changes(1)["id"].to_pylist()) == {1}
