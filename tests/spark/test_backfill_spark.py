@@ -11,8 +11,7 @@ from pyspark.sql import Window
 from pyspark.sql import functions as F
 
 import spark_de as de
-from spark_de.tasks import LocalRunner
-from tests.support.tables import filled, numbers, tuples
+from tests.support.tables import filled, numbers, tuples, with_slots
 
 
 def test_workers_share_one_large_group_and_load_the_model_once(spark, path, tmp_path):
@@ -107,7 +106,7 @@ def test_a_pandas_udf_is_a_function_and_brings_its_type(spark, path):
     def greedy(batches: Iterator[pd.Series]) -> Iterator[pd.Series]:
         yield pd.concat(list(batches))
 
-    table._context.runner = lambda: LocalRunner(1)
+    with_slots(table, 1)
     table.define_column("text", joined, inputs=["id", "v"])
     table.refresh_columns({"text": joined})
     table.backfill(["a", "b"], streamed, inputs=["v"], batch_size=2)

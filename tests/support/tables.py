@@ -11,6 +11,7 @@ import pyarrow as pa
 import spark_de as de
 from spark_de.commit import loop
 from spark_de.layout import ranges
+from spark_de.tasks import LocalRunner
 from spark_de.write.target import Target
 from tests.support import samples
 
@@ -25,6 +26,12 @@ def create(path, schema="id BIGINT, v BIGINT, w BIGINT", options=None, **keyword
 def reopen(table):
     """The same table as another writer sees it, with nothing cached."""
     return de.Table(table.path, local=True)
+
+
+def with_slots(table, slots):
+    """The table, which from now on runs so many tasks at once."""
+    table._context.runner = lambda: LocalRunner(slots)
+    return table
 
 
 def numbers(ids, **more):

@@ -11,8 +11,16 @@ import pytest
 
 import spark_de as de
 from spark_de.read.blobs import BATCH_BYTES
-from spark_de.tasks import LocalRunner
-from tests.support.tables import assert_sound, create, filled, filled_media, numbers, reopen, tuples
+from tests.support.tables import (
+    assert_sound,
+    create,
+    filled,
+    filled_media,
+    numbers,
+    reopen,
+    tuples,
+    with_slots,
+)
 
 
 def times_ten(batch):
@@ -138,7 +146,7 @@ def test_an_empty_table_gets_the_column(path):
 
 def test_one_large_group_spreads_over_workers_that_each_load_the_model_once(path):
     table, loads, together = filled(path, 1000), [], threading.Barrier(3, timeout=60)
-    table._context.runner = lambda: LocalRunner(3)
+    with_slots(table, 3)
     table.delete("id % 7 = 0")
 
     class Model:
@@ -157,7 +165,7 @@ def test_one_large_group_spreads_over_workers_that_each_load_the_model_once(path
 @pytest.mark.parametrize("seconds", [0, 5])
 def test_a_plain_function_shares_a_large_group_only_if_it_is_slow(path, monkeypatch, seconds):
     table, seen, clock = filled(path, 10_000), [], itertools.count(0, seconds)
-    table._context.runner = lambda: LocalRunner(2)
+    with_slots(table, 2)
     table.delete("id = 9")
     monkeypatch.setattr(
         "spark_de.derive.calls.time", SimpleNamespace(perf_counter=lambda: next(clock), monotonic=float)

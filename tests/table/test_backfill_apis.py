@@ -14,17 +14,20 @@ import pytest
 import spark_de as de
 from spark_de.derive import calls, distinct, task
 from spark_de.derive.staleness import Staleness
-from spark_de.tasks import LocalRunner
 from spark_de.values.sameness import same_rows
 from tests.support.api import Api, ask
-from tests.support.tables import assert_sound, create, filled, filled_media, numbers, stored, tuples
+from tests.support.tables import (
+    assert_sound,
+    create,
+    filled,
+    filled_media,
+    numbers,
+    stored,
+    tuples,
+    with_slots,
+)
 
 ROWS = {"inputs": ["v"], "batch_format": "row", "version": "1"}
-
-
-def on(table, slots):
-    table._context.runner = lambda: LocalRunner(slots)
-    return table
 
 
 @pytest.fixture
@@ -33,7 +36,7 @@ def no_pauses(monkeypatch):
 
 
 def test_refused_calls_are_retried_and_no_answered_row_is(path):
-    table = on(filled(path, 2000), 2)
+    table = with_slots(filled(path, 2000), 2)
     with Api(latency=0.05, refusals=0.1) as api:
         table.backfill("w", partial(ask, api.url), concurrency=32, retries=8, **ROWS)
     assert table.count("w = 2 * v") == 2000
@@ -44,7 +47,7 @@ def test_refused_calls_are_retried_and_no_answered_row_is(path):
 @pytest.mark.parametrize("max_failures", [10, 0.05])
 def test_an_outage_changes_no_value_and_stops_early(path, max_failures, monkeypatch):
     monkeypatch.setattr(calls, "_PAUSE_GROWTH", 1)
-    table = on(filled(path, 2000), 2)
+    table = with_slots(filled(path, 2000), 2)
     version = table.update({"w": "-v"}).snapshot_id
     call = {"concurrency": 16, "retries": 5, "on_error": "keep", "max_failures": max_failures}
     with Api(latency=0.05, refusals=1) as api, pytest.raises(de.InvalidInput, match="max_failures.*429"):
@@ -64,7 +67,7 @@ def test_a_share_of_failures_is_judged_exactly_before_the_commit(path):
 @pytest.mark.parametrize("sizes", [[200], [100, 100]])
 @pytest.mark.parametrize("bad", [[3, 150], list(range(100)), list(range(200))])
 def test_failed_rows_keep_their_values_and_are_retried_alone(path, sizes, bad):
-    table = on(filled(path, *sizes), 2)
+    table = with_slots(filled(path, *sizes), 2)
     table.update({"w": "-1"})
     with pytest.warns(UserWarning, match=f"{len(bad)} of 200 rows, which keep"):
         table.backfill("w", lambda row: "no number" if row["v"] in bad else 7, on_error="keep", **ROWS)
@@ -104,7 +107,7 @@ def test_a_retry_waits_as_long_as_the_service_asks():
 
 @pytest.mark.parametrize("batch_format", ["row", "arrow", "pandas"])
 def test_async_calls_are_in_flight_together_and_on_one_loop(path, batch_format):
-    table = on(filled(path, 6, 6), 1)
+    table = with_slots(filled(path, 6, 6), 1)
     loops = set()
 
     class Client:
@@ -145,7 +148,7 @@ def test_every_call_is_paced_retries_included(path, monkeypatch, no_pauses):
 
 @pytest.mark.parametrize("concurrency", [1, 4])
 def test_an_error_keeps_every_answered_row_and_shows_its_traceback(path, concurrency):
-    table = on(filled(path, 300), 2)
+    table = with_slots(filled(path, 300), 2)
     answered = []
     bad = [40]
 
@@ -182,7 +185,7 @@ def test_a_limit_counts_the_rows_that_reach_the_function(path):
 def test_equal_inputs_are_computed_once_whatever_their_hashes(path, collide, monkeypatch):
     for module in (distinct, task) if collide else ():
         monkeypatch.setattr(module, "hash_rows", lambda columns, count: np.zeros(count, np.uint64))
-    table = on(filled(path, 300, 50, 50), 2)
+    table = with_slots(filled(path, 300, 50, 50), 2)
     table.update({"v": "CASE WHEN id % 9 = 0 THEN NULL WHEN id > 390 THEN id ELSE id % 7 END"})
     seen = []
 
@@ -234,7 +237,7 @@ def test_values_equal_only_themselves(array):
 
 
 def test_a_preview_shows_old_new_and_failed_values_and_writes_nothing(path):
-    table = on(filled(path, *[100] * 4), 2)
+    table = with_slots(filled(path, *[100] * 4), 2)
     table.update({"w": "-v"})
     before = stored(table)
     call = {"inputs": ["v"], "batch_format": "row", "rows": 20, "where": "id >= 100"}
@@ -252,7 +255,7 @@ def test_a_preview_shows_old_new_and_failed_values_and_writes_nothing(path):
 def test_a_preview_infers_a_type_and_estimates_from_the_settings(path, monkeypatch):
     clock = itertools.count()
     monkeypatch.setattr(calls, "time", SimpleNamespace(perf_counter=lambda: next(clock), monotonic=float))
-    table = on(filled(path, 4000), 2)
+    table = with_slots(filled(path, 4000), 2)
     preview = table.preview("name", lambda batch: pc.cast(batch["v"], "string"), inputs=["v"], batch_size=50)
     assert preview.rows.schema.types[2:4] == [pa.string()] * 2 and "name" not in table.schema.names
     assert preview.estimated_calls == 80 and preview.estimated_seconds == pytest.approx(40, abs=1)

@@ -14,18 +14,22 @@ import spark_de as de
 from spark_de.derive import backfill, claims
 from spark_de.derive.checkpoint import Checkpoint
 from spark_de.read.state import TableState
-from spark_de.tasks import LocalRunner, stop_signal
-from tests.support.tables import assert_sound, filled, filled_media, numbers, reopen, stored, tuples
-
-
-def on(table, slots):
-    table._context.runner = lambda: LocalRunner(slots)
-    return table
+from spark_de.tasks import stop_signal
+from tests.support.tables import (
+    assert_sound,
+    filled,
+    filled_media,
+    numbers,
+    reopen,
+    stored,
+    tuples,
+    with_slots,
+)
 
 
 @pytest.mark.parametrize("cause", [KeyboardInterrupt, de.InvalidInput])
 def test_an_interrupt_or_an_error_ends_all_calls_and_keeps_their_work(path, cause):
-    table = on(filled(path, 50, 50), 2)
+    table = with_slots(filled(path, 50, 50), 2)
     seen = []
     both = threading.Barrier(2, timeout=30)
     is_first_run = True
@@ -74,7 +78,7 @@ def test_any_number_of_appends_and_compactions_costs_no_call(path):
 @pytest.mark.parametrize("commit_every", [None, 3])
 @pytest.mark.filterwarnings("ignore:The function failed")
 def test_a_group_that_keeps_changing_holds_up_no_other(path, commit_every):
-    table = on(filled(path, 3, 3, 3), 1)
+    table = with_slots(filled(path, 3, 3, 3), 1)
     other = reopen(table)
     seen = []
     is_busy = True
@@ -110,7 +114,7 @@ def test_many_commits_do_not_each_plan_the_whole_table(path, monkeypatch):
 
 @pytest.mark.parametrize("meanwhile", [None, "id = 5"])
 def test_each_commit_starts_from_the_true_state(path, meanwhile):
-    table = on(filled_media(path, 2, 2, 2), 1)
+    table = with_slots(filled_media(path, 2, 2, 2), 1)
     table.delete("id = 0")
 
     def model(batch):
@@ -160,7 +164,7 @@ def increment(batch):
 
 
 def test_a_copy_of_a_running_job_does_it_no_harm(path):
-    table = on(filled(path, 2, 2), 1)
+    table = with_slots(filled(path, 2, 2), 1)
     turns = itertools.count()
     call = {"inputs": ["v"], "version": "1", "batch_size": 1, "checkpoint": True}
 
@@ -189,7 +193,7 @@ def test_jobs_side_by_side_load_each_model_once(path):
             return batch["v"]
 
     def fill(column):
-        on(de.Table(path), 1).backfill(column, Model, inputs=["v"], version="1", commit_every=2)
+        with_slots(de.Table(path), 1).backfill(column, Model, inputs=["v"], version="1", commit_every=2)
 
     de.Table(path).add_column("x", "bigint")
     with ThreadPoolExecutor(2) as pool:
@@ -231,7 +235,7 @@ def test_a_run_on_another_host_is_dead_once_it_falls_silent(crashed_after_commit
 
 
 def test_processes_run_a_function_apart_and_report_its_traceback(path):
-    table = on(filled(path, 2, 2), 2)
+    table = with_slots(filled(path, 2, 2), 2)
 
     def process(batch):
         return [os.getpid() + 0 // (value - 9) for value in batch["v"].to_pylist()]

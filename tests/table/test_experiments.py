@@ -4,9 +4,17 @@ import pytest
 
 import spark_de as de
 from spark_de.derive.staleness import Staleness
-from spark_de.tasks import LocalRunner
 from spark_de.write import sidecar
-from tests.support.tables import assert_sound, filled, filled_media, meanwhile, numbers, reopen, tuples
+from tests.support.tables import (
+    assert_sound,
+    filled,
+    filled_media,
+    meanwhile,
+    numbers,
+    reopen,
+    tuples,
+    with_slots,
+)
 
 
 def branched(table, name="try"):
@@ -214,6 +222,6 @@ def test_renumbered_rows_are_judged_in_one_pass_over_the_fingerprints(path, monk
     reads = []
     real = sidecar.read_table
     monkeypatch.setattr(sidecar, "read_table", lambda store, name: reads.append(name) or real(store, name))
-    table._context.runner = lambda: LocalRunner(1)
+    with_slots(table, 1)
     assert table.stale_columns() == {"w": Staleness(changed_rows=1)}
     assert len(reads) == len(set(reads))

@@ -13,6 +13,7 @@ import pytest
 import spark_de as de
 from spark_de.tasks import LocalRunner
 from tests.support.samples import make, rows
+from tests.support.tables import with_slots
 
 
 class Counting(LocalRunner):
@@ -92,7 +93,7 @@ def test_a_merge_equals_nested_loops_whatever_the_batches(path, seed, monkeypatc
     table = make(
         path, "k int, p string, v int, note string", data[:35], data[35:], options={"parquet.block.size": 300}
     )
-    table._context.runner = lambda: LocalRunner(3)
+    with_slots(table, 3)
     source = [(draw.choice([None, *range(12)]), draw.choice("ab"), draw.randrange(4)) for _ in range(14)]
     source = list({(*row[:2], row[2] == 0): row for row in source}.values())
     has_orphans = seed % 2
