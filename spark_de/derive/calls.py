@@ -201,11 +201,12 @@ class Caller:
     # A function of a batch
 
     def _ask_batch(self, question: Question) -> None:
-        rows = np.arange(len(question.row_ids))
-        self.tally.add(Counts(tried=len(rows)))
-        error = self._try(question, rows, self.policy.retries)
+        count = len(question.row_ids)
+        self.tally.add(Counts(tried=count))
+        error = self._try(question, range(count), self.policy.retries)
         if error is None:
             return
+        rows = np.arange(count)
         if self.policy.on_error == "keep" or (self.policy.retries and self.policy.on_error == "null"):
             self._probe(question, rows, error)
         else:
@@ -240,7 +241,7 @@ class Caller:
         if is_fatal and not self.policy.retries:
             self._fail(question, rows, error)
 
-    def _try(self, question: Question, rows: np.ndarray, retries: int) -> Exception | None:
+    def _try(self, question: Question, rows: range | np.ndarray, retries: int) -> Exception | None:
         is_run = rows[-1] - rows[0] < len(rows)
         part = question.inputs.slice(rows[0], len(rows)) if is_run else question.inputs.take(rows)
 

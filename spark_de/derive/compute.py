@@ -153,9 +153,16 @@ class Computer:
                 work.pulse.halt()
                 raise
 
+    def _gains_by_overlap(self, work: Work, task_count: int) -> bool:
+        """Where threads that wait for nothing fill the cores, more would only contend for the interpreter lock."""
+        may_wait = self._job.looks_slow or not work.inputs.store.is_local
+        are_threads = self._callers is self._runner.local
+        return may_wait or not are_threads or task_count < self._callers.slots
+
     def _call(self, work: Work, units: Sequence[Unit], *, trial: bool) -> list[Outcome]:
         policy = work.policy
         shares = share(units, self._callers.slots, self._job.rows_worth_a_task, trial=trial)
+        work = replace(work, overlaps=self._gains_by_overlap(work, len(shares)))
         tasks = [partial(work.run, own, index, len(shares)) for index, own in enumerate(shares)]
 
         def hear(counts: Counts) -> None:

@@ -1,11 +1,11 @@
-"""What a backfill does on a worker. One thread reads, the task's own calls the function, and one writes."""
+"""What a backfill does on a worker: read the inputs, call the function, and write the column files."""
 
 from __future__ import annotations
 
 import traceback
 import uuid
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -107,6 +107,8 @@ class Work:
     saves_batches: bool
     memo: Memo | None
     fills_memo: bool = False
+    #: Whether a task reads and writes on two more threads, while its own calls the function.
+    overlaps: bool = True
     pulse: Pulse
     claim: str
     earlier: Counts
@@ -163,7 +165,8 @@ class _Task:
         with ExitStack() as stack:
             stack.enter_context(work.pulse.in_task(self.stop, self.tally))
             stack.enter_context(self._saver)
-            items = stack.enter_context(closing(ahead(self._items(), _BATCHES_AHEAD)))
+            items = ahead(self._items(), _BATCHES_AHEAD) if work.overlaps else self._items()
+            stack.enter_context(closing(items))
             is_running = partial(self._store.exists, work.claim)
             instance = work.function.instance(work.expected.time_zone, is_running)
             caller = Caller(
@@ -178,13 +181,16 @@ class _Task:
             )
             wanted = (each for each in items if not (each.batch and each.progress.is_given_up))
             answers = stack.enter_context(closing(caller.answers(wanted, self._keep)))
-            behind(self._write, self._counted(answers), _BATCHES_BEHIND)
+            if work.overlaps:
+                behind(self._write, self._counted(answers), _BATCHES_BEHIND)
+            else:
+                self._write(self._counted(answers))
             if self._saving:
                 self._saving.result()
 
     # Reading
 
-    def _items(self) -> Iterator[_Item]:
+    def _items(self) -> Generator[_Item, None, None]:
         work = self._work
         recall = None
         if work.memo and not work.fills_memo:
@@ -232,6 +238,8 @@ class _Task:
             if recall:
                 recalled, failures = recall.find(batch, item.hashes)
                 found += recalled
+        if not found and not failures:
+            return item
         is_due = np.ones(len(row_ids), bool)
         for values in found:
             at = row_ids.searchsorted(values.row_ids)

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 import pytest
 
 import spark_de as de
+from spark_de.derive.compute import Computer
 from spark_de.derive.identity import identify
-from spark_de.tasks import LocalRunner
-from tests.support.tables import assert_sound, filled, filled_media, numbers, tuples
+from tests.support.tables import assert_sound, filled, filled_media, numbers, tuples, with_slots
 
 
 class Killed(BaseException):
@@ -35,7 +35,7 @@ CALL = {"inputs": ["v"], "dtype": "bigint", "version": "1", "batch_size": 2}
 
 
 def killed(table, at, **keywords):
-    table._context.runner = lambda: LocalRunner(1)
+    with_slots(table, 1)
     with pytest.raises(Killed):
         table.backfill("x", Model(at), **CALL | keywords)
     return table
@@ -88,6 +88,16 @@ def test_finished_work_is_kept(path, checkpoint, left):
     assert_sound(table)
 
 
+@pytest.mark.parametrize("overlaps", [False, True])
+def test_the_same_work_is_kept_whether_or_not_a_task_reads_and_writes_on_other_threads(
+    path, monkeypatch, overlaps
+):
+    monkeypatch.setattr(Computer, "_gains_by_overlap", lambda *given: overlaps)
+    table = killed(filled(path, 4, 4, 4), 6)
+    assert resumed(table) == list(range(4, 12))
+    assert_sound(table)
+
+
 def test_a_checkpoint_outlives_maintenance_and_schema_changes(path):
     table = killed(filled(path, *[2] * 6), 8)
     table.add_column("other", "string")
@@ -111,7 +121,7 @@ def test_blob_and_vector_outputs_resume_too(path, checkpoint):
         return [b"%d" % v for v in values], np.stack([values, values], 1)
 
     table, call = filled_media(path, 3, 3), {"inputs": ["v"], "version": "1", "batch_size": 1}
-    table._context.runner = lambda: LocalRunner(1)
+    with_slots(table, 1)
     with pytest.raises(Killed):
         table.backfill(["image", "emb"], Model(4, media), checkpoint=checkpoint, **call)
     table.set_options({"owner": "me"})
