@@ -17,6 +17,9 @@ import pyarrow.parquet as pq
 from benchmarks.data import Data
 from benchmarks.measure import Recorder
 
+#: Work of a few dozen milliseconds needs more runs for a steady median.
+_QUICK_RUNS = 15
+
 
 def score_of(batch: pa.RecordBatch, offset: int) -> pa.Array:
     return pa.array(batch.column(0).to_numpy() * 2.0 + batch.column(1).to_numpy() + offset)
@@ -264,13 +267,14 @@ def run(system: Floor, data: Data, record: Recorder) -> None:
     two = [data.a, data.b]
     system.load(map(pq.read_table, sorted(Path(data.files).iterdir())), data.partition)
     record.time("scan all", lambda n: system.scan(), check=scanned)
-    record.time("scan 2", lambda n: system.scan(two), check=scanned)
+    record.time("scan 2", lambda n: system.scan(two), check=scanned, runs=_QUICK_RUNS)
     record.time(
         "backfill",
         lambda n: system.backfill(two, n),
         folder=system.folder,
         check=filled,
         before=system.prepare_backfill,
+        runs=_QUICK_RUNS,
     )
     if system.merges:
         time_merge("merge 100%", "all", data.sum_b)
