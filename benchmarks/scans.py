@@ -83,6 +83,9 @@ def measure(
     def named(state: str, where: str | None = None) -> None:
         consume(load(state, columns=",".join(TWO), where=where))
 
+    def summed(state: str, **options: str) -> None:
+        load(state, **options).selectExpr(*(f"sum({name})" for name in TWO)).collect()
+
     narrow: Works = {}
     wide: Works = {}
     stopped: Works = {}
@@ -95,12 +98,17 @@ def measure(
             narrow[data, system, work] = partial(later, state, TWO, where)
             if system == "spark-de":
                 narrow[data, system, f"{work}, named"] = partial(named, state, where)
+        narrow[data, system, "sum of 2 columns"] = partial(summed, state)
+        if system == "spark-de":
+            narrow[data, system, "sum of 2 columns, named"] = partial(summed, state, columns=",".join(TWO))
         stopped[data, system, "first 20 rows"] = lambda state=state: load(state).take(20)
         narrow[data, system, "count"] = lambda state=state: load(state).count()
         wide[data, system, "all columns"] = partial(later, state, ALL)
-    in_turns(out, narrow, runs=3, warm_ups=3 if store == "disk" else 1)  # the disk also warms up the JVM
+    in_turns(
+        out, narrow, runs=5 if store == "disk" else 3, warm_ups=3 if store == "disk" else 1
+    )  # the disk also warms up the JVM
     next(iter(wide.values()))()  # one warm-up for all three
-    in_turns(out, wide, runs=2, warm_ups=0)
+    in_turns(out, wide, runs=3, warm_ups=0)
     # Apart from the rest: Spark ends a Python worker whose rows it did not read to the end.
     in_turns(out, stopped, runs=1, warm_ups=0)
     return {key: work for key, work in narrow.items() if key[2].startswith("2 columns")}

@@ -119,6 +119,9 @@ def _scans(store: str) -> Iterator[Target]:
             yield own(f"{work}: time against naming them", data, work, f"{work}, named", 1.5)
             fetched, named = ((data, OURS, f"{each}, bytes", "value") for each in (work, f"{work}, named"))
             yield Target(f"{work}: bytes against naming them", fetched, named, False, 1.2)
+        work = "sum of 2 columns"
+        yield own(f"{work}: time against naming them", data, work, f"{work}, named", None)
+        yield within(data, work, "Java Paimon", None)
         for work in ("2 columns", "all columns"):
             yield within(data, work, "Java Paimon", 1.0 if data == updated else None)
     for work, limit in (("2 columns", 1.5), ("all columns", 1.15)):

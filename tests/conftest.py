@@ -55,14 +55,20 @@ def path(tmp_path):
 
 
 @pytest.fixture
-def parquet_route(monkeypatch):
+def whole_frames(monkeypatch):
+    """An action reads the DataFrame of the whole table, as it does after a join or an aggregate."""
+    monkeypatch.setattr("spark_de.spark.pending._may_narrow", lambda noted: False)
+
+
+@pytest.fixture
+def parquet_route(monkeypatch, whole_frames):
     """Even a small table goes to Spark's own reader, if that can read it."""
     monkeypatch.setattr("spark_de.spark.routes._LEAST_ROWS", 0)
     monkeypatch.setattr("spark_de.spark.routes._FEW_COLUMNS", 0)
 
 
 @pytest.fixture(params=["parquet", "lookups"])
-def route(request, monkeypatch):
+def route(request, monkeypatch, whole_frames):
     """Each route of a DataFrame without named columns in turn."""
     if request.param == "parquet":
         request.getfixturevalue("parquet_route")

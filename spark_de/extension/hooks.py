@@ -1,26 +1,18 @@
-"""How our methods get in front of Spark's: an object is given a subclass of its own class.
-
-Classic Spark and Spark Connect each have their own classes, so the subclass is made when it is needed.
-"""
+"""How our methods get in front of Spark's: an object is given a subclass of its own class."""
 
 from __future__ import annotations
 
-from functools import cache
 from typing import Any
 
 from spark_de.format.options import as_text
 from spark_de.script.names import FORMAT
-
-
-@cache
-def _subclass(ours: type, sparks: type) -> type:
-    return type(sparks.__name__, (ours, sparks), {"__module__": sparks.__module__})
+from spark_de.spark.mixins import mixed
 
 
 def hooked(plain: Any, ours: type, **state: Any) -> Any:
     """The same object. `state` becomes its attributes."""
     if not isinstance(plain, ours):
-        plain.__class__ = _subclass(ours, plain.__class__)
+        plain.__class__ = mixed(ours, plain.__class__)
     vars(plain).update(state)
     return plain
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from spark_de.read.state import TableState
 from spark_de.spark import versions
 from spark_de.spark.errors import on_driver
+from spark_de.spark.pending import for_all_columns
 from spark_de.spark.runner import for_each_partition
 from spark_de.spark.types import to_arrow_schema
 from spark_de.write.rolling import NewGroup, check_rows, write_rows
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 
 def write_frame(state: TableState, frame: DataFrame) -> list[NewGroup]:
+    frame = for_all_columns(frame)
     with on_driver():
         check_rows(state.schema, to_arrow_schema(frame.schema))
     target = Target(state.store, state.schema, versions.time_zone(frame.sparkSession))

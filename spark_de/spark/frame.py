@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
@@ -13,11 +15,12 @@ from spark_de.errors import InvalidInput
 from spark_de.expr import Expression
 from spark_de.format.options import BLOB_AS_DESCRIPTOR, flag
 from spark_de.format.types import quote
+from spark_de.layout.splits import Piece
 from spark_de.read.scan import Scan
 from spark_de.read.state import TableState
 from spark_de.scan import planner, query
-from spark_de.spark import routes, versions
-from spark_de.spark.analysis import as_column, mentioned
+from spark_de.spark import pending, routes, versions
+from spark_de.spark.analysis import mentioned
 from spark_de.spark.blob_functions import with_serialized
 from spark_de.spark.errors import on_driver
 from spark_de.spark.lookups import lookups_frame
@@ -60,8 +63,9 @@ def table_frame(
     with on_driver():
         frame = _routed(spark, state, scan, named=columns is not None, ordered=ordered)
         if where is not None:
-            frame = frame.where(as_column(where))
-            _ = frame.schema  # Spark Connect would not look at the filter until the first action
+            frame = frame.where(where)
+            if not pending.is_pending(frame):
+                _ = frame.schema  # Spark Connect would not look at the filter until the first action
         return frame.select([quote(field.name) for field in fields]) if extra else frame
 
 
@@ -94,14 +98,30 @@ def describe_route(
 
 
 def _routed(spark: SparkSession, state: TableState, scan: Scan, *, named: bool, ordered: bool) -> DataFrame:
-    frame = _by_route(spark, state, scan, named=named, ordered=ordered)
+    pieces = planner.plan_scan(state, scan.where, for_reading=True)
+    if named:
+        return _built(spark, state, scan, pieces, named=True, ordered=ordered)
+    return pending.pending_frame(pending.Source(spark, scan, pieces, partial(_built, spark, state)))
+
+
+def _built(
+    spark: SparkSession,
+    state: TableState,
+    scan: Scan,
+    pieces: Sequence[Piece],
+    *,
+    named: bool,
+    ordered: bool = False,
+) -> DataFrame:
+    frame = _by_route(spark, scan, pieces, named=named, ordered=ordered)
     if scan.descriptors and BLOB_AS_DESCRIPTOR(state.log.overrides):  # Paimon's setting gets Paimon's form
         return with_serialized(frame, [field for field in scan.fields if field.type.has_blobs])
     return frame
 
 
-def _by_route(spark: SparkSession, state: TableState, scan: Scan, *, named: bool, ordered: bool) -> DataFrame:
-    pieces = planner.plan_scan(state, scan.where, for_reading=True)
+def _by_route(
+    spark: SparkSession, scan: Scan, pieces: Sequence[Piece], *, named: bool, ordered: bool
+) -> DataFrame:
     route = routes.choose(scan, pieces, named=named, ordered=ordered, udfs=versions.has_arrow_udfs(spark))
     if route.name == "parquet":
         return with_char_types(native_frame(spark, scan, route.shapes, route.large), scan.fields)
@@ -112,9 +132,17 @@ def _by_route(spark: SparkSession, state: TableState, scan: Scan, *, named: bool
         warnings.warn(
             "Spark 4.0 will read every column of this table, BLOBs included, even for a query that uses few. "
             "Name the ones you need with `columns`, or use Spark 4.1 or later.",
-            stacklevel=4,
+            stacklevel=2,
         )
-    return scan_frame(spark, scan, pieces)
+    return scan_frame(spark, _filtering(scan), pieces)
+
+
+def _filtering(scan: Scan) -> Scan:
+    """Drop in Python the rows that Spark's own filter would, unless that means reading a BLOB twice."""
+    tested = scan.where.columns if scan.where else ()
+    if any(scan.schema.column(name, system=True).type.has_blobs for name in tested):
+        return scan
+    return replace(scan, exact=True)
 
 
 def arrow_frame(spark: SparkSession, table: pa.Table) -> DataFrame:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from spark_de.format.types import Field
@@ -12,6 +12,8 @@ from spark_de.spark import native
 
 _LEAST_ROWS = 100_000
 _LEAST_FILE_ROWS = 50_000
+_LEAST_FILE_BYTES = 2 * 2**20  # of the columns in use, decoded
+_MOST_GENERATED = 100  # columns, as Spark's `spark.sql.codegen.maxFields`
 _FEW_FILES = 32
 _LARGE_VALUE = 8192
 _MOST_LATE = 16
@@ -38,16 +40,17 @@ def choose(scan: Scan, pieces: Sequence[Piece], *, named: bool, ordered: bool, u
         return Route("workers", "there is nothing to read")
     if named and ordered:
         return Route("workers", "the columns are named")
+    widths = dict(zip(scan.fields, row_widths(scan.fields, (piece.group for piece in pieces)), strict=True))
+    if named and not _spark_is_faster(pieces, widths):
+        return Route("workers", "the columns are named")
     shapes = native.find_shapes(scan, pieces) or []
     missing = {field for shape in shapes for field in shape.missing(scan)}
-    is_complete = bool(shapes) and not missing
-    if is_complete and (_is_worth_listing(pieces) if named else not udfs):
+    if shapes and not missing and (named or not udfs):
         return Route("parquet", "one file of each group has all the columns", shapes=shapes)
     if named:
         return Route("workers", "the columns are named")
     if not udfs:
         return Route("workers", "Spark 4.0 has no Arrow UDFs, so every column is read")
-    widths = dict(zip(scan.fields, row_widths(scan.fields, (piece.group for piece in pieces)), strict=True))
     large = [field for field in scan.fields if _is_large(scan, field, widths[field])]
     if not shapes:
         return Route("lookups", "Spark's own reader cannot read these files or rows", large)
@@ -63,6 +66,15 @@ def choose(scan: Scan, pieces: Sequence[Piece], *, named: bool, ordered: bool, u
     if elsewhere and (is_narrow or len(elsewhere) > _MOST_LATE):
         return Route("lookups", "the columns lie in several files of a group", large)
     return Route("parquet", "one file of each group has all or most of the columns", large, shapes)
+
+
+def _spark_is_faster(pieces: Sequence[Piece], widths: Mapping[Field, int]) -> bool:
+    """Its own reader costs more than Python's for each file, and less for each value while it generates code."""
+    nested = sum(width for field, width in widths.items() if field.type.element)
+    if len(widths) > _MOST_GENERATED and nested < _FEW_NESTED_BYTES:
+        return False
+    size = sum(piece.size for piece in pieces) * sum(widths.values())
+    return _is_worth_listing(pieces) and size >= _LEAST_FILE_BYTES * len(pieces)
 
 
 def _is_worth_listing(pieces: Sequence[Piece]) -> bool:

@@ -10,6 +10,9 @@ from spark_de.spark.options import Options
 
 T = TypeVar("T")
 
+#: What comes out the same in both of these does not depend on the time zone.
+TWO_ZONES = ("UTC", "+05:45")
+
 
 def needs_zone(what: str) -> InvalidInput:
     return InvalidInput(
@@ -22,6 +25,7 @@ def in_any_zone(options: Options, what: str, compute: Callable[[str], T]) -> T:
     """The result in the `timeZone` option's zone; without one, the result if no zone changes it."""
     if zone := options.get("timeZone"):
         return compute(zone)
-    if (result := compute("UTC")) != compute("+05:45"):
+    result, elsewhere = map(compute, TWO_ZONES)
+    if result != elsewhere:
         raise needs_zone(what)
     return result

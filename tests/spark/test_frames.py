@@ -141,6 +141,8 @@ def test_sql_needs_no_python_worker_for_columns_that_lie_in_one_file(spark, path
 
     assert select("id") == ([(1,), (2,)], False)  # so few rows gain nothing
     monkeypatch.setattr("spark_de.spark.routes._LEAST_ROWS", 1)
+    assert select("id") == ([(1,), (2,)], False)  # nor do such small files
+    monkeypatch.setattr("spark_de.spark.routes._LEAST_FILE_BYTES", 1)
     assert select("id, p") == ([(1, 7), (2, 8)], True)
     assert select("v") == ([(10,), (20,)], True)
     assert select("id, v") == ([(1, 10), (2, 20)], False)

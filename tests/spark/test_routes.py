@@ -91,7 +91,7 @@ def test_extending_touches_no_other_session_and_no_other_format(spark, extended,
     assert rows(reader.load(str(tmp_path / "rows.csv"), header=True)) == [(1, 2)]
 
 
-def test_on_s3_a_query_fetches_only_its_columns_and_partitions(extended, s3):  # noqa: F811
+def test_on_s3_a_query_fetches_only_its_columns_and_partitions(extended, s3, whole_frames):  # noqa: F811
     path = s3.new_location()
     names = [f"c{n}" for n in range(12)]
     schema = ", ".join(["p string", *(f"{name} binary" for name in names), "image blob", "clip blob"])
@@ -108,7 +108,7 @@ def test_on_s3_a_query_fetches_only_its_columns_and_partitions(extended, s3):  #
     assert frame.drop("p").toArrow().to_pydict() == values
 
 
-def test_lookups_keep_rows_aligned_over_batches_tasks_and_deletes(spark, path, monkeypatch):
+def test_lookups_keep_rows_aligned_over_batches_tasks_and_deletes(spark, path, monkeypatch, whole_frames):
     monkeypatch.setattr(lookups, "_WORTH_A_HEAD", 0)
     monkeypatch.setattr(lookups, "_LONGEST_TASK", 0)
     monkeypatch.setattr(lookups, "_MOST_REPEATED", 0)
@@ -161,8 +161,10 @@ def test_a_variant_column_is_pruned_like_any_other(spark, path, route):
 def test_where_every_column_must_be_read_a_session_is_warned_once(spark, path, monkeypatch, recwarn):
     monkeypatch.setattr(versions, "has_arrow_udfs", lambda spark: False)
     table = make(path, "id int, image blob", [(1, b"x")], spark=spark.newSession())
-    table.to_df()
-    assert rows(table.to_df()) == [(1, b"x")]
+    assert rows(table.to_df().select("id")) == [(1,)]
+    assert not [each for each in recwarn if each.category is UserWarning]
+    table.to_df().distinct()
+    assert rows(table.to_df().distinct()) == [(1, b"x")]
     assert ["`columns`" in str(each.message) for each in recwarn if each.category is UserWarning] == [True]
 
 

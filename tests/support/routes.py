@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyspark.sql import functions as F
 
 import spark_de as de
-from spark_de.spark import native, routes
+from spark_de.spark import native, pending, routes
 
 NAN, INF = float("nan"), float("inf")
 UTC = datetime.timezone.utc
@@ -57,8 +57,17 @@ def edge_files():
 
 def matches(frame, filters=FILTERS):
     """The ids that each filter keeps. Each is a scan of its own, of the one DataFrame."""
-    found = {text: [] for text in filters}
-    scans = [frame.where(text).select(F.lit(text), "id") for text in filters]
+    return _collected({text: frame.where(text) for text in filters})
+
+
+def narrowed(frame):
+    """As `matches`, where each scan is built for its filter and its columns, as it is for an action."""
+    return _collected({text: pending.for_all_columns(frame.where(text).select("id")) for text in FILTERS})
+
+
+def _collected(frames):
+    found = {text: [] for text in frames}
+    scans = [frame.select(F.lit(text), "id") for text, frame in frames.items()]
     while len(scans) > 1:
         scans = [*scans[2:], scans[0].union(scans[1])]
     for text, key in scans[0].collect():
@@ -118,6 +127,7 @@ def assert_all_routes_agree(path, spark, monkeypatch):
         assert_same(by_subset(path, session), right, f"subset, {ansi=}")
         for name in ("parquet", "lookups", "workers", "source"):
             assert_same(by_route(path, session, name, monkeypatch), right, f"{name}, {ansi=}")
+    assert_same(narrowed(de.Table(path, spark=session).to_df()), right, "narrowed")
     table = de.Table(path, local=True)
     for column in ("x", "f", "n", "c", "d", "ts"):
         table.create_index(column)

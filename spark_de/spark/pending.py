@@ -1,0 +1,259 @@
+"""A table's DataFrame that is built only when it is used, and so can learn its query first.
+
+`select` and `drop` by name, and `where` with text of the expression subset, only take note. An action that follows
+reads as if those columns and filters had been named up front.
+
+Anything else gets the DataFrame of the whole table, which Catalyst prunes. A narrower one would not do there: Spark
+lets a later step use a column that a `select` has left out, or one that was taken from an earlier DataFrame.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, cast
+
+from spark_de import expr
+from spark_de.errors import Error
+from spark_de.expr import Expression
+from spark_de.format.types import Field, quote
+from spark_de.layout import prune
+from spark_de.layout.splits import Piece
+from spark_de.read.deletes import live_count
+from spark_de.read.scan import Scan
+from spark_de.scan import query
+from spark_de.spark import versions
+from spark_de.spark.errors import on_driver
+from spark_de.spark.mixins import mixed
+from spark_de.spark.scan import pruning_filter
+from spark_de.spark.zones import TWO_ZONES
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
+
+#: They use all the columns of a DataFrame, and nothing after them can reach for another.
+_LAST_STEPS = (
+    *("collect", "toArrow", "toPandas", "toLocalIterator", "rdd", "foreach", "foreachPartition"),
+    *("show", "head", "first", "take", "tail", "explain", "executionInfo"),
+    *("write", "writeTo", "mapInArrow", "mapInPandas"),
+)
+
+
+@dataclass
+class Source:
+    """A planned scan, which the DataFrames of one `load` share. `build` takes a scan, its pieces and `named`."""
+
+    spark: SparkSession
+    scan: Scan
+    pieces: Sequence[Piece]
+    build: Callable[..., DataFrame]
+    #: Spark finds cached rows by their plan, which must then be the same in every query.
+    is_cached: bool = False
+    lock: threading.RLock = field(default_factory=threading.RLock)
+
+
+@dataclass(frozen=True)
+class _Filter:
+    text: str
+    columns: frozenset[str]
+    pruning: Expression | None
+
+
+@dataclass
+class _Query:
+    source: Source
+    fields: tuple[Field, ...]
+    filters: tuple[_Filter, ...]
+    #: Makes the same DataFrame from that of the whole table.
+    from_whole: Callable[[], DataFrame]
+    is_built: bool = False
+    narrow: DataFrame | None = None
+
+
+def pending_frame(source: Source) -> DataFrame:
+    def whole() -> DataFrame:
+        with on_driver():
+            return source.build(source.scan, source.pieces, named=False)
+
+    sparks: type = type(source.spark.range(0))
+    return _new(mixed(_Pending, sparks), _Query(source, source.scan.fields, (), whole))
+
+
+def is_pending(frame: DataFrame) -> bool:
+    return isinstance(frame, _Pending)
+
+
+def for_all_columns(frame: DataFrame) -> DataFrame:
+    """The same rows, for a caller who will read every column and hand no part of the DataFrame on."""
+    return frame._narrowed() if isinstance(frame, _Pending) else frame
+
+
+def _new(kind: type, noted: _Query) -> DataFrame:
+    frame: Any = object.__new__(kind)
+    frame._noted = noted
+    return cast("DataFrame", frame)
+
+
+class _Pending:
+    """It lacks the attributes of Spark's DataFrame until one of them is asked for."""
+
+    _noted: _Query
+
+    def __getattr__(self, name: str) -> Any:
+        self._build()
+        if name in vars(self):
+            return vars(self)[name]
+        return super().__getattr__(name)  # type: ignore[misc]
+
+    @property
+    def schema(self) -> Any:
+        self._build()  # Spark's own would report any failure as a type that it cannot parse
+        return super().schema  # type: ignore[misc]
+
+    @property
+    def sparkSession(self) -> SparkSession:
+        return self._noted.source.spark
+
+    def select(self, *cols: Any) -> Any:
+        plain = super().select  # type: ignore[misc]
+        is_one_list = len(cols) == 1 and isinstance(cols[0], list)
+        names = tuple(cols[0]) if is_one_list else cols
+        fields = _named(self._noted.fields, names)
+        if not fields:
+            return plain(*cols)
+        return self._then(lambda: plain(*names), fields=fields)
+
+    def drop(self, *cols: Any) -> Any:
+        plain = super().drop  # type: ignore[misc]
+        own = self._noted.fields
+        dropped = _named(own, cols)
+        kept = tuple(each for each in own if each not in dropped)
+        # Unlike `select`, it takes a name as it stands.
+        if not dropped or not kept or cols != tuple(each.name for each in dropped):
+            return plain(*cols)
+        return self._then(lambda: plain(*cols), fields=kept)
+
+    def filter(self, condition: Any) -> Any:
+        plain = super().filter  # type: ignore[misc]
+        found = _as_filter(self._noted, condition)
+        if found is None:
+            return plain(condition)
+        return self._then(lambda: plain(condition), filters=(*self._noted.filters, found))
+
+    where = filter
+
+    def count(self) -> int:
+        noted = self._noted
+        source = noted.source
+        if noted.filters and _may_narrow(noted):
+            return _narrow_frame(replace(noted, fields=())).count()
+        if noted.filters or source.scan.where is not None:
+            return int(super().count())  # type: ignore[misc]
+        with on_driver():
+            return sum(
+                live_count(source.scan.store, source.scan.schema, each.group) for each in source.pieces
+            )
+
+    def cache(self) -> Any:
+        self._noted.source.is_cached = True
+        return super().cache()  # type: ignore[misc]
+
+    def persist(self, *given: Any, **named: Any) -> Any:
+        self._noted.source.is_cached = True
+        return super().persist(*given, **named)  # type: ignore[misc]
+
+    def _build(self) -> None:
+        noted = self._noted
+        with noted.source.lock:
+            if not noted.is_built:
+                vars(self).update(vars(noted.from_whole()))
+                noted.is_built = True
+
+    def _then(self, from_whole: Callable[[], DataFrame], **changes: Any) -> DataFrame:
+        noted = replace(self._noted, from_whole=from_whole, is_built=False, narrow=None, **changes)
+        return _new(type(self), noted)
+
+    def _narrowed(self) -> DataFrame:
+        noted = self._noted
+        with noted.source.lock:
+            if not _may_narrow(noted):
+                return cast("DataFrame", self)
+            if noted.narrow is None:
+                noted.narrow = _narrow_frame(noted)
+            return noted.narrow
+
+
+class _LastStep:
+    """A method or property of the narrow DataFrame, where there can be one."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, frame: Any, kind: type) -> Any:
+        if frame is None:
+            return getattr(super(_Pending, kind), self._name)
+        narrow = frame._narrowed()
+        return getattr(super(_Pending, frame) if narrow is frame else narrow, self._name)
+
+
+for _name in _LAST_STEPS:
+    setattr(_Pending, _name, _LastStep(_name))
+
+
+def _named(fields: Sequence[Field], names: Sequence[object]) -> tuple[Field, ...]:
+    """Empty unless each name is, to the letter, that of another of the fields."""
+    spellings: dict[object, Field] = {quote(each.name): each for each in fields}
+    spellings |= {each.name: each for each in fields if not set(each.name) & set(".`*")}
+    if not all(isinstance(name, str) and name in spellings for name in names):
+        return ()
+    found = tuple(spellings[name] for name in names)
+    return found if len({each.id for each in found}) == len(found) else ()
+
+
+def _as_filter(noted: _Query, condition: object) -> _Filter | None:
+    """None unless Spark will accept it, and keep the same rows whenever and however it reads them."""
+    spark = noted.source.spark
+    schema = noted.source.scan.schema
+    if not isinstance(condition, str) or not versions.has_default_semantics(spark):
+        return None
+    try:
+        bound, elsewhere = (query.bind_filter(schema, condition, zone) for zone in TWO_ZONES)
+    except (Error, RecursionError):
+        return None
+    if bound is None or bound != elsewhere or not bound.columns:
+        return None
+    # Spark may see a BLOB as a descriptor.
+    usable = {
+        each.name for each in noted.fields if not (each.type.has_blobs and noted.source.scan.descriptors)
+    }
+    if not bound.columns <= usable:
+        return None
+    return _Filter(condition, bound.columns, pruning_filter(spark, schema, condition))
+
+
+def _may_narrow(noted: _Query) -> bool:
+    source = noted.source
+    return not source.is_cached and (not noted.filters or versions.has_default_semantics(source.spark))
+
+
+def _narrow_frame(noted: _Query) -> DataFrame:
+    source = noted.source
+    schema = source.scan.schema
+    tested = {name for each in noted.filters for name in each.columns} - {each.name for each in noted.fields}
+    extra = [each for each in source.scan.fields if each.name in tested]
+    later = expr.all_of(*(each.pruning for each in noted.filters))
+    pieces = [
+        each for each in source.pieces if later is None or prune.group_may_match(later, each.group, schema)
+    ]
+    scan = replace(
+        source.scan,
+        fields=(*noted.fields, *extra),
+        where=expr.all_of(source.scan.where, later),
+        exact=source.scan.exact and source.scan.where is not None,
+    )
+    with on_driver():
+        frame = source.build(scan, pieces, named=True)
+        for each in noted.filters:
+            frame = frame.where(each.text)
+        return frame.select([quote(each.name) for each in noted.fields]) if extra else frame
