@@ -10,6 +10,7 @@ import math
 import re
 from bisect import bisect_left
 from collections.abc import Callable
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -126,7 +127,9 @@ def demand(node: Node, outcome: bool = True) -> Demand:
 
 def _points(members: pa.Array) -> Intervals:
     values = to_values(members.sort())
-    points = tuple(Interval(value, value) for value in values if value == value)
+    numbers = [value for value in values if value == value]
+    # A MERGE has thousands, and this spares a call into Python for each.
+    points = tuple(map(tuple.__new__, repeat(Interval), zip(numbers, numbers, repeat(True), repeat(True))))
     if len(points) == len(values):
         return points
     return sets.union((*points, _NAN))

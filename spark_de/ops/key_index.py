@@ -29,7 +29,7 @@ class _ByOffset(NamedTuple):
     def numbers(self, values: pa.ChunkedArray) -> np.ndarray:
         keys = (values.fill_null(0) if values.null_count else values).to_numpy()
         numbers = np.subtract(keys, self.low, dtype=np.int64)
-        numbers[(keys < self.low) | (keys > self.low + self.size - 1)] = _ABSENT
+        np.putmask(numbers, numbers.view(np.uint64) >= self.size, _ABSENT)  # a key below wraps around
         if values.null_count:
             numbers[values.is_null().to_numpy()] = _ABSENT
         return numbers
@@ -46,11 +46,12 @@ class _ByHash(NamedTuple):
     def numbers(self, values: pa.ChunkedArray) -> np.ndarray:
         if (spread := _close_together(values)) and not self.known.null_count:
             places = spread.numbers(pa.chunked_array([self.known]))
-            table = np.full(spread.size + 1, _ABSENT)  # the last slot takes the keys that lie outside
-            table[places] = np.arange(self.size)
-            return table[spread.numbers(values)]
+            inside = np.flatnonzero(places != _ABSENT)
+            table = np.full(spread.size, _ABSENT, np.int32 if self.size < 2**31 else np.int64)
+            table[places[inside]] = inside
+            return np.concatenate([table.take(each.to_numpy() - np.int64(spread.low)) for each in values.chunks])
         found = pc.index_in(values, value_set=self.known, skip_nulls=not self.matches_null)
-        return np.asarray(found.fill_null(_ABSENT)).astype(np.int64)
+        return np.asarray(found.fill_null(_ABSENT))
 
 
 _Numbering = _ByOffset | _ByHash
@@ -65,8 +66,7 @@ class KeyIndex:
         self._numberings: list[tuple[_Numbering, _Numbering | None]] = []
         numbers, size = self._number_source(source)
         positions = np.arange(len(source), dtype=np.int32 if len(source) < 2**31 else np.int64)
-        #: The last slot stays empty, for `_ABSENT`.
-        self._slots = np.full(size + 1, _ABSENT, positions.dtype)
+        self._slots = np.full(size, _ABSENT, positions.dtype)
         self._slots[numbers] = positions
         repeats = np.flatnonzero(self._slots[numbers] != positions)
         #: The source rows that lost their slot to another with the same key, sorted by key.
@@ -80,14 +80,13 @@ class KeyIndex:
 
     def probe(self, rows: Sequence[pa.RecordBatch]) -> tuple[np.ndarray, np.ndarray]:
         """The pairs with equal keys: ascending places among `rows`, and positions in the source."""
-        numbers = self._numbers([self._join.key_inputs.batch(each, None) for each in rows])
-        found = self._slots[numbers]
-        places = np.flatnonzero(found != _ABSENT)
-        positions = found if len(places) == len(found) else found[places]
+        places, numbers = self._candidates([self._join.key_inputs.batch(each, None) for each in rows])
+        positions = self._slots.take(numbers)
+        places, numbers, positions = _where(positions != _ABSENT, places, numbers, positions)
         if not len(self._repeats):
             return places, positions
-        firsts = self._repeated_numbers.searchsorted(numbers[places])
-        counts = self._repeated_numbers.searchsorted(numbers[places], "right") - firsts
+        firsts = self._repeated_numbers.searchsorted(numbers)
+        counts = self._repeated_numbers.searchsorted(numbers, "right") - firsts
         steps = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
         positions = np.concatenate([positions, self._repeats[np.repeat(firsts, counts) + steps]])
         places = np.concatenate([places, np.repeat(places, counts)])
@@ -113,18 +112,29 @@ class KeyIndex:
         assert numbers is not None
         return numbers, size
 
-    def _numbers(self, batches: Sequence[pa.RecordBatch]) -> np.ndarray:
-        numbers = None
+    def _candidates(self, batches: Sequence[pa.RecordBatch]) -> tuple[np.ndarray, np.ndarray]:
+        """The places of the rows whose key has a number, and those numbers. Each column rules out more rows."""
+        places = None
+        numbers = np.empty(0, np.int64)
         for equality, (numbering, renumbering) in zip(self._join.equalities, self._numberings, strict=True):
             values = pa.chunked_array([_comparable(equality.left.evaluate(each)) for each in batches])
-            own = numbering.numbers(values)
-            if numbers is not None:
-                is_absent = (own == _ABSENT) | (numbers == _ABSENT)
-                own += numbers * numbering.size
-                own[is_absent] = _ABSENT
-            numbers = renumbering.numbers(pa.chunked_array([own])) if renumbering else own
-        assert numbers is not None
-        return numbers
+            if places is None:
+                numbers = numbering.numbers(values)
+                places = np.flatnonzero(numbers != _ABSENT)
+                numbers = numbers if len(places) == len(numbers) else numbers[places]
+            else:
+                own = numbering.numbers(values if len(places) == len(values) else values.take(places))
+                places, numbers, own = _where(own != _ABSENT, places, numbers, own)
+                numbers = np.multiply(numbers, numbering.size, dtype=np.int64) + own
+            if renumbering:
+                numbers = renumbering.numbers(pa.chunked_array([numbers]))
+                places, numbers = _where(numbers != _ABSENT, places, numbers)
+        assert places is not None
+        return places, numbers
+
+
+def _where(mask: np.ndarray, *arrays: np.ndarray) -> Sequence[np.ndarray]:
+    return arrays if mask.all() else [each[mask] for each in arrays]
 
 
 def _numbered(values: pa.ChunkedArray, *, matches_null: bool) -> tuple[_Numbering, np.ndarray]:
@@ -136,7 +146,7 @@ def _numbered(values: pa.ChunkedArray, *, matches_null: bool) -> tuple[_Numberin
 
 
 def _close_together(values: pa.ChunkedArray) -> _ByOffset | None:
-    if not pa.types.is_signed_integer(values.type) or values.null_count:
+    if not pa.types.is_signed_integer(values.type) or values.null_count or not len(values):
         return None
     ends = pc.min_max(values).as_py()
     size = ends["max"] - ends["min"] + 1

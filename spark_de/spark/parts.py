@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from pyspark.resource import ResourceProfile
     from pyspark.sql import DataFrame, SparkSession
 
+#: What Spark's plans call the function of `map_parts`.
+STEP_NAME = "spark_de_parts"
 #: Parts that are smaller than this in all travel together, since sorting them out takes two more stages.
 _WORTH_A_SHUFFLE = 2**19
 _WORTH_SORTING_OUT = 2**18
@@ -122,6 +124,7 @@ def map_parts(
                 pickled = seed if together is None else together[seed // step]
                 yield from work(unpack(pickle.loads(shared), pickled))
 
+    run.__name__ = STEP_NAME
     if together is None:
         table = pa.table({"task": range(count), "own": own})
         seeds = over_tasks(spark.createDataFrame(table), count, "task").select("own")

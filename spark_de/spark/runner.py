@@ -16,6 +16,7 @@ import pyarrow as pa
 from spark_de.spark import devices, versions
 from spark_de.spark.errors import on_driver, on_worker
 from spark_de.spark.parts import map_parts
+from spark_de.spark.weighing import unweighed
 from spark_de.tasks import LocalRunner, Runner, Task
 
 if TYPE_CHECKING:
@@ -126,7 +127,8 @@ def for_each_partition(frame: DataFrame, work: Callable[[Iterable[pa.RecordBatch
 
     with on_driver():
         results = map_batches(frame, run, "result binary")
-    return _collected(results)
+        with unweighed(frame, results):
+            return _collected(results)
 
 
 def map_batches(

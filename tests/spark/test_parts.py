@@ -5,11 +5,13 @@ import pickle
 import threading
 from functools import partial
 
+import pyarrow as pa
 import pytest
+from pyspark.sql import functions as F
 
 import spark_de as de
 from spark_de.spark import parts
-from spark_de.spark.runner import SparkRunner
+from spark_de.spark.runner import SparkRunner, for_each_partition
 
 
 def test_what_tasks_share_is_sent_once():
@@ -50,3 +52,26 @@ def test_large_parts_stay_out_of_the_function_that_every_task_gets(spark, monkey
 def test_work_that_cannot_be_sent_is_refused_with_the_fix():
     with pytest.raises(de.InvalidInput, match="local=True"):
         parts.pack([threading.Lock()])
+
+
+def test_batches_go_unweighed_only_where_no_value_can_be_long(spark):
+    key = "spark.sql.execution.arrow.maxBytesPerBatch"
+
+    def limit(frame):
+        def seen(batches):
+            from pyspark import TaskContext
+
+            return TaskContext.get().getLocalProperty(key)
+
+        (found,) = for_each_partition(frame, seen)
+        return found
+
+    numbers = spark.range(3, numPartitions=1)
+    ours = parts.map_parts(spark, [0], lambda part: [pa.record_batch({"id": [1]})], "id long")
+    assert limit(numbers) == limit(ours) == str(2**31 - 1)
+    assert limit(numbers.selectExpr("string(id)")) is None
+    assert limit(numbers.mapInArrow(lambda batches: batches, "id long")) is None
+    assert limit(numbers.select(F.udf(lambda n: n, "long")("id"))) is None
+    own = spark.newSession()
+    own.conf.set(key, "1000")
+    assert limit(own.range(3, numPartitions=1)) == "1000"
