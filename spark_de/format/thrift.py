@@ -18,6 +18,8 @@ _DOUBLE = 7
 _BINARY = 8
 LIST = 9
 STRUCT = 12
+_WHOLE = (I16, I32, I64)
+_TRUTHS = (_TRUE, _FALSE)
 
 #: The type and the value of each field, by its number. A list's value is its items' type, and the items.
 Struct = dict[int, tuple[int, Any]]
@@ -35,15 +37,24 @@ def decode(data: bytes | memoryview, start: int = 0) -> tuple[Struct, int]:
         else:
             number, at = _read(data, at, I16)
         kind = header & 15
-        value = None  # a field's truth is in its type
-        if kind not in (_TRUE, _FALSE):
+        value: Any = None  # a field's truth is in its type
+        if kind in _WHOLE:  # most are, so they take no further call
+            value = data[at]
+            if value > 0x7F:
+                value, at = _read_varint(data, at)
+            else:
+                at += 1
+            value = (value >> 1) ^ -(value & 1)
+        elif kind == STRUCT:
+            value, at = decode(data, at)
+        elif kind not in _TRUTHS:
             value, at = _read(data, at, kind)
         fields[number] = (kind, value)
     return fields, at + 1
 
 
 def _read(data: bytes | memoryview, at: int, kind: int) -> tuple[Any, int]:
-    if kind in (I16, I32, I64):
+    if kind in _WHOLE:
         zigzag, at = _read_varint(data, at)
         return (zigzag >> 1) ^ -(zigzag & 1), at
     if kind == STRUCT:
@@ -90,7 +101,7 @@ def encode(fields: Struct) -> bytes:
 
 
 def _write(out: bytearray, kind: int, value: Any) -> None:
-    if kind in (I16, I32, I64):
+    if kind in _WHOLE:
         _write_varint(out, (value << 1) ^ (value >> 63))
     elif kind == STRUCT:
         _write_fields(out, value)
@@ -116,7 +127,9 @@ def _write_fields(out: bytearray, fields: Struct) -> None:
         else:
             out.append(kind)
             _write(out, I16, number)
-        if kind not in (_TRUE, _FALSE):
+        if kind in _WHOLE:
+            _write_varint(out, (value << 1) ^ (value >> 63))
+        elif kind not in _TRUTHS:
             _write(out, kind, value)
         last = number
     out.append(0)
