@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 import spark_de as de
-from benchmarks.measure import Recorder
+from benchmarks.measure import Works, in_turns
 
 DATA = "growth"
 
@@ -72,13 +72,17 @@ AXES: dict[Axis, int] = {columns: 300, snapshots: 100, schemas: 60, partitions: 
 
 
 def main(out: str, scratch: str) -> None:
-    record = Recorder(out, "spark-de", DATA, runs=3)
     for axis, small in AXES.items():
-        for label, size in (("few", small), ("ten times the", 10 * small)):
-            path = Path(scratch, axis.__name__)
-            for name, work in axis(path, size).items():
-                record.time_warm(f"{name}, {label} {axis.__name__}", work)
-            shutil.rmtree(path)
+        folder = Path(scratch, axis.__name__)
+        few = axis(folder / "few", small)
+        many = axis(folder / "many", 10 * small)
+        for name in few:
+            works: Works = {
+                (DATA, "spark-de", f"{name}, few {axis.__name__}"): few[name],
+                (DATA, "spark-de", f"{name}, ten times the {axis.__name__}"): many[name],
+            }
+            in_turns(out, works, runs=5, warm_ups=1)
+        shutil.rmtree(folder)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,9 @@ BUDGET = 15
 #: The runs of work that the README quotes, however slow it is.
 QUOTED_RUNS = 3
 
+#: By data, system and work.
+Works = dict[tuple[str, str, str], Callable[[], Any]]
+
 
 def folder_bytes(folder: str | Path) -> int:
     return sum(os.path.getsize(Path(top, name)) for top, _, names in os.walk(folder) for name in names)
@@ -118,3 +121,15 @@ class Recorder:
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         self.note(f"{work}, driver's peak bytes", value=peak)
+
+
+def in_turns(out: str, works: Works, runs: int, warm_ups: int) -> None:
+    """Taking turns spreads the machine's noise evenly over the works that are compared."""
+    seconds: dict[tuple[str, str, str], list[float]] = {key: [] for key in works}
+    for _ in range(warm_ups + runs):
+        for key, work in works.items():
+            started = time.perf_counter()
+            work()
+            seconds[key].append(time.perf_counter() - started)
+    for (data, system, name), each in seconds.items():
+        Recorder(out, system, data).note(name, seconds=each[warm_ups:])

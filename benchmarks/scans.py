@@ -9,7 +9,6 @@ import json
 import os
 import shutil
 import sys
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -20,7 +19,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from benchmarks.data import PARTITIONS, scalars
-from benchmarks.measure import Recorder, consume
+from benchmarks.measure import Recorder, Works, consume, in_turns
 from benchmarks.on_spark import JavaPaimon, start
 
 ROWS = {"disk": 400_000, "S3": 100_000}
@@ -30,21 +29,6 @@ ALL = ["id", "part", *(f"c{n}" for n in range(100))]  # but for the BLOB
 #: How Java Paimon reaches S3: the client of Spark 4.0's Hadoop.
 S3A = ("org.apache.hadoop:hadoop-aws:3.4.1", "software.amazon.awssdk:bundle:2.24.6")
 ONE_PARTITION = "part = 7"
-
-#: By data, system and work.
-Works = dict[tuple[str, str, str], Callable[[], Any]]
-
-
-def in_turns(out: str, works: Works, runs: int, warm_ups: int) -> None:
-    """Taking turns spreads the machine's noise evenly over the works that are compared."""
-    seconds: dict[tuple[str, str, str], list[float]] = {key: [] for key in works}
-    for _ in range(warm_ups + runs):
-        for key, work in works.items():
-            started = time.perf_counter()
-            work()
-            seconds[key].append(time.perf_counter() - started)
-    for (data, system, name), each in seconds.items():
-        Recorder(out, system, data).note(name, seconds=each[warm_ups:])
 
 
 def build(folder: Path, rows: int) -> dict[str, list[int]]:
