@@ -49,7 +49,9 @@ class _ByHash(NamedTuple):
             inside = np.flatnonzero(places != _ABSENT)
             table = np.full(spread.size, _ABSENT, np.int32 if self.size < 2**31 else np.int64)
             table[places[inside]] = inside
-            return np.concatenate([table.take(each.to_numpy() - np.int64(spread.low)) for each in values.chunks])
+            return np.concatenate(
+                [table.take(each.to_numpy() - np.int64(spread.low)) for each in values.chunks]
+            )
         found = pc.index_in(values, value_set=self.known, skip_nulls=not self.matches_null)
         return np.asarray(found.fill_null(_ABSENT))
 

@@ -146,10 +146,10 @@ class _Pending:
     def count(self) -> int:
         noted = self._noted
         source = noted.source
-        if noted.filters and _may_narrow(noted):
-            return _narrow_frame(replace(noted, fields=())).count()
-        if noted.filters or source.scan.where is not None:
+        if not _may_narrow(noted) or (source.scan.where is not None and not noted.filters):
             return int(super().count())  # type: ignore[misc]
+        if noted.filters:
+            return _narrow_frame(replace(noted, fields=())).count()
         with on_driver():
             return sum(
                 live_count(source.scan.store, source.scan.schema, each.group) for each in source.pieces

@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import shutil
 
 import pyarrow as pa
 import pytest
@@ -110,14 +111,12 @@ def test_it_stays_on_its_snapshot_even_when_that_has_expired(spark, path):
     assert frame.count() == 1
 
 
-def test_cached_rows_are_used(table, capsys):
-    frame = table.to_df().drop("image")
-    frame.cache()
-    try:
-        frame.select("v").explain()
-    finally:
-        frame.unpersist()
-    assert "InMemory" in capsys.readouterr().out
+def test_a_count_fills_the_cache_and_later_queries_use_it(spark, path):
+    frame = make(path, "id int, v int", [(1, 10), (2, 20)], spark=spark).to_df()
+    assert frame.cache().count() == 2
+    shutil.rmtree(path)
+    assert rows(frame.where("id = 2").select("v")) == [(20,)]
+    frame.unpersist()
 
 
 def test_an_action_fetches_only_the_groups_and_columns_of_its_query(spark, s3):  # noqa: F811

@@ -165,3 +165,17 @@ def test_whole_number_keys_match_however_they_are_spread(tmp_path, theirs, sign)
         on = " AND ".join(f"t.{name} {sign} s.{name}" for name in "abc")
         table.merge(source, on=on).when_matched_delete().execute()
         assert rows(table) == [key for key in stored if key not in given or (sign == "=" and None in key)]
+
+
+@pytest.mark.parametrize("spreads", [(1, 1, 1), (1000, 1, 1000), (1, 10**15, 1)])
+@pytest.mark.parametrize("count", [1, 40, 900])
+def test_each_column_of_a_key_rules_out_just_the_rows_that_differ(path, spreads, count):
+    def key(number):
+        digits = (number // 100, number // 10 % 10, number % 10)
+        return tuple((digit - 5) * spread for digit, spread in zip(digits, spreads, strict=True))
+
+    table = make(path, "a long, b long, c long, v int", [(*key(n), -1) for n in range(1000)])
+    chosen = random.Random(count).sample(range(-100, 1100), count)
+    source = dict(zip("abc", map(list, zip(*map(key, chosen), strict=True)), strict=True)) | {"v": chosen}
+    table.merge(source, on=["a", "b", "c"]).when_matched_update({"v": "s.v"}).execute()
+    assert rows(table, ["v"]) == [(n if n in chosen else -1,) for n in range(1000)]
