@@ -146,14 +146,15 @@ class _Pending:
     def count(self) -> int:
         noted = self._noted
         source = noted.source
-        if not _may_narrow(noted) or (source.scan.where is not None and not noted.filters):
-            return int(super().count())  # type: ignore[misc]
-        if noted.filters:
+        scan = source.scan
+        tested = {name for each in noted.filters for name in each.columns}
+        if _may_narrow(noted) and not tested <= set(scan.schema.partition_keys):
             return _narrow_frame(replace(noted, fields=())).count()
-        with on_driver():
-            return sum(
-                live_count(source.scan.store, source.scan.schema, each.group) for each in source.pieces
-            )
+        if _may_narrow(noted) and not tested and scan.where is None:
+            with on_driver():
+                return sum(live_count(scan.store, scan.schema, each.group) for each in source.pieces)
+        # Spark counts the rows of partitions without reading a column.
+        return int(super().count())  # type: ignore[misc]
 
     def cache(self) -> Any:
         self._noted.source.is_cached = True

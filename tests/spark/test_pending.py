@@ -6,7 +6,7 @@ import shutil
 
 import pyarrow as pa
 import pytest
-from pyspark.errors import AnalysisException, PySparkAttributeError
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -68,8 +68,7 @@ def test_it_is_a_dataframe_for_every_other_use(spark, table):
     other = table.to_df().select("v")
     assert spark.range(15).join(other, F.col("id") == other.v).count() == 2
     assert rows(ids.where("id < 2").mapInArrow(lambda batches: batches, "id int")) == [(0,), (1,)]
-    with pytest.raises(PySparkAttributeError):
-        _ = table.to_df().nothing
+    assert hasattr(table.to_df(), "nothing") == hasattr(spark.range(1), "nothing")
     for wrong in (
         lambda: frame.select("nothing"),
         lambda: frame.where("nothing = 1"),
