@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -78,15 +79,26 @@ class Scan:
         used = where.columns if field.id in self.schema.view_ids else where.value_columns
         return field.type.has_blobs and field.name in used
 
+    def _begin(self, piece: Piece, reader: GroupReader) -> np.ndarray:
+        """The group's hidden rows. Meanwhile a remote store opens the files that will surely be read."""
+        group = piece.group
+        read_hidden = partial(hidden_rows, self.store, self.schema, group.deletion, group.rows)
+        is_gone = group.deletion and group.deletion.slot.cardinality == len(group.rows)
+        if self.store.is_local or is_gone or self.where is not None or piece.only is not None:
+            return read_hidden()
+        requests: list[Callable[[], Any]] = [read_hidden]
+        requests += [partial(getattr, file, "source") for file in reader.files_for(piece.rows)]
+        return np.asarray(self.store.together(requests)[0])
+
     def _live(self, piece: Piece, opened: dict[str, OpenFile] | None) -> Iterator[pa.RecordBatch]:
         group = piece.group
         only = piece.only
-        hidden = hidden_rows(self.store, self.schema, group.deletion, group.rows)
+        reader = GroupReader(self.store, self.schema, group, self.needed, threads=self.threads, opened=opened)
+        hidden = self._begin(piece, reader)
         if only is not None:
             only = np.setdiff1d(only, hidden, assume_unique=True)
         if len(hidden) == len(group.rows) or (only is not None and not len(only)):
             return
-        reader = GroupReader(self.store, self.schema, group, self.needed, threads=self.threads, opened=opened)
         if only is not None and len(only) <= min(_SPARSE, self.batch_rows):
             with suppress(TooLargeToTake):
                 yield reader.take(only)

@@ -108,6 +108,12 @@ class GroupReader:
             self._files[held.file.name] = OpenFile(self.store, self.schema, held, self.threads)
         return self._files[held.file.name]
 
+    def files_for(self, rows: range) -> list[OpenFile]:
+        """The normal and vector files that a read of these rows will open."""
+        segments = (segment for lane in self._lanes for segment in lane.segments)
+        files = [self.open(held) for own, held in segments if held and ranges.common(own, rows)]
+        return list(dict.fromkeys(files))
+
     def read(
         self, spans: Sequence[range], batch_rows: int = BATCH_ROWS
     ) -> Iterator[tuple[int, pa.RecordBatch]]:
