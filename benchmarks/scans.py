@@ -72,7 +72,6 @@ def measure(
 
     narrow: Works = {}
     wide: Works = {}
-    stopped: Works = {}
     for state in STATES:
         data = f"{store}, {state}"
         found = list(load(state).selectExpr("count(*)", "sum(c4)").first())
@@ -85,7 +84,6 @@ def measure(
         narrow[data, system, "sum of 2 columns"] = partial(summed, state)
         if system == "spark-de":
             narrow[data, system, "sum of 2 columns, named"] = partial(summed, state, columns=",".join(TWO))
-        stopped[data, system, "first 20 rows"] = lambda state=state: load(state).take(20)
         narrow[data, system, "count"] = lambda state=state: load(state).count()
         wide[data, system, "all columns"] = partial(later, state, ALL)
     in_turns(
@@ -93,9 +91,16 @@ def measure(
     )  # the disk also warms up the JVM
     next(iter(wide.values()))()  # one warm-up for all three
     in_turns(out, wide, runs=3, warm_ups=0)
-    # Apart from the rest: Spark ends a Python worker whose rows it did not read to the end.
-    in_turns(out, stopped, runs=1, warm_ups=0)
     return {key: work for key, work in narrow.items() if key[2].startswith("2 columns")}
+
+
+def first_rows(out: str, system: str, store: str, load: Callable[..., DataFrame]) -> None:
+    """Comes last: a Python worker whose rows Spark did not read to the end reads on for a while, and is ended."""
+    works: Works = {
+        (f"{store}, {state}", system, "first 20 rows"): lambda state=state: load(state).take(20)
+        for state in STATES
+    }
+    in_turns(out, works, runs=1, warm_ups=0)
 
 
 def many_columns(out: str, spark: SparkSession, folder: Path) -> None:
@@ -141,6 +146,7 @@ def ours(out: str, scratch: str, given: str) -> None:
             record = Recorder(out, system, data)
             record.note(f"{name}, bytes", value=s3.bytes_read() - before)
             record.note(f"{name}, BLOB bytes", value=s3.bytes_read(".blob") - blobs_before)
+        first_rows(out, "spark-de", store, partial(load, folder))
     many_columns(out, spark, Path(scratch, "many"))
 
 
@@ -170,6 +176,7 @@ def java(out: str, scratch: str, given: str) -> None:
 
     for store, (_, totals) in plan["stores"].items():
         measure(out, "Java Paimon", store, partial(load, store), totals)
+        first_rows(out, "Java Paimon", store, partial(load, store))
 
 
 def main(out: str, scratch: str) -> None:
