@@ -17,12 +17,14 @@ from typing import TYPE_CHECKING, Any, cast
 from spark_de import expr
 from spark_de.errors import Error
 from spark_de.expr import Expression
+from spark_de.format.schema import Schema
 from spark_de.format.types import Field, quote
 from spark_de.layout import prune
 from spark_de.layout.splits import Piece
 from spark_de.read.deletes import live_count
 from spark_de.read.scan import Scan
 from spark_de.scan import query
+from spark_de.scan.partitions import PartitionFilter
 from spark_de.spark import versions
 from spark_de.spark.errors import on_driver
 from spark_de.spark.mixins import mixed
@@ -56,7 +58,7 @@ class Source:
 @dataclass(frozen=True)
 class _Filter:
     text: str
-    columns: frozenset[str]
+    bound: Expression
     pruning: Expression | None
 
 
@@ -144,16 +146,13 @@ class _Pending:
     where = filter
 
     def count(self) -> int:
-        noted = self._noted
-        source = noted.source
-        scan = source.scan
-        tested = {name for each in noted.filters for name in each.columns}
-        if _may_narrow(noted) and not tested <= set(scan.schema.partition_keys):
-            return _narrow_frame(replace(noted, fields=())).count()
-        if _may_narrow(noted) and not tested and scan.where is None:
-            with on_driver():
-                return sum(live_count(scan.store, scan.schema, each.group) for each in source.pieces)
-        # Spark counts the rows of partitions without reading a column.
+        if _may_narrow(self._noted):
+            noted = _pruned(self._noted)
+            scan = noted.source.scan
+            if noted.filters:
+                return _narrow_frame(replace(noted, fields=())).count()
+            if scan.where is None:
+                return sum(live_count(scan.store, scan.schema, each.group) for each in noted.source.pieces)
         return int(super().count())  # type: ignore[misc]
 
     def cache(self) -> Any:
@@ -181,7 +180,7 @@ class _Pending:
             if not _may_narrow(noted):
                 return cast("DataFrame", self)
             if noted.narrow is None:
-                noted.narrow = _narrow_frame(noted)
+                noted.narrow = _narrow_frame(_pruned(noted))
             return noted.narrow
 
 
@@ -230,7 +229,7 @@ def _as_filter(noted: _Query, condition: object) -> _Filter | None:
     }
     if not bound.columns <= usable:
         return None
-    return _Filter(condition, bound.columns, pruning_filter(spark, schema, condition))
+    return _Filter(condition, bound, pruning_filter(spark, schema, condition))
 
 
 def _may_narrow(noted: _Query) -> bool:
@@ -238,15 +237,39 @@ def _may_narrow(noted: _Query) -> bool:
     return not source.is_cached and (not noted.filters or versions.has_default_semantics(source.spark))
 
 
-def _narrow_frame(noted: _Query) -> DataFrame:
+def _pruned(noted: _Query) -> _Query:
+    """Without the pieces that its filters rule out, and without the filters that this settles."""
     source = noted.source
     schema = source.scan.schema
-    tested = {name for each in noted.filters for name in each.columns} - {each.name for each in noted.fields}
-    extra = [each for each in source.scan.fields if each.name in tested]
+    pieces = source.pieces
+    for pruning in filter(None, (each.pruning for each in noted.filters)):
+        pieces = [each for each in pieces if prune.group_may_match(pruning, each.group, schema)]
+    left = []
+    for each in noted.filters:
+        kept = _in_partitions(schema, each.bound, pieces)
+        if kept is None:
+            left.append(each)
+        else:
+            pieces = kept
+    return replace(noted, source=replace(source, pieces=pieces), filters=tuple(left))
+
+
+def _in_partitions(schema: Schema, where: Expression, pieces: Sequence[Piece]) -> list[Piece] | None:
+    """None unless the partitions' values alone decide the filter. Where it fails, Spark is to say so."""
+    if not where.columns <= set(schema.partition_keys):
+        return None
+    holds = PartitionFilter(schema, where)
+    try:
+        return [each for each in pieces if holds(each.group.partition)]
+    except Error:
+        return None
+
+
+def _narrow_frame(noted: _Query) -> DataFrame:
+    source = noted.source
+    tested = {name for each in noted.filters for name in each.bound.columns}
+    extra = [each for each in source.scan.fields if each.name in tested and each not in noted.fields]
     later = expr.all_of(*(each.pruning for each in noted.filters))
-    pieces = [
-        each for each in source.pieces if later is None or prune.group_may_match(later, each.group, schema)
-    ]
     scan = replace(
         source.scan,
         fields=(*noted.fields, *extra),
@@ -254,7 +277,7 @@ def _narrow_frame(noted: _Query) -> DataFrame:
         exact=source.scan.exact and source.scan.where is not None,
     )
     with on_driver():
-        frame = source.build(scan, pieces, named=True)
+        frame = source.build(scan, source.pieces, named=True)
         for each in noted.filters:
             frame = frame.where(each.text)
         return frame.select([quote(each.name) for each in noted.fields]) if extra else frame

@@ -6,7 +6,7 @@ import shutil
 
 import pyarrow as pa
 import pytest
-from pyspark.errors import AnalysisException
+from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -38,6 +38,7 @@ QUERIES = {
         frame.select(["v", "id", "`a.b`"]).filter("id > 1").drop("id").where("v < 70")
     ),
     "padded": lambda frame: frame.drop("p", "image").where("`a.b` = 'ab'"),
+    "partitions alone": lambda frame: frame.where("upper(p) = 'Y'").select("v"),
     "no row": lambda frame: frame.where("p = 'z'").select("v"),
     "BLOB in the filter": lambda frame: frame.where("length(image) = 1 AND id != 2").select("id"),
 }
@@ -98,6 +99,17 @@ def test_a_filter_sees_nanoseconds_as_spark_does(spark, path):
     for test in ("=", "<=", ">"):
         frame = table.to_df().where(f"at {test} '1970-01-01 00:00:00.000001'").select("id")
         assert rows(frame) == rows(frame.alias("whole")) == [(2 if test == ">" else 1,)]
+
+
+def test_a_filter_on_partitions_treats_null_padding_and_errors_as_spark_does(spark, path):
+    data = [(1, "kg", 0), (2, None, 1), (3, "g", None)]
+    frame = make(path, "id int, unit char(4), n int", data, spark=spark, partition_by=["unit", "n"]).to_df()
+    right = {"unit = 'kg'": [1], "NOT unit = 'kg'": [3], "length(unit) = 4": [1, 3], "n + 1 IS NULL": [3]}
+    for text, keys in right.items():
+        assert sorted(row.id for row in frame.where(text).select("id").collect()) == keys
+        assert frame.where(text).count() == len(keys)
+    with pytest.raises(PySparkException, match="DIVIDE_BY_ZERO"):
+        frame.where("1 / n > 0").count()
 
 
 def test_it_stays_on_its_snapshot_even_when_that_has_expired(spark, path):
