@@ -86,11 +86,12 @@ def measure(
             narrow[data, system, "sum of 2 columns, named"] = partial(summed, state, columns=",".join(TWO))
         narrow[data, system, "count"] = lambda state=state: load(state).count()
         wide[data, system, "all columns"] = partial(later, state, ALL)
-    in_turns(
-        out, narrow, runs=5 if store == "disk" else 3, warm_ups=3 if store == "disk" else 1
-    )  # the disk also warms up the JVM
+    if store == "disk":
+        in_turns(out, narrow, runs=15, warm_ups=3)  # these are short, and they also warm up the JVM
+    else:
+        in_turns(out, narrow, runs=3, warm_ups=1)
     next(iter(wide.values()))()  # one warm-up for all three
-    in_turns(out, wide, runs=3, warm_ups=0)
+    in_turns(out, wide, runs=5, warm_ups=0)
     return {key: work for key, work in narrow.items() if key[2].startswith("2 columns")}
 
 
