@@ -196,8 +196,7 @@ class _Task:
         if work.memo and not work.fills_memo:
             wanted = [unit.recalled for unit in self._units if unit.recalled is not None]
             recall = Recall(work.memo, np.unique(np.concatenate(wanted)))
-        streams = (self._items_of(unit, recall) for unit in self._units)
-        for stream in streams if self._store.is_local else read_ahead(streams):
+        for stream in read_ahead(self._store, self._units, lambda unit: self._items_of(unit, recall)):
             yield from stream
 
     def _items_of(self, unit: Unit, recall: Recall | None) -> Iterator[_Item]:

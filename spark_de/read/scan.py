@@ -16,7 +16,7 @@ from spark_de.format.arrow_types import arrow_schema
 from spark_de.format.schema import Schema
 from spark_de.format.types import Field
 from spark_de.layout import ranges
-from spark_de.layout.splits import Piece
+from spark_de.layout.splits import Piece, sizer
 from spark_de.read.ahead import read_ahead
 from spark_de.read.blobs import with_bytes
 from spark_de.read.deletes import hidden_rows
@@ -26,6 +26,7 @@ from spark_de.read.stitch import BATCH_ROWS, GroupReader
 from spark_de.storage import Store
 
 _SPARSE = 4096
+_SMALL_GROUP_BYTES = 8 * 2**20
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,7 @@ class Scan:
         where = self.where if self.exact else None
         tested = [field.name for field in self.needed if where and self._tests_bytes(where, field)]
         wanted = [] if self.descriptors else [field.name for field in self.fields if field.type.has_blobs]
-        streams = (self._live(piece, opened) for piece in pieces)
-        for stream in streams if self.store.is_local else read_ahead(streams):
+        for stream in read_ahead(self.store, pieces, partial(self._live, opened=opened), self._is_small):
             for batch in stream:
                 if where is not None:
                     parts = with_bytes(self.store, self.schema, batch, tested)
@@ -73,6 +73,9 @@ class Scan:
                     )
                 if batch.num_rows:
                     yield from with_bytes(self.store, self.schema, batch, wanted)
+
+    def _is_small(self, piece: Piece) -> bool:
+        return sizer(self.needed)(piece.group) <= _SMALL_GROUP_BYTES
 
     def _tests_bytes(self, where: Expression, field: Field) -> bool:
         """A descriptor tells whether a BLOB is NULL, but a view does not."""

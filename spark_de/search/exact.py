@@ -51,8 +51,8 @@ def kept_blocks(scan: Scan, pieces: Sequence[Piece], size: int) -> Iterator[Bloc
             missing[key] = piece
         else:
             yield from found
-    streams = (scan.batches([piece]) for piece in missing.values())
-    for key, batches in zip(missing, streams if scan.store.is_local else read_ahead(streams), strict=True):
+    streams = read_ahead(scan.store, missing.values(), lambda piece: scan.batches([piece]))
+    for key, batches in zip(missing, streams, strict=True):
         parts = [_block(batch, size) for batch in batches]
         joined = [Block(*map(np.concatenate, zip(*parts, strict=True)))] if parts else []
         kept.keep(key, joined, sum(array.nbytes for block in joined for array in block))

@@ -4,6 +4,7 @@ import gc
 import threading
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
@@ -18,6 +19,8 @@ from spark_de.table.reads import planned_scan
 from tests.support.s3 import s3  # noqa: F401
 from tests.support.samples import make, rows
 from tests.support.tables import filled, filled_media, reopen
+
+REMOTE = SimpleNamespace(is_local=False)
 
 
 @pytest.mark.parametrize("where", [None, "v % 7 = 0 AND _ROW_ID BETWEEN 900 AND 9500"])
@@ -90,12 +93,37 @@ def test_reading_ahead_keeps_the_order_and_holds_an_error_until_its_turn():
         started.set()
         yield from "cd"
 
-    streams = read_ahead([iter("ab"), second(), iter(""), map(int, "x")])
+    streams = read_ahead(REMOTE, ["ab", second(), "", map(int, "x")], iter)
     first = next(streams)
     assert started.wait(30)
     assert [list(first), list(next(streams)), list(next(streams))] == [["a", "b"], ["c", "d"], []]
     with pytest.raises(ValueError, match="'x'"):
         list(next(streams))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "begun"),
+    [("LLLL", [2, 3, 4, 4]), ("sssssss", [5, 6, 7, 7, 7, 7, 7]), ("ssLLs", [3, 3, 4, 5, 5])],
+)
+def test_several_small_parts_are_read_ahead_but_only_one_large_part(sizes, begun):
+    read = []
+
+    def stream(number):
+        read.append(number)
+        return iter([number])
+
+    streams = read_ahead(REMOTE, range(len(sizes)), stream, lambda number: sizes[number] == "s")
+    assert [(len(read), *each) for each in streams] == [(count, n) for n, count in enumerate(begun)]
+
+
+def test_one_task_fetches_small_remote_groups_side_by_side(s3, monkeypatch):  # noqa: F811
+    table = make(s3.new_location(), "id long", storage_options=s3.storage_options)
+    for number in range(5):
+        table.append({"id": [2 * number, 2 * number + 1]})
+    table.delete("id % 4 = 0")
+    all_five, opened = threading.Barrier(5, timeout=30), OpenFile._open
+    monkeypatch.setattr(OpenFile, "_open", lambda self: (all_five.wait(), opened(self))[1])
+    assert table.to_batches().read_all()["id"].to_pylist() == [1, 2, 3, 5, 6, 7, 9]
 
 
 def test_a_kept_footer_does_not_hide_a_later_change_to_its_file(path):
