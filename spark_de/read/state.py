@@ -95,7 +95,7 @@ class TableState:
         if where is None or not where.columns.intersection(self.schema.partition_keys):
             if self._all_groups is None:
                 with _planning(self.manifests):
-                    self._all_groups = self.group(self.files(), self.deletions)
+                    self._all_groups = self._group_with_deletes(self.files)
             return self._all_groups
         return self._select(
             where,
@@ -140,10 +140,19 @@ class TableState:
             kept = set(filter(is_wanted, {group.partition for group in self._all_groups}))
             return [group for group in self._all_groups if group.partition in kept]
         manifests = [each for each in self.manifests if may_hold(self.log.bounds(each, self.schema))]
+        is_wanted = cache(is_wanted)
+
+        def read_files() -> list[DataFile]:
+            return self._live([entries.of_partitions(is_wanted) for entries in self._entries(manifests)])
+
         with _planning(manifests):
-            is_wanted = cache(is_wanted)
-            lists = [entries.of_partitions(is_wanted) for entries in self._entries(manifests)]
-            return self.group(self._live(lists), self.deletions)
+            return self._group_with_deletes(read_files)
+
+    def _group_with_deletes(self, read_files: Callable[[], list[DataFile]]) -> list[RangeGroup]:
+        """A remote store fetches the index manifest beside the others."""
+        requests: list[Callable[[], Any]] = [read_files, lambda: self.deletions]
+        files, deletions = self.store.together(requests)
+        return self.group(files, deletions)
 
     def _entries(self, manifests: list[Manifest]) -> list[Entries]:
         return self.store.together([partial(self.log.entries, each, self.schema) for each in manifests])

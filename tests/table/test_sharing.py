@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 import spark_de as de
+from spark_de.catalog.log import Log
 from spark_de.layout import splits
 from spark_de.read import collector, footers
 from spark_de.read.ahead import read_ahead
@@ -124,6 +125,24 @@ def test_one_task_fetches_small_remote_groups_side_by_side(s3, monkeypatch):  # 
     all_five, opened = threading.Barrier(5, timeout=30), OpenFile._open
     monkeypatch.setattr(OpenFile, "_open", lambda self: (all_five.wait(), opened(self))[1])
     assert table.to_batches().read_all()["id"].to_pylist() == [1, 2, 3, 5, 6, 7, 9]
+
+
+@pytest.mark.parametrize("where", [None, "p = 1"])
+def test_remote_deletes_are_listed_beside_the_files(s3, monkeypatch, where):  # noqa: F811
+    login = s3.storage_options
+    table = make(
+        s3.new_location(), "id long, p int", [(1, 1), (2, 1)], partition_by=["p"], storage_options=login
+    )
+    table.delete("id = 1")
+    both, decode = threading.Barrier(2, timeout=30), Log._decode
+
+    def in_step(log, name, *others):
+        if not name.startswith("manifest-list"):
+            both.wait()
+        return decode(log, name, *others)
+
+    monkeypatch.setattr(Log, "_decode", in_step)
+    assert rows(de.Table(table.path, storage_options=login, local=True).to_arrow(where=where)) == [(2, 1)]
 
 
 def test_a_kept_footer_does_not_hide_a_later_change_to_its_file(path):
