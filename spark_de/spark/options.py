@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -137,6 +138,12 @@ class Options:
         for name in names:
             if self.get(name) is not None:
                 raise InvalidInput(f"The option `{name}` {reason}")
+
+    def warn_unused(self, name: str, reason: str) -> None:
+        """For an option that released programs may pass, so that it cannot be refused."""
+        if self.get(name) is not None:
+            # Spark's processes have no warning filters.
+            print(f"spark-de: The option `{name}` has no effect here. {reason}", file=sys.stderr)
 
     def _plain_log(self, path: str | None = None) -> Log:
         login = self._object("storageOptions")

@@ -151,6 +151,7 @@ class Request:
         return Feed(changes.feed_scan(self.state, self.options.get("columns"), self.options.get("blobs")))
 
     def check_batch(self) -> None:
+        self.options.warn_unused("maxRowsPerTrigger", "It is for readStream. For fewer rows, call limit().")
         if not self.is_feed:
             self.options.refuse(
                 ("startingVersion", "startingTimestamp"),

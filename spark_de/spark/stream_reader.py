@@ -42,6 +42,7 @@ class StreamReader(SentToWorkers, *_BASES):  # type: ignore[misc]
             )
         if not table_options.DATA_EVOLUTION(request.state.schema.options):
             raise Unsupported("Streaming needs a table with `data-evolution.enabled`, whose rows have ids.")
+        options.warn_unused("pushdown", "Spark hands no filter to a stream. Give it as `where`.")
         self._log = request.state.log
         self._feed = request.feed() if request.is_feed else None
         self._scan = self._feed.scan if self._feed else request.scan(schema)

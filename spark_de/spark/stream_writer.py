@@ -31,6 +31,7 @@ class StreamWriter(SentToWorkers, _Base):
             ("replaceWhere", "overwriteSchema", "txnAppId", "txnVersion"),
             "is not for a stream. Use foreachBatch.",
         )
+        options.warn_unused("idempotencyKey", "A stream commits each batch once by itself. Leave it out.")
         self._schema = schema
         self._user = options.get("commitUser") or _query_id(options)
         self._destination = Destination(options, schema, overwrite)

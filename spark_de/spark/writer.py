@@ -183,6 +183,7 @@ def _existing(state: TableState, options: Options, schema: StructType) -> TableS
 
 
 def _writer_of(options: Options) -> Writer | None:
+    options.warn_unused("commitUser", "It is for writeStream. To write only once, give `idempotencyKey`.")
     app = options.get("txnAppId")
     version = options.parsed("txnVersion", table_options.integer)
     if app is None and version is None:

@@ -29,6 +29,7 @@ def text():
             'For `format("paimon_de")`. A write also takes table options: all of them if it creates the table, and',
             "otherwise those that shape only its own files, such as `target-file-size`.",
             "A read's option in a write is refused, and so is the reverse.",
+            "A stream's option in a batch, or the reverse, is refused or warned of by name.",
             "",
             "| Option | For | Meaning |",
             "|---|---|---|",

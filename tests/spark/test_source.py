@@ -9,6 +9,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
 import spark_de as de
+from spark_de.spark.source import PaimonDataSource
 from tests.support.samples import make, rows
 
 EVERY_TYPE = """
@@ -145,3 +146,27 @@ def test_a_catalog_table_follows_the_table_and_is_never_written_by_mistake(spark
     finally:
         de.sql(spark, "DROP TABLE numbers")
     assert table.count() == 99
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "unused_by", "used_by"),
+    [
+        ("maxRowsPerTrigger", "5", "reader", "streamReader"),
+        ("pushdown", "true", "streamReader", "reader"),
+        ("commitUser", "nightly", "writer", "streamWriter"),
+        ("idempotencyKey", "once", "streamWriter", "writer"),
+    ],
+)
+def test_an_option_for_the_other_kind_of_job_is_warned_of(path, capsys, option, value, unused_by, used_by):
+    make(path, "id long")
+    schema = PaimonDataSource({"path": path}).schema()
+
+    def messages(job):
+        identity = {"commitUser": "stream"} if job == "streamWriter" else {}
+        source = PaimonDataSource({"path": path, **identity, option: value})
+        overwrite = [False] if job.lower().endswith("writer") else []
+        getattr(source, job)(schema, *overwrite)
+        return capsys.readouterr().err
+
+    assert f"`{option}` has no effect here" in messages(unused_by)
+    assert not messages(used_by)
