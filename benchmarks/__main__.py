@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from benchmarks import data, report
+from benchmarks import data, release, report
 from benchmarks.launch import ON_SPARK, launch
 from benchmarks.local import SYSTEMS as LOCAL
 from benchmarks.measure import Recorder
@@ -16,7 +16,7 @@ from benchmarks.results import PUBLISHED, Results, machine
 from run import ROOT, cache_directory
 from tests.support import environments
 
-TOPICS = ("metadata", "media", "search", "remote", "models", "scans", "adopting", "growth")
+TOPICS = ("metadata", "media", "search", "remote", "models", "scans", "adopting", "growth", "release")
 DATA = ("wide-tenth", "wide", "lineitem")
 
 
@@ -26,6 +26,8 @@ def run_part(part: str, out: Path, scratch: Path, folders: list[str]) -> None:
         launch(part, "on_spark", part, out, scratch, jars, *folders)
     elif part in LOCAL:
         launch(part, "local", part, out, scratch, *folders)
+    elif part == "release":
+        release.main(out, scratch)
     else:
         launch("spark-de", part, out, scratch)
 

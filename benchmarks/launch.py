@@ -7,8 +7,10 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from benchmarks.turns import TIME_LIMIT, Command, take_turns
 from run import ROOT, cache_directory
 from tests.support import environments
 
@@ -16,7 +18,6 @@ ICEBERG = ("org.apache.iceberg:iceberg-spark-runtime-4.0_2.13:1.12.0",)
 #: The jars of each system that runs on Spark.
 ON_SPARK = {
     "spark-de": (),
-    "release": (),
     "spark-de on Spark 4.0": (),
     "Java Paimon": (environments.PAIMON_SPARK,),
     "Delta": environments.DELTA,
@@ -24,7 +25,6 @@ ON_SPARK = {
 }
 #: The commit that the system `release` runs, to show what has become slower or faster since.
 RELEASE = "60edb52"
-_TIME_LIMIT = 3600
 
 
 def _python(system: str) -> Path:
@@ -57,14 +57,25 @@ def _release_folder() -> Path:
     return folder
 
 
-def launch(system: str, module: str, *arguments: object) -> None:
+def command_of(system: str, module: str, *arguments: object) -> Command:
+    """For a module of the benchmark, in that system's environment."""
     python = _python(system)
-    command = [python, "-m", f"benchmarks.{module}", *map(str, arguments)]
-    folder = _release_folder() if system.startswith("release") else ROOT
-    variables = environments.environment_for(python) | {"PYTHONPATH": str(folder)}
-    subprocess.run(command, check=True, cwd=folder, env=variables, timeout=_TIME_LIMIT)
+    folder = _release_folder() if system == "release" else ROOT
+    return {
+        "args": [python, "-m", f"benchmarks.{module}", *map(str, arguments)],
+        "cwd": folder,
+        "env": environments.environment_for(python) | {"PYTHONPATH": str(folder)},
+    }
 
 
-def ask_peer(system: str, function: str, out: str, data: str, *arguments: object) -> None:
-    """Run a function of `benchmarks.peer`."""
-    launch(system, "peer", function, out, system, data, *arguments)
+def launch(system: str, module: str, *arguments: object) -> None:
+    subprocess.run(**command_of(system, module, *arguments), check=True, timeout=TIME_LIMIT)
+
+
+def ask_peers(out: str, data: str, calls: Mapping[str, Sequence[object]]) -> None:
+    """For each system, a function of `benchmarks.peer` and its arguments. They take turns."""
+    commands = [
+        command_of(system, "peer", function, out, system, data, *arguments)
+        for system, (function, *arguments) in calls.items()
+    ]
+    take_turns(*commands)

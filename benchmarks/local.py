@@ -15,10 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.data import Data
-from benchmarks.measure import Recorder
-
-#: Work of a few dozen milliseconds needs more runs for a steady median.
-_QUICK_RUNS = 15
+from benchmarks.measure import QUICK_RUNS, Recorder
 
 
 def score_of(batch: pa.RecordBatch, offset: int) -> pa.Array:
@@ -95,45 +92,9 @@ class SparkDe(Floor):
     def merge(self, source: pa.Table, keys: list[str]) -> None:
         self.table.merge(source, on=keys).when_matched_update({"score": "s.score"}).execute()
 
-    def more(self, data: Data, record: Recorder) -> None:
-        if data.partition:
-            self.update_embeddings(record)
-        total = pc.sum(self.scan(["score"])["score"])
-
-        def kept(number: int, result: object) -> tuple[Any, Any]:
-            return pc.sum(self.scan(["score"])["score"]), total
-
-        def unfold() -> None:
-            self.table.update({"score": "score + 0"})
-
-        record.time(
-            "fold", lambda n: self.table.compact(), folder=self.folder, check=kept, before=unfold, runs=3
-        )
-
-    def update_embeddings(self, record: Recorder) -> None:
-        row_ids = list(range(1000, 1100))
-
-        def vectors(number: int) -> list[list[float]]:
-            return [[float(number)] * 384] * len(row_ids)
-
-        def update(number: int) -> None:
-            self.table.update_by_row_id(pa.table({"_ROW_ID": row_ids, "embedding": vectors(number)}))
-
-        def updated(number: int, result: object) -> tuple[Any, Any]:
-            return self.table.take(row_ids, ["embedding"])["embedding"].to_pylist(), vectors(number)
-
-        record.time("update 100 embeddings", update, folder=self.folder, check=updated)
-
-
-class Release(SparkDe):
-    merges = False  # without Spark
-
 
 class Uncompressed(SparkDe):
     options: ClassVar[dict[str, str]] = {"file.compression": "none"}
-
-    def more(self, data: Data, record: Recorder) -> None:
-        """It is here for its comparison with Lance."""
 
 
 class Lance(Floor):
@@ -235,7 +196,6 @@ class PyPaimon(Floor):
 SYSTEMS = {
     "floor": Floor,
     "spark-de, no Spark": SparkDe,
-    "release, no Spark": Release,
     "spark-de, uncompressed": Uncompressed,
     "Lance": Lance,
     "Lance, zstd": LanceZstd,
@@ -267,14 +227,14 @@ def run(system: Floor, data: Data, record: Recorder) -> None:
     two = [data.a, data.b]
     system.load(map(pq.read_table, sorted(Path(data.files).iterdir())), data.partition)
     record.time("scan all", lambda n: system.scan(), check=scanned)
-    record.time("scan 2", lambda n: system.scan(two), check=scanned, runs=_QUICK_RUNS)
+    record.time("scan 2", lambda n: system.scan(two), check=scanned, runs=QUICK_RUNS)
     record.time(
         "backfill",
         lambda n: system.backfill(two, n),
         folder=system.folder,
         check=filled,
         before=system.prepare_backfill,
-        runs=_QUICK_RUNS,
+        runs=QUICK_RUNS,
     )
     if system.merges:
         time_merge("merge 100%", "all", data.sum_b)

@@ -14,11 +14,15 @@ from typing import Any
 
 import psutil
 
+from benchmarks.turns import next_work
+
 RUNS = 5
 #: Work is not repeated once it has taken this many seconds in all.
 BUDGET = 15
 #: The runs of work that the README quotes, however slow it is.
 QUOTED_RUNS = 3
+#: Short work needs more runs for a steady median.
+QUICK_RUNS = 15
 
 #: By data, system and work.
 Works = dict[tuple[str, str, str], Callable[[], Any]]
@@ -93,8 +97,10 @@ class Recorder:
     ) -> None:
         """`run` gets the number of the run. `check` gives what the last run left, and what is right."""
         seconds: list[float] = []
+        wait_for = next_work()
         with Memory() as memory:
             while len(seconds) < (runs or self.runs) and (len(seconds) < at_least or sum(seconds) < BUDGET):
+                wait_for(len(seconds))
                 if before:
                     before()
                 size = folder_bytes(folder) if folder else 0

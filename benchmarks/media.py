@@ -13,10 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import spark_de as de
-from benchmarks.launch import ask_peer
+from benchmarks.launch import ask_peers
 from benchmarks.measure import Recorder, consume, folder_bytes
 from benchmarks.on_spark import start
-from benchmarks.peer import EPOCH_BATCH, time_epoch, time_take
 from spark_de.cli.demo import flight_data
 
 SIZE = 2 * 10**9
@@ -32,28 +31,34 @@ def image_batches() -> Iterator[pa.RecordBatch]:
         yield pa.record_batch({"id": ids, "caption": [file.stem for file in files], "image": images})
 
 
-def take(
-    out: str, scratch: Path, name: str, rows: pa.RecordBatchReader, options: dict[str, object]
-) -> de.Table:
-    parquet = scratch / f"{name}.parquet"
-    table = de.Table.create(scratch / "default.db" / name, rows.schema, options=options, local=True)
+def stored(path: Path, rows: pa.RecordBatchReader, options: dict[str, object]) -> de.Table:
+    table = de.Table.create(path, rows.schema, options=options, local=True)
     table.append(rows)
+    return table
+
+
+def take(out: str, scratch: Path, name: str, table: de.Table, with_sidecars: de.Table | None = None) -> None:
+    parquet = scratch / f"{name}.parquet"
     with pq.ParquetWriter(parquet, table.schema, compression="none", use_dictionary=False) as writer:
         for batch in table.to_batches():
             writer.write_batch(batch)
     count = table.count()
-    time_take(Recorder(out, "spark-de", name), count, table.take)
-    ask_peer("pypaimon", "pypaimon_take", out, name, table.path, count)
-    ask_peer("Lance", "lance_take", out, name, parquet, count)
-    return table
+    calls = {
+        "spark-de": ("our_take", table.path, count),
+        "pypaimon": ("pypaimon_take", table.path, count),
+        "Lance": ("lance_take", parquet, count),
+    }
+    if with_sidecars is not None:
+        calls["spark-de with sidecars"] = ("our_take", with_sidecars.path, count)
+    ask_peers(out, name, calls)
 
 
 def epoch(out: str, scratch: Path, images: de.Table) -> None:
-    def batches(seed: int) -> Iterator[pa.RecordBatch]:
-        return iter(images.to_dataset(batch_size=EPOCH_BATCH, shuffle="full", seed=seed))
-
-    time_epoch(Recorder(out, "spark-de", "images"), images.count(), batches)
-    ask_peer("Lance", "lance_epoch", out, "images", scratch / "images.parquet", images.count())
+    calls = {
+        "spark-de": ("our_epoch", images.path, images.count()),
+        "Lance": ("lance_epoch", scratch / "images.parquet", images.count()),
+    }
+    ask_peers(out, "images", calls)
 
 
 def caption(record: Recorder, table: de.Table) -> None:
@@ -115,14 +120,15 @@ def memory(out: str, scratch: Path, images: de.Table) -> None:
 def main(out: str, scratch: Path) -> None:
     flights = flight_data("flights").drop_columns("time_hour")
     flights = flights.append_column("id", [np.arange(len(flights))])
-    take(out, scratch, "flights", flights.to_reader(), {})
-    sidecar = de.Table.create(
-        scratch / "sidecar", flights.schema, options={"data-evolution.row-sidecar.enabled": True}, local=True
+    database = scratch / "default.db"
+    plain = stored(database / "flights", flights.to_reader(), {})
+    sidecars = stored(
+        database / "sidecars", flights.to_reader(), {"data-evolution.row-sidecar.enabled": True}
     )
-    sidecar.append(flights)
-    time_take(Recorder(out, "spark-de with sidecars", "flights"), len(flights), sidecar.take)
+    take(out, scratch, "flights", plain, sidecars)
     rows = pa.RecordBatchReader.from_batches(next(image_batches()).schema, image_batches())
-    images = take(out, scratch, "images", rows, {"blob-field": "image"})
+    images = stored(database / "images", rows, {"blob-field": "image"})
+    take(out, scratch, "images", images)
     epoch(out, scratch, images)
     caption(Recorder(out, "spark-de", "images"), images)
     memory(out, scratch, images)

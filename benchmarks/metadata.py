@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 import spark_de as de
-from benchmarks.launch import ask_peer
+from benchmarks.launch import ask_peers
 from benchmarks.measure import Recorder
 from spark_de.commit.change import RowChange
 from spark_de.commit.delta import Delta
@@ -77,23 +77,21 @@ def planning(out: str, scratch: Path) -> None:
         add(table, copies(model, part, FILES // PARTITIONS))
     del table  # with the manifests that it has read
 
-    def plan(where: str | None) -> tuple[int, int]:
+    def plan(where: str) -> tuple[int, int]:
         state = de.Table(path)._state()
         pieces = planner.plan_scan(state, query.bind_filter(state.schema, where, "UTC"))
         return len(pieces), sum(map(len, state.log._entries.values()))
 
     record = Recorder(out, "spark-de", "100,000 files")
-    record.time("plan", lambda n: plan(None), check=lambda n, found: (found[0], FILES), before=gc.collect)
     record.time(
         "plan one partition",
         lambda n: plan("part = 7"),
         check=lambda n, found: (found[0], FILES // PARTITIONS),
     )
     record.note("entries read for one partition", value=plan("part = 7")[1])
-    record.trace("plan", lambda: plan(None))
     record.trace("plan a tenth", lambda: plan(f"part < {PARTITIONS // 10}"))
-    ask_peer("release", "release_plan", out, record.data, path, FILES)
-    ask_peer("pypaimon", "pypaimon_plan", out, record.data, path, FILES)
+    functions = {"spark-de": "our_plan", "release": "release_plan", "pypaimon": "pypaimon_plan"}
+    ask_peers(out, record.data, {system: (name, path, FILES) for system, name in functions.items()})
 
 
 def table_of(files: int, path: Path) -> int:

@@ -281,14 +281,6 @@ class SparkDe(System):
         record.time_warm("scan all, compacted", lambda: consume(self.read()))
 
 
-class Release(SparkDe):
-    def time_floors(self, record: Recorder) -> None:
-        """Today's run has them."""
-
-    def time_merge_by_spark(self, record: Recorder) -> None:
-        """Spark joins all its merges."""
-
-
 class OnPeersSpark(SparkDe):
     def run(self, record: Recorder) -> None:
         self.create()
@@ -299,7 +291,6 @@ class OnPeersSpark(SparkDe):
 
 SYSTEMS = {
     "spark-de": SparkDe,
-    "release": Release,
     "spark-de on Spark 4.0": OnPeersSpark,
     "Java Paimon": JavaPaimon,
     "Delta": Delta,

@@ -1,4 +1,4 @@
-"""The parts of the single topics that a peer runs, in its own environment."""
+"""The parts of the single topics that each system runs in a process and environment of its own."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 
-from benchmarks.measure import Recorder
+from benchmarks.measure import QUICK_RUNS, Recorder
 
 
 def picks(rows: int, number: int) -> list[int]:
@@ -27,8 +27,8 @@ def time_take(record: Recorder, rows: int, take: Any) -> None:
     def check(number: int, table: Any) -> tuple[Any, Any]:
         return sorted(table["id"].to_pylist()), picks(rows, number)
 
-    asked = [picks(rows, number) for number in range(9)]
-    record.time("take", lambda number: take(asked[number]), check=check, runs=9)
+    asked = [picks(rows, number) for number in range(QUICK_RUNS)]
+    record.time("take", lambda number: take(asked[number]), check=check, runs=QUICK_RUNS)
 
 
 def _pypaimon_table(path: str) -> Any:
@@ -46,15 +46,32 @@ def pypaimon_plan(record: Recorder, path: str, files: str) -> None:
     record.time("plan", plan, check=lambda number, found: (found, int(files)))
 
 
+def our_plan(record: Recorder, path: str, files: str) -> None:
+    from spark_de.scan.planner import plan_scan
+
+    _time_plan(record, path, int(files), plan_scan)
+
+
 def release_plan(record: Recorder, path: str, files: str) -> None:
-    import spark_de as de
     from spark_de.ops import query  # where the release has its planner
 
-    def plan() -> int:
-        return len(query.plan_scan(de.Table(path)._state(), None))
+    _time_plan(record, path, int(files), query.plan_scan)
 
-    record.time("plan", lambda n: plan(), check=lambda n, found: (found, int(files)), before=gc.collect)
+
+def _time_plan(record: Recorder, path: str, files: int, plan_scan: Any) -> None:
+    import spark_de as de
+
+    def plan() -> int:
+        return len(plan_scan(de.Table(path)._state(), None))
+
+    record.time("plan", lambda n: plan(), check=lambda n, found: (found, files), before=gc.collect)
     record.trace("plan", plan)
+
+
+def our_take(record: Recorder, path: str, rows: str) -> None:
+    import spark_de as de
+
+    time_take(record, int(rows), de.Table(path, local=True).take)
 
 
 def pypaimon_take(record: Recorder, path: str, rows: str) -> None:
@@ -92,6 +109,17 @@ def time_epoch(record: Recorder, rows: int, batches: Any) -> None:
     record.time("shuffled epoch", run, check=lambda number, ids: (sorted(ids), list(range(rows))))
 
 
+def our_epoch(record: Recorder, path: str, rows: str) -> None:
+    import spark_de as de
+
+    table = de.Table(path, local=True)
+
+    def batches(seed: int) -> Any:
+        return iter(table.to_dataset(batch_size=EPOCH_BATCH, shuffle="full", seed=seed))
+
+    time_epoch(record, int(rows), batches)
+
+
 def lance_epoch(record: Recorder, parquet: str, rows: str) -> None:
     """On the dataset of `lance_take`. Lance's own map-style PyTorch dataset takes each batch like this."""
     import lance
@@ -123,7 +151,7 @@ def time_search(record: Recorder, work: str, folder: str, search: Any) -> None:
     def run(number: int) -> None:
         found[:] = map(search, queries)
 
-    record.time(work, run)
+    record.time(work, run, runs=QUICK_RUNS)
     record.note(f"{work}, recall", value=_recall(folder, found))
 
 
@@ -142,6 +170,29 @@ def time_at_recall(record: Recorder, folder: str, search: Any) -> None:
         record.note(f"{work}, probes", value=probes)
 
 
+def time_searches(record: Recorder, folder: str, search: Any, build_index: Any) -> None:
+    first = np.load(f"{folder}/queries.npy")[0]
+    record.time("first exact search", lambda n: search(first), runs=1)
+    time_search(record, "exact search", folder, search)
+    record.time("build index", lambda n: build_index(), runs=1)
+    time_search(record, "indexed search", folder, search)
+    time_at_recall(record, folder, search)
+
+
+def our_search(record: Recorder, folder: str) -> None:
+    import spark_de as de
+
+    rows = pq.read_table(f"{folder}/vectors.parquet")
+    table = de.Table.create(f"{folder}/vectors", rows.schema, local=True)
+    table.append(rows)
+
+    def search(query: Any, probes: int | None = None) -> list[int]:
+        found = table.search("embedding", query, columns=["id"], metric="cosine", probes=probes)
+        return list(found["id"].to_pylist())
+
+    time_searches(record, folder, search, partial(table.create_index, "embedding", "vector", metric="cosine"))
+
+
 def lance_search(record: Recorder, folder: str) -> None:
     import lance
 
@@ -151,16 +202,10 @@ def lance_search(record: Recorder, folder: str) -> None:
         nearest = {"column": "embedding", "q": query, "k": 10, "metric": "cosine", "nprobes": probes}
         return list(dataset.to_table(["id", "_distance"], nearest=nearest)["id"].to_pylist())
 
-    first = np.load(f"{folder}/queries.npy")[0]
-    record.time("first exact search", lambda n: search(first), runs=1)
-    time_search(record, "exact search", folder, search)
-    record.time(
-        "build index",
-        lambda n: dataset.create_index("embedding", "IVF_FLAT", metric="cosine", target_partition_size=256),
-        runs=1,
-    )
-    time_search(record, "indexed search", folder, search)
-    time_at_recall(record, folder, search)
+    def build_index() -> None:
+        dataset.create_index("embedding", "IVF_FLAT", metric="cosine", target_partition_size=256)
+
+    time_searches(record, folder, search, build_index)
 
 
 if __name__ == "__main__":

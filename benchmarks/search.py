@@ -11,10 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-import spark_de as de
-from benchmarks.launch import ask_peer
+from benchmarks.launch import ask_peers
 from benchmarks.measure import Recorder
-from benchmarks.peer import time_at_recall, time_search
 from run import cache_directory
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -65,21 +63,8 @@ def main(out: str, scratch: Path) -> None:
     column = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
     rows = pa.table({"id": np.arange(len(vectors)), "embedding": column})
     pq.write_table(rows, scratch / "vectors.parquet")
-    table = de.Table.create(scratch / "vectors", rows.schema, local=True)
-    table.append(rows)
-    record = Recorder(out, "spark-de", "embeddings")
-    record.note("vectors", value=len(vectors))
-
-    def search(query: np.ndarray, probes: int | None = None) -> list[int]:
-        found = table.search("embedding", query, columns=["id"], metric="cosine", probes=probes)
-        return list(found["id"].to_pylist())
-
-    record.time("first exact search", lambda n: search(queries[0]), runs=1)
-    time_search(record, "exact search", str(scratch), search)
-    record.time("build index", lambda n: table.create_index("embedding", "vector", metric="cosine"), runs=1)
-    time_search(record, "indexed search", str(scratch), search)
-    time_at_recall(record, str(scratch), search)
-    ask_peer("Lance", "lance_search", out, record.data, scratch)
+    Recorder(out, "spark-de", "embeddings").note("vectors", value=len(vectors))
+    ask_peers(out, "embeddings", {"spark-de": ("our_search", scratch), "Lance": ("lance_search", scratch)})
 
 
 if __name__ == "__main__":

@@ -14,8 +14,9 @@ UNCOMPRESSED = "spark-de, uncompressed"
 ON_4_0 = "spark-de on Spark 4.0"
 IDLE = "idle Python"
 _HOW = {LOCAL: ", without Spark", UNCOMPRESSED: ", without Spark or compression", ON_4_0: ", on Spark 4.0"}
-#: Each system of the last release, and today's.
-_RELEASED = {"release": OURS, "release, no Spark": LOCAL}
+#: Where today's package and the release take turns, one of these follows the name of the data.
+ON_SPARK_IN_TURNS = "on Spark"
+WITHOUT_SPARK_IN_TURNS = "without Spark"
 
 
 class Target(NamedTuple):
@@ -65,7 +66,7 @@ def _main(data: str) -> Iterator[Target]:
     yield faster(data, "scan all", "Lance", 1, LOCAL)
     yield faster(data, "backfill", "pypaimon", 1, LOCAL)
     for work in ("update 100 embeddings", "fold"):
-        yield faster(data, work, "release, no Spark", 3, LOCAL)
+        yield faster(f"{data}, {WITHOUT_SPARK_IN_TURNS}", work, "release", 3)
     yield within(data, "backfill", "floor", 1.3, LOCAL)
     yield within(data, "backfill", "floor", 1.3)
     yield within(data, "backfill", IDLE, None, theirs="empty job")
@@ -217,7 +218,7 @@ def targets() -> Iterator[Target]:
 
 
 def against_release(results: Results) -> Iterator[Target]:
-    """Every timed work of the last release. The small table is left out, as its single runs are cold."""
+    """Every timed work of the last release."""
     for (data, system, work), line in results.lines.items():
-        if system in _RELEASED and "seconds" in line and data != "wide-tenth":
-            yield within(data, work, system, 1.1, _RELEASED[system])
+        if system == "release" and "seconds" in line:
+            yield within(data, work, system, 1.1)
