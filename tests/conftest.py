@@ -4,7 +4,13 @@ import tempfile
 
 import pytest
 
+from tests.support.loopback import LOOPBACK
 from tests.support.serverless import refuse_settings_and_caching
+
+
+def pytest_configure():
+    """Spark listens on the machine's network address unless it is told otherwise. Child processes inherit this."""
+    os.environ["SPARK_LOCAL_IP"] = LOOPBACK
 
 
 @pytest.hookimpl(tryfirst=True)
