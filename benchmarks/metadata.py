@@ -50,8 +50,8 @@ def real_files(path: Path, part: int, rows: int) -> list[DataFile]:
 
 def copies(model: DataFile, part: int, count: int) -> list[DataFile]:
     """Planning opens no data file, so one real file's entry serves under many names."""
-    place = Partition.of([part], [DataType("INT")])
-    return [DataFile(place, f"data-{part}-{n}.parquet", *model[2:]) for n in range(count)]
+    placed = model.changed(partition=Partition.of([part], [DataType("INT")]))
+    return [placed.changed(name=f"data-{part}-{n}.parquet") for n in range(count)]
 
 
 def add(table: de.Table, files: Iterable[DataFile]) -> None:
@@ -61,7 +61,7 @@ def add(table: de.Table, files: Iterable[DataFile]) -> None:
     delta = Delta(state.next_row_id)
     for file in files:
         delta.added.append(
-            file._replace(first_row_id=delta.next_row_id, min_sequence=sequence, max_sequence=sequence)
+            file.changed(first_row_id=delta.next_row_id, min_sequence=sequence, max_sequence=sequence)
         )
         delta.next_row_id += file.row_count
     result = de.WriteResult(snapshot_id=sequence)

@@ -18,7 +18,7 @@ from spark_de.expr import ColumnStats
 from spark_de.format import adopted
 from spark_de.format.arrow_types import to_arrow
 from spark_de.format.features import checked
-from spark_de.format.manifest import DataFile, Partition
+from spark_de.format.manifest import DataFile, Partition, Traits
 from spark_de.format.schema import Schema
 from spark_de.format.statistics import file_stats
 from spark_de.format.types import Field
@@ -158,15 +158,12 @@ def _data_file(
     fields = [field for field in layout.fields if field.id in stats]
     packed, stats_cols = file_stats(fields, [stats[field.id] for field in fields], layout.options)
     return DataFile(
-        partition,
+        Traits(partition, layout.id, write_cols_of(fields, layout), stats_cols=stats_cols),
         adopted.new_name(footer.checksum),
         size=source.size,
         row_count=rows,
-        schema_id=layout.id,
         first_row_id=0,
-        write_cols=write_cols_of(fields, layout),
-        stats=packed,
-        stats_cols=stats_cols,
+        stored_stats=packed,
         created=datetime.now().replace(tzinfo=timezone.utc),
         external_path=source.url,
     )

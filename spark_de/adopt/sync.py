@@ -26,7 +26,7 @@ from spark_de.format.manifest import Partition
 from spark_de.format.schema import Schema, find
 from spark_de.format.types import FLOATS, ORDERED, Field
 from spark_de.layout import ranges
-from spark_de.layout.groups import RangeGroup
+from spark_de.layout.groups import RangeGroup, group_of
 from spark_de.layout.splits import pack
 from spark_de.maintenance.compact import stage_rewrites
 from spark_de.maintenance.scope import run_packed
@@ -197,7 +197,7 @@ def _stage(
 ) -> Adoption:
     target = Target(state.store, state.schema)
     arriving = [
-        Arriving(RangeGroup(file.partition, file.rows, (state.resolve(file),)), _positions(source))
+        Arriving(group_of(state.resolve(file)), _positions(source))
         for source, file in arrivals
         if len(source.hidden) < file.row_count  # a file without rows is only noted
     ]

@@ -11,7 +11,7 @@ from spark_de.format.manifest import DataFile
 from spark_de.format.schema import Schema
 from spark_de.format.types import Field
 from spark_de.layout import ranges
-from spark_de.layout.groups import RangeGroup
+from spark_de.layout.groups import RangeGroup, staged_group
 from spark_de.read.state import TableState
 from spark_de.tasks import Runner
 from spark_de.write.editor import Edit
@@ -59,10 +59,8 @@ class Placer:
         for rows, same in groupby(edits, key=lambda edit: edit.rows):
             own = list(same)
             files = [base.resolve(file) for edit in own for file in edit.files]
-            normal = tuple(each for each in files if each.file.kind == "normal")
-            dedicated = tuple(each for each in files if each.file.kind != "normal")
             fields = _as_in(latest.schema, (field for edit in own for field in edit.fields))
-            staged.append((RangeGroup(group.partition, rows, normal, dedicated), fields))
+            staged.append((staged_group(group.partition, rows, files), fields))
         return Recut(Target(latest.store, latest.schema), group, tuple(staged))
 
 
@@ -98,7 +96,7 @@ def _outranking(file: DataFile, group: RangeGroup, snapshot_id: int) -> DataFile
     )
     same_kind = (each.file for each in rivals if (each.file.kind == "blob") == (file.kind == "blob"))
     sequence = max([snapshot_id, *(other.max_sequence + 1 for other in same_kind)])
-    return file._replace(min_sequence=sequence, max_sequence=sequence)
+    return file.changed(min_sequence=sequence, max_sequence=sequence)
 
 
 def _replaced_vectors(latest: TableState, group: RangeGroup, files: Sequence[DataFile]) -> list[DataFile]:

@@ -88,7 +88,7 @@ class Comparison:
         fresh = [each for name, each in new.items() if name not in old]
         if not fresh:
             return old.keys() == new.keys()
-        if not self.related or any(each.file.source != FROM_COMPACTION for each in fresh):
+        if not self.related or any(each.file.traits.source != FROM_COMPACTION for each in fresh):
             return False
         for name, each in old.items():
             if name not in new and ranges.subtract(ranges.common(each.rows, rows), (f.rows for f in fresh)):
@@ -162,7 +162,7 @@ class Comparison:
         if [each.rows for each in now] != [group.rows] or not planned <= _names(now[0].files):
             return False
         return all(
-            new.source != FROM_COMPACTION and all(_can_cover(new, output) for output in rewrite.added)
+            new.traits.source != FROM_COMPACTION and all(_can_cover(new, output) for output in rewrite.added)
             for new in now[0].files
             if new.name not in planned
         )

@@ -72,7 +72,7 @@ def apply_change(change: Change, latest: TableState, placer: Placer) -> Delta:
             deletions = _follow_deletions(change.base, (), latest, _partitions(change.groups), delta)
             _set_indexes(deletions + indexes.indexes_after_retiring(change.groups, latest), latest, delta)
             _number_new_rows([each.files for each in change.filled], latest, delta)
-            delta.added = [file._replace(source=FROM_COMPACTION) for file in delta.added]
+            delta.added = [file.changed(source=FROM_COMPACTION) for file in delta.added]
         case Adoption():
             _adopt(change, latest, delta)
         case IndexChange():
@@ -115,7 +115,7 @@ def _adopt(change: Adoption, latest: TableState, delta: Delta) -> None:
     covered = {group[0].name for group in change.new_groups if len(group) > 1}
     for index, file in enumerate(delta.added):
         if file.name in covered:
-            delta.added[index] = file._replace(
+            delta.added[index] = file.changed(
                 min_sequence=latest.snapshot_id, max_sequence=latest.snapshot_id
             )
     hidden = sum(slot.cardinality or 0 for file in change.deletion_files for slot in file.slots or ())
@@ -175,7 +175,7 @@ def _number_new_rows(groups: Sequence[NewGroup], latest: TableState, delta: Delt
         for file in groups[index]:
             first_row_id = start + file.rows.start if is_tracked else None
             delta.added.append(
-                file._replace(first_row_id=first_row_id, min_sequence=sequence, max_sequence=sequence)
+                file.changed(first_row_id=first_row_id, min_sequence=sequence, max_sequence=sequence)
             )
         delta.next_row_id += groups[index][0].row_count
         delta.new_rows[index] = range(start, delta.next_row_id)

@@ -108,7 +108,7 @@ def _on_latest_schema(change: Change, draft: Draft) -> Change:
 
     def relabelled(file: DataFile) -> DataFile:
         held = [new.by_name[field.name] for field in contents_of(file, old).fields.values()]
-        return file._replace(schema_id=new.id, write_cols=write_cols_of(held, new))
+        return file.changed(schema_id=new.id, write_cols=write_cols_of(held, new))
 
     groups = tuple(tuple(map(relabelled, group)) for group in change.new_groups)
     return replace(change, base=state, new_groups=groups)

@@ -96,8 +96,8 @@ class ManifestWriter:
             ordered = sorted(values, key=lambda value: (value != value, value)) or [None]
             columns.append(ColumnStats(ordered[0], ordered[-1], len(files) - len(values), len(files)))
         rows = range(min(file.rows.start for file in files), max(file.rows.stop for file in files))
-        buckets = [file.bucket for file in files]
-        levels = [file.level for file in files]
+        buckets = [file.traits.bucket for file in files]
+        levels = [file.traits.level for file in files]
         added = sum(entry.added for entry in entries)
         return Manifest(
             *self._write("manifest", encode_manifest(entries)),

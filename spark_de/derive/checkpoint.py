@@ -17,7 +17,7 @@ from pyroaring import BitMap
 from spark_de.catalog.log import Log
 from spark_de.derive.claims import is_claimed
 from spark_de.derive.function import Failure
-from spark_de.format.manifest import DataFile, Partition, Stats
+from spark_de.format.manifest import DataFile, Partition, Stats, Traits
 from spark_de.format.types import field_from_json, field_to_json
 from spark_de.read.state import TableState
 from spark_de.write import sidecar
@@ -156,14 +156,19 @@ def forgotten(log: Log) -> Iterator[tuple[int, str]]:
             yield job["snapshot_id"], advice
 
 
-_PLAIN = ("name", "size", "row_count", "schema_id", "first_row_id", "min_sequence", "max_sequence")
-_LISTS = ("write_cols", "stats_cols", "extra_files")
-
-
 def _file_to_json(file: DataFile) -> dict[str, Any]:
     low, high, nulls = file.stats
     return {
-        **{name: getattr(file, name) for name in _PLAIN + _LISTS},
+        "name": file.name,
+        "size": file.size,
+        "row_count": file.row_count,
+        "schema_id": file.schema_id,
+        "first_row_id": file.first_row_id,
+        "min_sequence": file.min_sequence,
+        "max_sequence": file.max_sequence,
+        "write_cols": file.write_cols,
+        "stats_cols": file.traits.stats_cols,
+        "extra_files": file.extra_files,
         "external_path": file.external_path,
         "stats": (low.hex(), high.hex(), nulls),
         "created": file.created and file.created.isoformat(),
@@ -171,13 +176,26 @@ def _file_to_json(file: DataFile) -> dict[str, Any]:
 
 
 def _file_from_json(raw: dict[str, Any], partition: Partition) -> DataFile:
+    def names(key: str) -> tuple[str, ...] | None:
+        return None if raw[key] is None else tuple(raw[key])
+
     low, high, nulls = raw["stats"]
-    values = {name: raw[name] for name in _PLAIN}
-    values |= {name: None if raw[name] is None else tuple(raw[name]) for name in _LISTS}
-    return DataFile(
+    traits = Traits(
         partition,
-        stats=Stats(bytes.fromhex(low), bytes.fromhex(high), nulls),
-        external_path=raw.get("external_path"),
+        raw["schema_id"],
+        names("write_cols"),
+        raw["min_sequence"],
+        raw["max_sequence"],
+        stats_cols=names("stats_cols"),
+    )
+    return DataFile(
+        traits,
+        raw["name"],
+        raw["size"],
+        raw["row_count"],
+        raw["first_row_id"],
+        stored_stats=Stats(bytes.fromhex(low), bytes.fromhex(high), nulls),
+        extra_files=tuple(raw["extra_files"]),
         created=raw["created"] and datetime.fromisoformat(raw["created"]),
-        **values,
+        external_path=raw.get("external_path"),
     )

@@ -118,7 +118,7 @@ class Fingerprints:
         """
         sequence = max(file.max_sequence for file in group.files) + 1
         new = [
-            GroupFile(file._replace(max_sequence=sequence), contents_of(file, target.schema))
+            GroupFile(file.changed(max_sequence=sequence), contents_of(file, target.schema))
             for file in finished.edit.files
         ]
         after = replace(

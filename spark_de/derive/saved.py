@@ -16,7 +16,7 @@ from spark_de.format.nested import as_array
 from spark_de.format.types import Field
 from spark_de.layout import ranges
 from spark_de.layout.contents import GroupFile, contents_of
-from spark_de.layout.groups import RangeGroup
+from spark_de.layout.groups import staged_group
 from spark_de.read.blobs import with_bytes
 from spark_de.read.cursor import GroupCursor
 from spark_de.read.stitch import GroupReader
@@ -39,8 +39,7 @@ class SavedGroup:
         keys = tuple(field for field in target.schema.partition_fields if field.name not in own)
         schema = replace(target.schema, fields=edit.fields + keys)
         files = [GroupFile(file, contents_of(file, schema)) for file in edit.files]
-        normal = tuple(each for each in files if each.file.kind == "normal")
-        group = RangeGroup(edit.partition, edit.rows, normal, tuple(f for f in files if f not in normal))
+        group = staged_group(edit.partition, edit.rows, files)
         fields = [own[field.name] for field in outputs]
         self._cursor = GroupCursor(GroupReader(target.store, schema, group, fields))
         self._row_ids = computed_rows(finished)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from itertools import compress, count, pairwise
-from operator import is_not
-from typing import Any, NamedTuple
+from operator import attrgetter, is_not
+from typing import Any, ClassVar, NamedTuple
 
 from spark_de.format import avro
 from spark_de.format.binary_row import EMPTY_ROW, decode_row, encode_row
@@ -46,53 +46,76 @@ class Stats(NamedTuple):
     null_counts: Sequence[int | None] | None = ()
 
 
-class StoredStats:
-    """Stands for `Stats` that are still in their manifest."""
-
-    __slots__ = ("_column", "_index")
-
-    def __init__(self, column: Callable[[int], Stats], index: int) -> None:
-        self._column = column
-        self._index = index
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._column(self._index))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Stats | StoredStats) and tuple(self) == tuple(other)
-
-    def __hash__(self) -> int:
-        return hash(tuple(self))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Stats, tuple(self)
+NO_STATS = Stats()
 
 
-class DataFile(NamedTuple):
-    """A data file as a manifest describes it."""
+class Traits(NamedTuple):
+    """What the files of one write mostly have in common. A decoded manifest holds each combination once."""
 
     partition: Partition
-    name: str
-    size: int
-    row_count: int
     schema_id: int
-    first_row_id: int | None = None
     write_cols: tuple[str, ...] | None = None
     min_sequence: int = 0
     max_sequence: int = 0
     source: int | None = FROM_WRITE
-    stats: Stats | StoredStats = Stats()
     stats_cols: tuple[str, ...] | None = ()
     column_sequences: tuple[int, ...] | None = None
-    extra_files: tuple[str, ...] = ()
-    created: datetime | None = None
-    external_path: str | None = None
     bucket: int = 0
     total_buckets: int = -1
     level: int = 0
     delete_row_count: int | None = 0
     embedded_index: bytes | None = None
     other: avro.Other = ()
+
+
+def _trait(name: str) -> Any:
+    return property(attrgetter(f"traits.{name}"))
+
+
+@dataclass(slots=True, eq=False)
+class DataFile:
+    """A data file as a manifest describes it. It is never changed; a frozen dataclass would be slow to make."""
+
+    traits: Traits
+    name: str
+    size: int
+    row_count: int
+    first_row_id: int | None = None
+    #: Its statistics, or a function that finds them in its manifest by its name.
+    stored_stats: Stats | Callable[[str], Stats] = NO_STATS
+    extra_files: tuple[str, ...] = ()
+    created: datetime | None = None
+    external_path: str | None = None
+
+    partition: ClassVar[Partition] = _trait("partition")
+    schema_id: ClassVar[int] = _trait("schema_id")
+    write_cols: ClassVar[tuple[str, ...] | None] = _trait("write_cols")
+    min_sequence: ClassVar[int] = _trait("min_sequence")
+    max_sequence: ClassVar[int] = _trait("max_sequence")
+
+    @property
+    def stats(self) -> Stats:
+        return self.stored_stats(self.name) if callable(self.stored_stats) else self.stored_stats
+
+    def changed(self, *, stats: Stats | None = None, **values: Any) -> DataFile:
+        """A copy with other values, of its own or among its traits."""
+        traits = {name: values.pop(name) for name in values.keys() & Traits._fields}
+        return replace(
+            self, traits=self.traits._replace(**traits), stored_stats=stats or self.stats, **values
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, DataFile) and self.name == other.name and self._values() == other._values()
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DataFile, self._values()
+
+    def _values(self) -> tuple[Any, ...]:
+        known = (self.traits, self.name, self.size, self.row_count, self.first_row_id)
+        return (*known, self.stats, self.extra_files, self.created, self.external_path)
 
     @property
     def rows(self) -> range:
@@ -114,8 +137,9 @@ class DataFile(NamedTuple):
     @property
     def identity(self) -> tuple[Any, ...]:
         """What a removal must match. Row ids, sequence numbers and statistics are not part of it."""
-        where = (self.partition.canonical, self.bucket, self.level, self.external_path)
-        return (self.name, *where, self.extra_files, self.embedded_index)
+        traits = self.traits
+        where = (traits.partition.canonical, traits.bucket, traits.level, self.external_path)
+        return (self.name, *where, self.extra_files, traits.embedded_index)
 
 
 class Entry(NamedTuple):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from spark_de.errors import Unsupported
 from spark_de.format import avro
 from spark_de.format.avro import array, maybe, record
 from spark_de.format.avro_columns import Columns
-from spark_de.format.manifest import Stats, StoredStats
+from spark_de.format.manifest import Stats
 from spark_de.format.tuples import make_all
 
 _STATS_FIELDS = ("_MIN_VALUES", "_MAX_VALUES", "_NULL_COUNTS")
@@ -35,6 +35,5 @@ def read_stats_column(columns: Columns, *path: str) -> list[Stats]:
     return list(make_all(Stats, *(columns.values(*path, name) for name in _STATS_FIELDS)))
 
 
-def stats_columns(stats: Iterable[Stats | StoredStats]) -> dict[str, Any]:
-    rows = [tuple(each) for each in stats]
-    return {name: [row[index] for row in rows] for index, name in enumerate(_STATS_FIELDS)}
+def stats_columns(stats: Sequence[Stats]) -> dict[str, Any]:
+    return {name: [each[index] for each in stats] for index, name in enumerate(_STATS_FIELDS)}

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
-from itertools import repeat
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
+from itertools import groupby, repeat
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,17 @@ from spark_de.format.avro import array, maybe, record
 from spark_de.format.avro_columns import Columns, other_column, read_columns
 from spark_de.format.avro_encode import write_columns
 from spark_de.format.binary_row import EMPTY_ROW
-from spark_de.format.manifest import MAX_FILE_ROWS, DataFile, Entries, Entry, Partition, Stats, StoredStats
+from spark_de.format.manifest import (
+    MAX_FILE_ROWS,
+    NO_STATS,
+    DataFile,
+    Entries,
+    Entry,
+    Partition,
+    Stats,
+    Traits,
+)
 from spark_de.format.manifest_fields import check_fields, read_stats_column, stats_columns, stats_record
-from spark_de.format.tuples import make_all
 from spark_de.format.types import DataType
 
 _FILE = record(
@@ -44,62 +53,81 @@ _FILE = record(
 )
 
 
-class _StatsColumn:
+#: The field of a file's record that holds each of these traits.
+_TRAIT_FIELDS = {
+    "schema_id": "_SCHEMA_ID",
+    "write_cols": "_WRITE_COLS",
+    "min_sequence": "_MIN_SEQUENCE_NUMBER",
+    "max_sequence": "_MAX_SEQUENCE_NUMBER",
+    "source": "_FILE_SOURCE",
+    "stats_cols": "_VALUE_STATS_COLS",
+    "column_sequences": "_WRITE_COLS_SEQUENCES",
+    "level": "_LEVEL",
+    "delete_row_count": "_DELETE_ROW_COUNT",
+    "embedded_index": "_EMBEDDED_FILE_INDEX",
+}
+
+
+class _StatsByName:
     """The statistics of one manifest's files. They take more room than all else, so they wait in its packed bytes."""
 
     def __init__(self, read: Callable[[], Columns]) -> None:
         self._read = read
 
-    def __call__(self, index: int) -> Stats:
-        return self._values[index]
+    def __call__(self, name: str) -> Stats:
+        return self._values[name]
 
     @cached_property
-    def _values(self) -> list[Stats]:
-        return read_stats_column(self._read(), "_FILE", "_VALUE_STATS")
+    def _values(self) -> dict[str, Stats]:
+        columns = self._read()
+        return dict(zip(columns.values("_FILE", "_FILE_NAME"), _read_stats(columns), strict=True))
 
 
 def decode_manifest(data: bytes, partition_types: Sequence[DataType]) -> Entries:
     read = partial(read_columns, data, partial(_likely_entries, len(partition_types)))
     columns = read()
     check_fields(columns, _entry_record(_FILE), 2, "manifests")
-    stored = columns.values("_PARTITION")
-    partitions = {each: Partition.decode(each, partition_types) for each in set(stored)}
     of_file = partial(columns.values, "_FILE")
     names = of_file("_FILE_NAME")
     row_counts = of_file("_ROW_COUNT")
     kinds = columns.values("_KIND")
     _check_entries(names, row_counts, kinds)
-    stats: Iterable[Stats | StoredStats]
-    if columns.is_lazy:
-        stats = map(StoredStats, repeat(_StatsColumn(read)), range(len(columns)))
-    else:
-        stats = read_stats_column(columns, "_FILE", "_VALUE_STATS")
-    files = make_all(
+    can_wait = columns.is_lazy and len(set(names)) == len(names)
+    files = map(
         DataFile,
-        map(partitions.__getitem__, stored),
+        _read_traits(columns, partition_types),
         names,
         of_file("_FILE_SIZE"),
         row_counts,
-        of_file("_SCHEMA_ID"),
         of_file("_FIRST_ROW_ID"),
-        of_file("_WRITE_COLS"),
-        of_file("_MIN_SEQUENCE_NUMBER"),
-        of_file("_MAX_SEQUENCE_NUMBER"),
-        of_file("_FILE_SOURCE"),
-        stats,
-        of_file("_VALUE_STATS_COLS"),
-        of_file("_WRITE_COLS_SEQUENCES"),
+        repeat(_StatsByName(read)) if can_wait else _read_stats(columns),
         of_file("_EXTRA_FILES"),
         of_file("_CREATION_TIME"),
         of_file("_EXTERNAL_PATH"),
-        columns.values("_BUCKET"),
-        columns.values("_TOTAL_BUCKETS"),
-        of_file("_LEVEL"),
-        of_file("_DELETE_ROW_COUNT"),
-        of_file("_EMBEDDED_FILE_INDEX"),
-        other_column(columns, _FILE, "_FILE"),
     )
     return Entries([kind == 0 for kind in kinds], list(files))
+
+
+def _read_stats(columns: Columns) -> list[Stats]:
+    return read_stats_column(columns, "_FILE", "_VALUE_STATS")
+
+
+def _read_traits(columns: Columns, partition_types: Sequence[DataType]) -> list[Traits]:
+    values = {name: columns.values("_FILE", field) for name, field in _TRAIT_FIELDS.items()}
+    values["partition"] = columns.values("_PARTITION")
+    values["bucket"] = columns.values("_BUCKET")
+    values["total_buckets"] = columns.values("_TOTAL_BUCKETS")
+    values["other"] = other_column(columns, _FILE, "_FILE")
+    partition_of = cache(partial(Partition.decode, types=partition_types))
+    known: dict[tuple[Any, ...], Traits] = {}
+    traits: list[Traits] = []
+    for row, run in groupby(zip(*(values[name] for name in Traits._fields), strict=True)):
+        stored, *rest, other = row
+        key = (stored, *rest, repr(other))  # a field that we do not know may hold a map
+        if key not in known:
+            known[key] = Traits._make((partition_of(stored), *rest, other))
+        traits += [known[key] for _ in run]
+    return traits
 
 
 def _likely_entries(partition_keys: int, data: np.ndarray) -> np.ndarray:
@@ -140,37 +168,28 @@ def _entry_record(file: avro.Definition) -> avro.Definition:
 
 def encode_manifest(entries: Sequence[Entry]) -> bytes:
     files = [entry.file for entry in entries]
-    column = dict(zip(DataFile._fields, zip(*files, strict=True), strict=True))
+    traits = dict(zip(Traits._fields, zip(*(file.traits for file in files), strict=True), strict=True))
     of_files = {
-        "_FILE_NAME": column["name"],
-        "_FILE_SIZE": column["size"],
-        "_ROW_COUNT": column["row_count"],
+        "_FILE_NAME": [file.name for file in files],
+        "_FILE_SIZE": [file.size for file in files],
+        "_ROW_COUNT": [file.row_count for file in files],
         "_MIN_KEY": [EMPTY_ROW] * len(files),
         "_MAX_KEY": [EMPTY_ROW] * len(files),
-        "_KEY_STATS": stats_columns([Stats()] * len(files)),
-        "_VALUE_STATS": stats_columns(column["stats"]),
-        "_MIN_SEQUENCE_NUMBER": column["min_sequence"],
-        "_MAX_SEQUENCE_NUMBER": column["max_sequence"],
-        "_SCHEMA_ID": column["schema_id"],
-        "_LEVEL": column["level"],
-        "_EXTRA_FILES": column["extra_files"],
-        "_CREATION_TIME": column["created"],
-        "_DELETE_ROW_COUNT": column["delete_row_count"],
-        "_EMBEDDED_FILE_INDEX": column["embedded_index"],
-        "_FILE_SOURCE": column["source"],
-        "_VALUE_STATS_COLS": column["stats_cols"],
-        "_EXTERNAL_PATH": column["external_path"],
-        "_FIRST_ROW_ID": column["first_row_id"],
-        "_WRITE_COLS": column["write_cols"],
-        "_WRITE_COLS_SEQUENCES": column["column_sequences"],
-        **avro.other_columns(column["other"]),
+        "_KEY_STATS": stats_columns([NO_STATS] * len(files)),
+        "_VALUE_STATS": stats_columns([file.stats for file in files]),
+        "_EXTRA_FILES": [file.extra_files for file in files],
+        "_CREATION_TIME": [file.created for file in files],
+        "_EXTERNAL_PATH": [file.external_path for file in files],
+        "_FIRST_ROW_ID": [file.first_row_id for file in files],
+        **{field: traits[name] for name, field in _TRAIT_FIELDS.items()},
+        **avro.other_columns(traits["other"]),
     }
     columns = {
         "_VERSION": [2] * len(files),
         "_KIND": [0 if entry.added else 1 for entry in entries],
-        "_PARTITION": [partition.stored for partition in column["partition"]],
-        "_BUCKET": column["bucket"],
-        "_TOTAL_BUCKETS": column["total_buckets"],
+        "_PARTITION": [partition.stored for partition in traits["partition"]],
+        "_BUCKET": traits["bucket"],
+        "_TOTAL_BUCKETS": traits["total_buckets"],
         "_FILE": of_files,
     }
-    return write_columns(_entry_record(avro.extended(_FILE, column["other"])), columns)
+    return write_columns(_entry_record(avro.extended(_FILE, traits["other"])), columns)

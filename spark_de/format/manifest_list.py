@@ -69,7 +69,7 @@ def encode_manifest_list(manifests: Sequence[Manifest]) -> bytes:
         "_FILE_SIZE": [each.size for each in manifests],
         "_NUM_ADDED_FILES": [each.added for each in manifests],
         "_NUM_DELETED_FILES": [each.deleted for each in manifests],
-        "_PARTITION_STATS": stats_columns(each.partition_stats for each in manifests),
+        "_PARTITION_STATS": stats_columns([each.partition_stats for each in manifests]),
         "_SCHEMA_ID": [each.schema_id for each in manifests],
         **{
             name: [each.buckets_and_levels[index] for each in manifests] for index, name in enumerate(_BOUNDS)

@@ -59,7 +59,7 @@ def data_path(schema: Schema, file: DataFile, name: str | None = None) -> str:
     """The path of a data file, or of the extra file `name` beside it."""
     if file.external_path:
         return f"{file.external_path.rpartition('/')[0]}/{name}" if name else file.external_path
-    return f"{bucket_directory(schema, file.partition, file.bucket)}/{name or file.name}"
+    return f"{bucket_directory(schema, file.partition, file.traits.bucket)}/{name or file.name}"
 
 
 def index_path(schema: Schema, file: IndexFile) -> str:

@@ -11,12 +11,12 @@ import pyarrow as pa
 from spark_de.expr import ColumnStats
 from spark_de.format import options
 from spark_de.format.binary_row import arity, encode_row, read_value, scaled
-from spark_de.format.manifest import Stats, StoredStats
+from spark_de.format.manifest import Stats
 from spark_de.format.types import ORDERED, TEXTS, TIMESTAMPS, DataType, Field
 from spark_de.format.values import NANOS_PER_UNIT
 
 
-def read_stats(stats: Stats | StoredStats, index: int, of: DataType, row_count: int) -> ColumnStats | None:
+def read_stats(stats: Stats, index: int, of: DataType, row_count: int) -> ColumnStats | None:
     """One column's statistics. Ones that cannot be decoded rule nothing out."""
     lows, highs, null_counts = stats
     if index >= arity(lows):

@@ -10,7 +10,7 @@ import pyarrow as pa
 from spark_de.adopt.survey import described_files, survey
 from spark_de.adopt.sync import first_schema
 from spark_de.catalog.folder import FolderLog
-from spark_de.layout.groups import RangeGroup
+from spark_de.layout.groups import group_of
 from spark_de.layout.splits import Piece
 from spark_de.read.scan import Scan
 from spark_de.read.state import TableState
@@ -27,7 +27,7 @@ def read_delta(store: Store, runner: Runner) -> tuple[pa.RecordBatchReader, list
     def pieces() -> Iterator[Piece]:
         for source, file in arrivals:
             live = np.delete(np.arange(file.row_count), source.hidden.to_array()) if source.hidden else None
-            yield Piece(RangeGroup(file.partition, file.rows, (state.resolve(file),)), live)
+            yield Piece(group_of(state.resolve(file)), live)
 
     scan = Scan(store, state.schema, state.schema.fields)
     reader = pa.RecordBatchReader.from_batches(scan.arrow_schema, scan.batches(pieces()))

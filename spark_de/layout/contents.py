@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from spark_de.errors import CorruptTable, Unsupported
 from spark_de.format import options
@@ -51,7 +50,8 @@ class Contents:
         return any(member.id == member_id for member in self.fields[field_id].type.fields)
 
 
-class GroupFile(NamedTuple):
+@dataclass(slots=True)
+class GroupFile:
     """A data file together with what it holds."""
 
     file: DataFile
@@ -63,8 +63,12 @@ class GroupFile(NamedTuple):
 
     def version(self, field_id: int) -> int:
         """The sequence number of the last write to a field; at worst a later one."""
-        sequences = self.file.column_sequences
-        if self.file.source == FROM_COMPACTION and sequences and len(sequences) == len(self.contents.fields):
+        sequences = self.file.traits.column_sequences
+        if (
+            self.file.traits.source == FROM_COMPACTION
+            and sequences
+            and len(sequences) == len(self.contents.fields)
+        ):
             return sequences[self.contents.position[field_id]]
         return self.file.max_sequence
 

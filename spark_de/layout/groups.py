@@ -32,10 +32,15 @@ class RangeGroup:
     """
 
     partition: Partition
-    rows: range
+    first_row_id: int
+    row_count: int
     normal: tuple[GroupFile, ...]
     dedicated: tuple[GroupFile, ...] = ()
     deletion: Deletion | None = None
+
+    @property
+    def rows(self) -> range:
+        return range(self.first_row_id, self.first_row_id + self.row_count)
 
     @property
     def files(self) -> list[DataFile]:
@@ -130,9 +135,22 @@ def build_groups(files: Iterable[GroupFile], deletions: Mapping[str, Deletion]) 
 
 def single_file_groups(files: Iterable[GroupFile], deletions: Mapping[str, Deletion]) -> list[RangeGroup]:
     """In a plain append table every file stands alone."""
-    groups = [RangeGroup(each.file.partition, each.rows, (each,)) for each in files if each.file.row_count]
+    groups = [group_of(each) for each in files if each.file.row_count]
     _add_deletions(groups, deletions)
     return groups
+
+
+def group_of(held: GroupFile) -> RangeGroup:
+    """The group of one normal file."""
+    file = held.file
+    return RangeGroup(file.partition, file.first_row_id or 0, file.row_count, (held,))
+
+
+def staged_group(partition: Partition, rows: range, files: Sequence[GroupFile]) -> RangeGroup:
+    """For reading what a statement has written of a group. The files come newest first."""
+    normal = tuple(each for each in files if each.file.kind == "normal")
+    dedicated = tuple(each for each in files if each.file.kind != "normal")
+    return RangeGroup(partition, rows.start, len(rows), normal, dedicated)
 
 
 def _normal_groups(files: Sequence[GroupFile]) -> list[RangeGroup]:
@@ -144,7 +162,7 @@ def _normal_groups(files: Sequence[GroupFile]) -> list[RangeGroup]:
         start = file.first_row_id or 0
         if start >= stop:
             stop = start + file.row_count
-            groups.append(RangeGroup(file.partition, range(start, stop), (each,)))
+            groups.append(RangeGroup(file.partition, start, file.row_count, (each,)))
         elif file.rows == groups[-1].rows and file.partition == groups[-1].partition:
             others[len(groups) - 1].append(each)
         else:
@@ -172,7 +190,7 @@ def _add_dedicated(groups: Sequence[RangeGroup], files: Sequence[GroupFile]) -> 
 
 def _add_deletions(groups: Sequence[RangeGroup], deletions: Mapping[str, Deletion]) -> None:
     for group in groups if deletions else ():
-        for file, _ in group.normal:
+        for file in (each.file for each in group.normal):
             if file.name not in deletions:
                 continue
             if len(group.normal) > 1 and file is not group.anchor:

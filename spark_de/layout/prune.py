@@ -85,14 +85,16 @@ def provider_stats(group: RangeGroup, field: Field) -> ColumnStats | None:
     providers = group.providers(field)
     if not providers:
         return ColumnStats(None, None, len(group.rows), len(group.rows))
-    file, contents = providers[0]
+    file = providers[0].file
+    contents = providers[0].contents
     if len(providers) > 1 or file.kind != "normal" or contents.partial:
         return None
     written = contents.fields[field.id]
     if not comparable(written.type, field.type):
         return None
-    if file.stats_cols is None:
+    covered = file.traits.stats_cols
+    if covered is None:
         return read_stats(file.stats, contents.position[field.id], written.type, file.row_count)
-    if written.name not in file.stats_cols:
+    if written.name not in covered:
         return None
-    return read_stats(file.stats, file.stats_cols.index(written.name), written.type, file.row_count)
+    return read_stats(file.stats, covered.index(written.name), written.type, file.row_count)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, TypeVar
 
 from spark_de.format import options
 from spark_de.format.schema import Schema
@@ -27,7 +28,8 @@ _DESCRIPTOR_BYTES = 256
 _MOST_SPLITS = 8  # that one task reads of a group
 
 
-class Piece(NamedTuple):
+@dataclass(slots=True)
+class Piece:
     """A group to read: all of it, `only` some row ids, or the stretch of them in `part`."""
 
     group: RangeGroup
@@ -49,9 +51,11 @@ def sizer(fields: Iterable[Field]) -> Callable[[RangeGroup], int]:
     ids = {field.id for field in fields}
 
     def size(group: RangeGroup) -> int:
-        total = len(group.rows) // 4
+        total = group.row_count // 4
         wanted = ids
-        for file, contents in group.dedicated + group.normal:
+        for each in group.dedicated + group.normal:
+            file = each.file
+            contents = each.contents
             if held := contents.weights.keys() & wanted:
                 used = sum(map(contents.weights.__getitem__, held))
                 total += file.size * used // contents.weight + _OPEN_COST
@@ -119,7 +123,7 @@ def split(
     """
     size = sizer(fields)
     split_size = max(options.SPLIT_SIZE(schema.options), 1)
-    sizes = [size(piece.group) * len(piece.rows) // len(piece.group.rows) for piece in pieces]
+    sizes = [size(piece.group) * len(piece.rows) // piece.group.row_count for piece in pieces]
     rounds = math.ceil(sum(sizes) / split_size / slots)
     count = max(rounds * slots if rounds > 1 else min(slots, math.ceil(sum(sizes) / _WORTH_A_TASK)), 1)
     if cut and max(sizes, default=0) >= 2 * _WORTH_A_CUT:
@@ -140,10 +144,10 @@ def _cut(pieces: Sequence[Piece], sizes: Sequence[int], share: float) -> Iterato
         for end in ends if size > share / 2 and _can_cut(piece) else ():
             stop = int(len(rows) * (end * share - done) / size)
             if min(stop - start, len(rows) - stop) * size >= least * len(rows):
-                yield piece._replace(part=rows[start:stop]), size * (stop - start) // len(rows)
+                yield replace(piece, part=rows[start:stop]), size * (stop - start) // len(rows)
                 start = stop
         yield (
-            (piece._replace(part=rows[start:]), size - size * start // len(rows)) if start else (piece, size)
+            (replace(piece, part=rows[start:]), size - size * start // len(rows)) if start else (piece, size)
         )
         done += size
 

@@ -149,7 +149,7 @@ def _write(target: Target, output: Output) -> list[DataFile]:
     # Not the new snapshot's id: a write that commits meanwhile must stay the newer.
     inputs = inputs or [groups[0].anchor]
     return [
-        file._replace(
+        file.changed(
             source=FROM_COMPACTION,
             min_sequence=min(each.min_sequence for each in inputs),
             max_sequence=max(each.max_sequence for each in inputs),

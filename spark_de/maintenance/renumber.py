@@ -93,7 +93,7 @@ def _copy_live_rows(target: Target, group: RangeGroup) -> NewGroup:
     copies = []
     for file in write_range(target, group.partition, fields, range(count), batches):
         held = list(contents_of(file, schema).fields.values())
-        copies.append(file._replace(column_sequences=field_versions([group], held, group.rows)))
+        copies.append(file.changed(column_sequences=field_versions([group], held, group.rows)))
     return tuple(copies)
 
 
@@ -118,7 +118,7 @@ def reassign(state: TableState, where: str | None, runner: Runner, *, mapping: b
             return RowChange(state, "REASSIGN")
         by_name = {file.name: shifts[group.rows] for group in moved for file in group.files}
         files = [
-            file._replace(first_row_id=file.rows.start + by_name[file.name]) if file.name in by_name else file
+            file.changed(first_row_id=file.rows.start + by_name[file.name]) if file.name in by_name else file
             for file in state.files()
         ]
         indexes = list(_moved_indexes(state.index_files, moved, shifts))

@@ -60,7 +60,7 @@ def _rows_outside(
     state: TableState, groups: Sequence[NewGroup], condition: Expression, runner: Runner
 ) -> int:
     """As they were stored, so after casts and with defaults."""
-    numbered = ([file._replace(first_row_id=file.rows.start) for file in files] for files in groups)
+    numbered = ([file.changed(first_row_id=file.rows.start) for file in files] for files in groups)
     stored = [group for files in numbered for group in state.group(files, {})]
     sizes = [len(group.rows) for group in stored]
     scan = Scan(state.store, state.schema, (), condition)

@@ -83,7 +83,9 @@ def _snapshots(log: Log) -> Iterator[Snapshot]:
 def _stats_texts(state: TableState, file: DataFile) -> list[str]:
     held = list(state.resolve(file).contents.fields.values())
     by_name = {field.name: field for field in held}
-    covered = held if file.stats_cols is None else [by_name.get(name) for name in file.stats_cols]
+    covered = (
+        held if file.traits.stats_cols is None else [by_name.get(name) for name in file.traits.stats_cols]
+    )
     known = {f.id: (f, read_stats(file.stats, i, f.type, file.row_count)) for i, f in enumerate(covered) if f}
     texts: list[list[str]] = [[], [], []]
     for field in sorted(state.schema.fields, key=lambda each: each.name):
@@ -108,12 +110,13 @@ def _stats_texts(state: TableState, file: DataFile) -> list[str]:
 )
 def _files(state: TableState) -> Rows:
     for file in sorted(state.files(), key=lambda each: (each.rows.start, each.max_sequence)):
+        traits = file.traits
         yield (
-            *(partition_text(state.schema, file.partition.values), file.bucket),
-            *(state.store.url(data_path(state.schema, file)), file.format, file.schema_id, file.level),
+            *(partition_text(state.schema, file.partition.values), traits.bucket),
+            *(state.store.url(data_path(state.schema, file)), file.format, file.schema_id, traits.level),
             *(file.row_count, file.size, None, None, *_stats_texts(state, file)),
-            *(file.min_sequence, file.max_sequence, _wall(file.created), file.delete_row_count),
-            *({0: "APPEND", 1: "COMPACT", None: None}.get(file.source), file.first_row_id, file.write_cols),
+            *(file.min_sequence, file.max_sequence, _wall(file.created), traits.delete_row_count),
+            *({0: "APPEND", 1: "COMPACT", None: None}.get(traits.source), file.first_row_id, file.write_cols),
         )
 
 
@@ -171,7 +174,7 @@ def _partitions(state: TableState) -> Rows:
         yield (
             "/".join(f"{field.name}={_text(value, field)}" for field, value in pairs),
             *(sum(file.row_count for file in own), sum(file.size for file in own), len(own), newest),
-            *(None, None, None, None, own[0].total_buckets, False, hidden[partition]),
+            *(None, None, None, None, own[0].traits.total_buckets, False, hidden[partition]),
         )
 
 
@@ -320,7 +323,7 @@ def _written_columns(state: TableState) -> list[str]:
         file
         for each in manifests
         for new, file in state.log.entries(each, state.schema)
-        if new and not file.source
+        if new and not file.traits.source
     )
     updates = (file for file in added if previous and file.rows.start < (previous.next_row_id or 0))
     return list(

@@ -6,7 +6,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager
 from functools import cache, cached_property, partial
-from itertools import chain, groupby
+from itertools import chain, groupby, repeat
 from numbers import Integral
 from operator import attrgetter
 from typing import Any
@@ -21,7 +21,6 @@ from spark_de.format.manifest import DataFile, Entries, Manifest, Partition
 from spark_de.format.overrides import overridden
 from spark_de.format.schema import Schema
 from spark_de.format.snapshot import Snapshot
-from spark_de.format.tuples import make_all
 from spark_de.layout import prune
 from spark_de.layout.contents import Contents, GroupFile, contents_of
 from spark_de.layout.groups import Deletion, RangeGroup, build_groups, single_file_groups
@@ -117,11 +116,11 @@ class TableState:
 
     def _resolve_all(self, files: Iterable[DataFile]) -> Iterator[GroupFile]:
         """Neighbours mostly hold the same columns, which are then looked up once."""
-        for key, same in groupby(files, attrgetter("schema_id", "write_cols")):
+        for key, same in groupby(files, attrgetter("traits.schema_id", "traits.write_cols")):
             run = list(same)
             if key not in self._contents:
                 self._contents[key] = contents_of(run[0], self.schema_of(run[0].schema_id))
-            yield from make_all(GroupFile, run, [self._contents[key]] * len(run))
+            yield from map(GroupFile, run, repeat(self._contents[key]))
 
     def _select(
         self, key: object, may_hold: Callable[[prune.Bounds], bool], is_wanted: Callable[[Partition], bool]

@@ -75,7 +75,7 @@ class GroupReader:
         lanes: dict[tuple[str | None, ...], _Lane] = {}
         for field in {field.id: field for field in fields}.values():
             for segments, part in self._sources(field):
-                key = tuple(held and held.file.name for _, held in segments)
+                key = tuple(held.file.name if held else None for _, held in segments)
                 lanes.setdefault(key, _Lane(segments, [])).fields.append(part)
         self._lanes = list(lanes.values())
 

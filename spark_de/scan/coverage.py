@@ -71,7 +71,7 @@ def is_fresh(file: IndexFile, group: RangeGroup, column: Field) -> bool:
     built_from = scanned_snapshot(file)
     anchor = group.anchor
     if built_from is None:  # it can vouch only for the values that the rows were created with
-        if anchor.source == FROM_COMPACTION:
+        if anchor.traits.source == FROM_COMPACTION:
             return False
         built_from = anchor.max_sequence
     versions = (each.version(column.id) for each in group.providers(column))

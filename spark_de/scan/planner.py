@@ -8,7 +8,6 @@ import numpy as np
 
 from spark_de.errors import InvalidInput
 from spark_de.expr import Expression
-from spark_de.format.tuples import make_all
 from spark_de.format.types import ROW_ID, Field
 from spark_de.layout import prune, ranges
 from spark_de.layout.groups import RangeGroup
@@ -41,9 +40,8 @@ def plan_scan(state: TableState, where: Expression | None, *, for_reading: bool 
     """
     groups = candidate_groups(state, where)
     if where is None or not groups or not any(file.covers for file in state.index_files):
-        unset = [None] * len(groups)
         with collector_paused(len(groups)):
-            return list(make_all(Piece, groups, unset, unset))
+            return list(map(Piece, groups))
     from spark_de.scan.scalar import narrow
 
     return narrow(state, where, groups, may_omit=for_reading).pieces

@@ -88,7 +88,7 @@ def first_rows(scan: Scan, pieces: Sequence[Piece], count: int) -> pa.Table:
         if scan.where is None:
             hidden = hidden_rows(scan.store, scan.schema, piece.group.deletion, piece.rows)
             live = np.setdiff1d(np.asarray(piece.rows[: count + len(hidden)]), hidden)[:count]
-            piece = piece._replace(part=range(live[0], live[-1] + 1) if len(live) else range(0))
+            piece = replace(piece, part=range(live[0], live[-1] + 1) if len(live) else range(0))
             lazy = replace(lazy, batch_rows=min(max(len(piece.rows), 1), scan.batch_rows))
         for batch in lazy.batches([piece]):
             found += with_bytes(scan.store, scan.schema, batch[:count], blobs)

@@ -77,7 +77,9 @@ def _restrict(
     for group, rows in scanned:
         whole.setdefault(group.rows, []).append(rows)
     kept = []
-    for group, only, _ in pieces:
+    for piece in pieces:
+        group = piece.group
+        only = piece.only
         spans = ranges.union(whole.get(group.rows, ()))
         if sum(map(len, spans)) <= len(group.rows) // 2:
             parts = [*matches.get(group.rows, ()), *(np.arange(rows.start, rows.stop) for rows in spans)]

@@ -81,7 +81,7 @@ def explain(
         else query.select(state.schema, columns)
     )
     needed = Scan(state.store, state.schema, fields, where).needed
-    counts = {group.rows: None if only is None else len(only) for group, only, _ in pieces}
+    counts = {piece.group.rows: None if piece.only is None else piece.size for piece in pieces}
     extra: dict[range, list[Field]] = {}
     if searched is not None:
         planned = search.plan(state, searched, where)
@@ -97,7 +97,7 @@ def explain(
             counts[group.rows],
             _distinct(p.file.name for f in (*needed, *extra.get(group.rows, ())) for p in group.providers(f)),
         )
-        for group, _, _ in pieces
+        for group in (piece.group for piece in pieces)
         if group.rows in counts
     ]
     indexes = tuple(_index_read(state, file) for file in used)

@@ -98,8 +98,8 @@ def _cut_head(task: list[Piece]) -> list[Piece]:
     first = task[0]
     if first.only is not None or first.size <= _HEAD_ROWS:
         return [task.pop(0)] if len(task) > 1 else []
-    task[0] = first._replace(part=first.rows[_HEAD_ROWS:])
-    return [first._replace(part=first.rows[:_HEAD_ROWS])]
+    task[0] = replace(first, part=first.rows[_HEAD_ROWS:])
+    return [replace(first, part=first.rows[:_HEAD_ROWS])]
 
 
 def _seeds(scan: Scan, pieces: Sequence[Piece], keys: Sequence[Field]) -> tuple[pa.Table, bytes]:

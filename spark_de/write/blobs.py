@@ -91,14 +91,14 @@ class BlobWriter:
     def _writer(self, rows: int) -> blob.BlobFileWriter:
         if not self._sink:
             file = self._target.new_file(self._partition, "blob", self.next_row_id)
-            self._files.append(file._replace(write_cols=(self.field.name,)))
+            self._files.append(file.changed(write_cols=(self.field.name,)))
             self._sink = self._target.store.open_output(self._target.paths(file)[0])
             self._out = blob.BlobFileWriter(self._sink)
         self.next_row_id += rows
         return self._out
 
     def _finish_file(self) -> None:
-        self._files[-1] = self._files[-1]._replace(size=self._out.finish(), row_count=self._out.rows)
+        self._files[-1] = self._files[-1].changed(size=self._out.finish(), row_count=self._out.rows)
         self._sink.close()
         self._sink = None
 

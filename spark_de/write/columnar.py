@@ -53,7 +53,7 @@ class ColumnarWriter:
         )
         self._sidecar_sink: Any = None
         if not self._vectors and target.option(options.ROW_SIDECAR) and row_sidecar.supports(self._layout):
-            self._file = self._file._replace(extra_files=(f"{self._file.name}.row",))
+            self._file = self._file.changed(extra_files=(f"{self._file.name}.row",))
             self._sidecar_sink = target.store.open_output(f"{path}.row")
             self._sidecar = row_sidecar.RowFileWriter(self._sidecar_sink, self._layout)
 
@@ -91,19 +91,19 @@ class ColumnarWriter:
 
     def close(self) -> list[DataFile]:
         schema = self._target.schema
-        file = self._file._replace(row_count=self._rows, write_cols=write_cols_of(self.fields, schema))
+        file = self._file.changed(row_count=self._rows, write_cols=write_cols_of(self.fields, schema))
         if self._sidecar_sink:
             self._sidecar.finish()
             self._sidecar_sink.close()
         if self._foreign:
             self._foreign.close()
-            return [file._replace(size=self._target.store.size(self._target.paths(file)[0]))]
+            return [file.changed(size=self._target.store.size(self._target.paths(file)[0]))]
         assert self._parquet is not None
         size, columns = self._parquet.close()
         if self._vectors or any(is_partial(field, schema) for field in self.fields):
-            return [file._replace(size=size)]
+            return [file.changed(size=size)]
         stats, names = file_stats(self.fields, columns, schema.options)
-        return [file._replace(size=size, stats=stats, stats_cols=names)]
+        return [file.changed(size=size, stats=stats, stats_cols=names)]
 
     def abort(self) -> None:
         with suppress(Exception):

@@ -41,7 +41,8 @@ def is_large(piece: Piece, share: float) -> bool:
 
 
 def cut(piece: Piece, share: float) -> list[Piece]:
-    group, only, _ = piece
+    group = piece.group
+    only = piece.only
     count = max(round(piece.size / share), 2)
     if abs(piece.size / count - share) >= 0.05 * share:
         count *= 4  # finer parts pack more evenly

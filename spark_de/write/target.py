@@ -10,7 +10,7 @@ from datetime import datetime, timezone
 from typing import TypeVar
 
 from spark_de.format import external_paths
-from spark_de.format.manifest import DataFile, Partition
+from spark_de.format.manifest import DataFile, Partition, Traits
 from spark_de.format.options import Option
 from spark_de.format.paths import bucket_directory, data_path
 from spark_de.format.schema import Schema
@@ -34,9 +34,9 @@ class Target:
         """A fresh name, so that two attempts at one task never meet. Size and rows come later."""
         name = f"data-{uuid.uuid4()}-0.{suffix}"
         wall_time = datetime.now().replace(tzinfo=timezone.utc)  # Java stores the local time
-        file = DataFile(partition, name, 0, 0, self.schema.id, first_row_id, created=wall_time)
+        file = DataFile(Traits(partition, self.schema.id), name, 0, 0, first_row_id, created=wall_time)
         directory = bucket_directory(self.schema, partition)
-        return file._replace(external_path=external_paths.new_path(self.schema.options, directory, name))
+        return file.changed(external_path=external_paths.new_path(self.schema.options, directory, name))
 
     def paths(self, file: DataFile) -> list[str]:
         return [data_path(self.schema, file, name) for name in (None, *file.extra_files)]

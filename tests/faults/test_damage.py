@@ -115,7 +115,7 @@ def test_deep_nesting_is_refused(tmp_path, depth):
 @pytest.mark.parametrize("rows", [-1, MAX_FILE_ROWS, MAX_FILE_ROWS + 1])
 def test_an_absurd_row_count_is_refused(tmp_path, rows):
     t = filled(tmp_path, 2)
-    force_files(t, [groups(t)[0].anchor._replace(row_count=rows)])
+    force_files(t, [groups(t)[0].anchor.changed(row_count=rows)])
     name = groups(de.Table(tmp_path))[0].anchor.name if rows == MAX_FILE_ROWS else "manifest-"
     with pytest.raises(de.CorruptTable, match=name):
         reopen(t).to_arrow()

@@ -78,9 +78,7 @@ def test_both_of_our_decoders_read_their_manifests_alike(peer, location):
     for decoded in (decoded_together, decoded_one_by_one):
         with decoded():
             state = de.Table(location.path, local=True)._state()
-            found.append(
-                (state.manifests, [file._replace(stats=tuple(file.stats)) for file in state.files()])
-            )
+            found.append((state.manifests, state.files()))
     assert found[0] == found[1]
     assert len(found[0][1]) == 5
 

@@ -176,7 +176,7 @@ def test_a_local_table_is_found_where_the_default_file_system_is_another(spark, 
 def test_files_whose_names_spark_takes_for_hidden_are_read(spark, path, monkeypatch, parquet_route):
     """Paimon's own writers name them by `data-file.prefix`."""
     real = Target.new_file
-    monkeypatch.setattr(Target, "new_file", lambda *given: real(*given)._replace(name="_part-0.parquet"))
+    monkeypatch.setattr(Target, "new_file", lambda *given: real(*given).changed(name="_part-0.parquet"))
     table = make(path, "id long", [(1,)], spark=spark)
     assert Path(table.files()["file_path"][0].as_py()).name.startswith("_")
     assert rows(table.to_df()) == [(1,)]

@@ -62,11 +62,11 @@ def test_output_keeps_its_inputs_sequence_numbers_and_each_fields_version(tmp_pa
     t.add_column("never", "int")
     compacted(t)
     (file,) = groups(t)[0].files
-    assert (file.source, file.min_sequence, file.max_sequence) == (FROM_COMPACTION, 1, 3)
-    assert file.column_sequences == (2, 2, 3, 0)
+    assert (file.traits.source, file.min_sequence, file.max_sequence) == (FROM_COMPACTION, 1, 3)
+    assert file.traits.column_sequences == (2, 2, 3, 0)
     t.update({"v": "0"})
     compacted(t)
-    assert groups(t)[0].files[0].column_sequences == (2, 6, 3, 0)
+    assert groups(t)[0].files[0].traits.column_sequences == (2, 6, 3, 0)
 
 
 def test_a_dry_run_writes_nothing_and_foretells_the_run(tmp_path):

@@ -54,7 +54,7 @@ def test_deleted_rows_go_and_only_their_groups_get_new_row_ids(tmp_path):
     assert (result.rows_renumbered, result.rows_inserted, result.rows_deleted) == (2, 0, 0)
     assert tuples(t, "v", "_ROW_ID") == [(30, 3), (40, 4), (0, 7), (20, 8)]
     assert t._state().index_files == []
-    assert groups(t)[1].files[0].column_sequences == (1, 4, 1)
+    assert groups(t)[1].files[0].traits.column_sequences == (1, 4, 1)
     assert t.materialize_deletion_vectors().snapshot_id == result.snapshot_id
     assert_sound(t)
 

@@ -228,7 +228,7 @@ def test_expiry_deletes_no_file_that_is_not_the_tables(tmp_path, is_external):
     encode = manifests.encode_manifest
 
     def misdirected(entries):
-        return encode([each._replace(file=each.file._replace(**foreign)) for each in entries])
+        return encode([each._replace(file=each.file.changed(**foreign)) for each in entries])
 
     with mock.patch.object(manifests, "encode_manifest", misdirected):
         t.append(numbers([1]))

@@ -51,9 +51,7 @@ def test_only_a_large_group_is_cut_and_into_even_parts(path):
     (held,) = piece.group.normal
 
     def parts(size, groups=1):
-        sized = splits.Piece(
-            replace(piece.group, normal=(held._replace(file=held.file._replace(size=size)),))
-        )
+        sized = splits.Piece(replace(piece.group, normal=(replace(held, file=held.file.changed(size=size)),)))
         shares = splits.split([sized] * groups, state.schema.fields, state.schema, 3, cut=True)
         return [round(len(each.rows), -2) for share in shares for each in share]
 

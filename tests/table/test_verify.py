@@ -66,7 +66,7 @@ def test_a_deep_check_finds_a_flipped_bit(tmp_path, suffix, needle):
 def test_an_illegal_range_is_refused_at_commit_at_read_and_by_verify(tmp_path):
     t = filled(tmp_path, 2, 2, 2, 2)
     a, b, c, d = (group.anchor for group in groups(t))
-    illegal = [a, b._replace(first_row_id=1), c, d._replace(first_row_id=5)]
+    illegal = [a, b.changed(first_row_id=1), c, d.changed(first_row_id=5)]
     with pytest.raises(de.CorruptTable, match=b.name):
         commit_files(t, illegal)
     assert t.count() == 8
@@ -80,7 +80,7 @@ def test_an_illegal_range_is_refused_at_commit_at_read_and_by_verify(tmp_path):
 def test_two_providers_with_one_sequence_number_are_a_fault(tmp_path):
     t = filled(tmp_path, 2)
     t.update({"v": "1"})
-    force_files(t, [file._replace(max_sequence=2) for file in groups(t)[0].files])
+    force_files(t, [file.changed(max_sequence=2) for file in groups(t)[0].files])
     with pytest.raises(de.CorruptTable, match="`v` under the same sequence number"):
         t.verify()
 

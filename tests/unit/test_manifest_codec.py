@@ -12,7 +12,7 @@ import pytest
 from spark_de.errors import Unsupported
 from spark_de.format import avro, avro_columns
 from spark_de.format.binary_row import encode_row
-from spark_de.format.manifest import DataFile, Entry, Manifest, Partition, Stats
+from spark_de.format.manifest import DataFile, Entry, Manifest, Partition, Stats, Traits
 from spark_de.format.manifest_file import decode_manifest, encode_manifest
 from spark_de.format.manifest_list import decode_manifest_list, encode_manifest_list
 from spark_de.format.types import DataType
@@ -36,25 +36,28 @@ def some_entries(count, keys=KEYS, seed=0):
     entries = []
     for number in range(count):
         values = [draw.choice([None, 1, 2]), draw.choice(["a", "é" * 100])]
-        file = DataFile(
+        traits = Traits(
             Partition.of(values[: len(keys)], keys),
-            name=f"dätä-{number}.parquet",
-            size=draw.choice([0, 63, 64, 2**63 - 1]),
-            row_count=draw.randrange(10**6),
             schema_id=draw.randrange(3),
-            first_row_id=draw.choice([None, draw.randrange(2**50)]),
             write_cols=draw.choice([None, (), ("a",), ("a", "b.c", "n" * 200)]),
             min_sequence=draw.choice([-(2**63), -1, 5]),
             max_sequence=number // 7,
             source=draw.choice([None, 0, 1]),
-            stats=some_stats(draw),
             stats_cols=draw.choice([None, ("a",)]),
             column_sequences=draw.choice([None, (1, 300)]),
+            embedded_index=draw.choice([None, b"", b"\x04\x00"]),
+            other=draw.choice(NEWER_FIELDS),
+        )
+        file = DataFile(
+            traits,
+            name=f"dätä-{number}.parquet",
+            size=draw.choice([0, 63, 64, 2**63 - 1]),
+            row_count=draw.randrange(10**6),
+            first_row_id=draw.choice([None, draw.randrange(2**50)]),
+            stored_stats=some_stats(draw),
             extra_files=draw.choice([(), ("x.index",)]),
             created=draw.choice([None, avro.EPOCH + dt.timedelta(milliseconds=draw.randrange(-9, 2**41))]),
             external_path=draw.choice([None, "s3://bucket/x"]),
-            embedded_index=draw.choice([None, b"", b"\x04\x00"]),
-            other=draw.choice(NEWER_FIELDS),
         )
         entries.append(Entry(draw.random() < 0.8, file))
     return entries
@@ -110,14 +113,26 @@ def test_other_codecs_small_blocks_and_older_fields_read_the_same(codec):
     data = rewritten(encode_manifest(entries), drop={"_EXTERNAL_PATH"}, codec=codec, sync_interval=2000)
     with decoded_together():
         found = list(decode_manifest(data, KEYS))
-        assert found == [Entry(added, file._replace(external_path=None)) for added, file in entries]
+        assert found == [Entry(added, file.changed(external_path=None)) for added, file in entries]
 
 
 def test_statistics_that_look_like_the_start_of_an_entry_are_not_taken_for_one():
     entries = some_entries(300)
     decoy = encoded_rows(encode_manifest(entries[:1]))
-    entries[7] = Entry(True, entries[7].file._replace(stats=Stats(decoy, decoy, ())))
+    entries[7] = Entry(True, entries[7].file.changed(stats=Stats(decoy, decoy, ())))
     assert list(decode_manifest(encode_manifest(entries), KEYS)) == entries
+
+
+def test_entries_of_one_name_keep_their_own_statistics():
+    entries = [Entry(added, file.changed(name="same.parquet")) for added, file in some_entries(300)]
+    with decoded_together():
+        assert list(decode_manifest(encode_manifest(entries), KEYS)) == entries
+
+
+def test_a_renamed_copy_keeps_its_statistics():
+    entries = some_entries(300)
+    copy = decode_manifest(encode_manifest(entries), KEYS).files[5].changed(name=entries[6].file.name)
+    assert copy.stats == entries[5].file.stats
 
 
 def test_a_task_takes_its_own_statistics_along_and_not_its_manifest():
@@ -153,10 +168,7 @@ def test_the_decoders_agree_on_damaged_bytes_that_no_checksum_covers():
     def outcome(data, many_rows):
         with mock.patch.object(avro_columns, "_MANY_ROWS", many_rows):
             try:
-                return [
-                    (added, *file._replace(stats=tuple(file.stats)))
-                    for added, file in decode_manifest(data, KEYS)
-                ]
+                return [(added, file.changed()) for added, file in decode_manifest(data, KEYS)]
             except Exception:  # the caller reports any of them as CorruptTable
                 return None
 

@@ -26,7 +26,7 @@ def partition_statistics(log: Log, snapshot: Snapshot) -> list[dict[str, Any]]:
             "fileSizeInBytes": sum(file.size if added else -file.size for added, file in entries),
             "fileCount": sum(1 if added else -1 for added, _ in entries),
             "lastFileCreationTime": snapshot.time_millis,
-            "totalBuckets": entries[0].file.total_buckets,
+            "totalBuckets": entries[0].file.traits.total_buckets,
         }
         for partition, entries in by_partition.items()
     ]
