@@ -196,6 +196,10 @@ def _assign(old: pa.Array, members: Path, positions: Positions, values: pa.Array
         first = int(positions[0])
         if positions[-1] - first + 1 == len(positions):
             return pa.concat_arrays([old[:first], values, old[first + len(values) :]])
+        if _are_plain_numbers(old) and _are_plain_numbers(values):
+            numbers = old.to_numpy(zero_copy_only=False, writable=True)
+            numbers[positions] = values.to_numpy()
+            return pa.array(numbers, old.type)
         indices = np.arange(len(old))
         indices[positions] = len(old) + np.arange(len(values))
         return pa.concat_arrays([old, values]).take(indices)
@@ -205,6 +209,11 @@ def _assign(old: pa.Array, members: Path, positions: Positions, values: pa.Array
     null = old.is_null().to_numpy(zero_copy_only=False)
     null[positions] = False  # as in Spark, assigning a member of a NULL struct creates the struct
     return join_struct(old.type, children, pa.array(null))
+
+
+def _are_plain_numbers(values: pa.Array) -> bool:
+    """NumPy sets some of those several times faster than Arrow takes them all."""
+    return (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)) and not values.null_count
 
 
 def _with_kept_members(old: pa.Array, new: pa.Array) -> pa.Array:
