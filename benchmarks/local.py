@@ -87,7 +87,9 @@ class SparkDe(Floor):
             self.table.drop_column("score")
 
     def backfill(self, inputs: list[str], offset: int) -> None:
-        self.table.backfill("score", lambda batch: score_of(batch, offset), inputs=inputs, dtype="double")
+        self.table.backfill(
+            "score", lambda batch: score_of(batch, offset), inputs=inputs, dtype="double", batch_size=2**17
+        )
 
     def merge(self, source: pa.Table, keys: list[str]) -> None:
         self.table.merge(source, on=keys).when_matched_update({"score": "s.score"}).execute()
