@@ -12,6 +12,11 @@ def follows(snapshot: Snapshot, parent: Snapshot) -> bool:
     return snapshot.id == parent.id + 1 and (not lineage or lineage[0] == parent.token)
 
 
+def names_as_ancestor(snapshot: Snapshot, earlier: Snapshot) -> bool:
+    """Whether its own record shows that. It goes back some commits, and Paimon's snapshots have none."""
+    return earlier.token in snapshot.note.get("lineage", "").split()
+
+
 def descends_from(log: Log, latest: Snapshot | None, earlier: Snapshot) -> bool | None:
     """Whether `earlier` is `latest` or one of its ancestors; None if that is no longer recorded."""
     if latest is None or latest.id < earlier.id:

@@ -11,6 +11,7 @@ from numbers import Integral
 from operator import attrgetter
 from typing import Any
 
+from spark_de.catalog.lineage import names_as_ancestor
 from spark_de.catalog.log import Log
 from spark_de.errors import CorruptTable, InvalidInput, NotFound
 from spark_de.expr import Expression
@@ -38,6 +39,8 @@ class TableState:
         self.snapshot = snapshot
         self.schema = overridden(schema, log.overrides)
         self._schemas = {schema.id: schema}
+        #: The schemas up to the snapshot's own that have been read so far. Other states may share them.
+        self._settled_schemas: dict[int, Schema] = _settled_schemas(log.last_state, snapshot)
         self._contents: dict[tuple[Any, ...], Contents] = {}
         self._all_groups: list[RangeGroup] | None = None
         self._selected: tuple[object, list[RangeGroup]] = (None, [])
@@ -76,9 +79,11 @@ class TableState:
         return found
 
     def schema_of(self, schema_id: int) -> Schema:
-        if schema_id not in self._schemas:
-            self._schemas[schema_id] = self.log.schema(schema_id)
-        return self._schemas[schema_id]
+        is_settled = self.snapshot is not None and schema_id <= self.snapshot.schema_id
+        known = self._settled_schemas if is_settled and schema_id not in self._schemas else self._schemas
+        if schema_id not in known:
+            known[schema_id] = self.log.schema(schema_id)
+        return known[schema_id]
 
     def resolve(self, file: DataFile) -> GroupFile:
         (resolved,) = self._resolve_all([file])
@@ -171,6 +176,18 @@ class TableState:
                     raise CorruptTable(f"The manifests of snapshot {self.snapshot_id} add {file.name} twice.")
                 seen.add(file.identity)
         return files
+
+
+def _settled_schemas(last: TableState | None, snapshot: Snapshot | None) -> dict[int, Schema]:
+    """Each added column brings a schema, so a statement takes over those that the one before has read.
+
+    Their numbers mean the same only along one line of snapshots: a table may be made anew, or follow a branch.
+    """
+    if last is None or last.snapshot is None or snapshot is None:
+        return {}
+    if snapshot == last.snapshot:
+        return last._settled_schemas
+    return dict(last._settled_schemas) if names_as_ancestor(snapshot, last.snapshot) else {}
 
 
 def _planning(manifests: Iterable[Manifest]) -> AbstractContextManager[None]:

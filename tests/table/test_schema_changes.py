@@ -1,10 +1,13 @@
+import shutil
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
 import spark_de as de
 from tests.support.samples import digests, make, rows
+from tests.support.traffic import bytes_read
 
 
 def test_renamed_and_added_columns_filter_by_field_id(path):
@@ -92,3 +95,26 @@ def test_members_change_inside_arrays_and_maps(path):
     assert table.schema.field("m").type.item_type.field("w").type == pa.int64()
     with pytest.raises(de.InvalidInput, match="not a column or a member"):
         table.drop_column("a.element")
+
+
+def test_a_statement_does_not_read_the_schemas_of_earlier_columns_again(path):
+    table = make(path, "a int", [(1,), (2,)])
+    for name in "bcdefg":
+        table.with_column(name, "a + 1")
+    with bytes_read() as counts:
+        table.with_column("h", "b + g")
+    assert {Path(file).name for file in counts if "schema-" in file} == {"schema-6", "schema-7"}
+    assert rows(table, ["h"]) == [(4,), (6,)]
+
+
+def test_a_table_made_anew_is_not_read_through_the_old_schemas(path):
+    def made(schema, row):
+        table = make(path, schema, [row])
+        table.with_column("c", "a + b")
+        return table
+
+    kept = made("a int, b int", (1, 2))
+    assert rows(kept) == [(1, 2, 3)]
+    shutil.rmtree(path)
+    made("b int, a int", (10, 20)).update({"c": "-c"})
+    assert rows(kept, ["a", "b", "c"]) == [(20, 10, -30)]
