@@ -7,11 +7,12 @@ Manifests lie in the table's folder under every catalog, so reading them is the 
 from __future__ import annotations
 
 import threading
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
+
+from zlib_ng.zlib_ng import crc32
 
 from spark_de.errors import CorruptTable, NotFound, StorageError
 from spark_de.format.index_manifest import IndexFile, decode_index_manifest
@@ -245,7 +246,7 @@ class Log(ABC):
 
         def decode(data: bytes) -> list[IndexFile]:
             # Paimon records no size for this file, and a cut at a block's end is valid Avro.
-            expect("checksum", zlib.crc32(data), snapshot.note.get("index_crc"))
+            expect("checksum", crc32(data), snapshot.note.get("index_crc"))
             return decode_index_manifest(data, [field.type for field in schema.partition_fields])
 
         return self._decode(snapshot.index_manifest, None, decode)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import uuid
-import zlib
 from collections.abc import Sequence
+
+from zlib_ng.zlib_ng import crc32
 
 from spark_de.expr import ColumnStats
 from spark_de.format import options
@@ -42,7 +43,7 @@ class ManifestWriter:
         if not files:
             return None, None
         data = encode_index_manifest(files)
-        return self._write("index-manifest", data)[0], zlib.crc32(data)
+        return self._write("index-manifest", data)[0], crc32(data)
 
     def merged(self) -> list[Manifest]:
         """The latest snapshot's manifests, with the newest small ones merged once there are many.

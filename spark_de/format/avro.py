@@ -6,7 +6,6 @@ import io
 import json
 import os
 import sys
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timezone
 from typing import Any
@@ -26,6 +25,7 @@ _SCHEMA_CHECKSUM = "spark-de.schema-crc32"
 #: Fields we do not know: each one's Avro definition as JSON, and its value.
 Other = tuple[tuple[str, Any], ...]
 Definition = dict[str, Any]
+from zlib_ng.zlib_ng import crc32
 
 TIMESTAMP = {"type": "long", "logicalType": "timestamp-millis"}
 EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
@@ -129,7 +129,7 @@ def rows_of(blocks: Iterable[Any]) -> Iterator[Any]:
 
 
 def _checksum(schema_text: str) -> str:
-    return f"{zlib.crc32(schema_text.encode()):08x}"
+    return f"{crc32(schema_text.encode()):08x}"
 
 
 def container(definition: Definition, rows: Sequence[bytes]) -> bytes:

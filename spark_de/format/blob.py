@@ -7,7 +7,6 @@ A record is a magic number, the payload, the record's length and a CRC-32 of tho
 from __future__ import annotations
 
 import struct
-import zlib
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from zlib_ng.zlib_ng import crc32
 
 from spark_de.errors import CorruptTable, InvalidInput
 from spark_de.format.varint import decode_deltas, encode_deltas
@@ -25,7 +25,7 @@ PLACEHOLDER = -2
 """The row's value is in an older file."""
 
 _MAGIC = struct.pack("<i", 1481511375)
-_MAGIC_CRC = zlib.crc32(_MAGIC)
+_MAGIC_CRC = crc32(_MAGIC)
 _TRAILER = struct.Struct("<qI")
 _OVERHEAD = len(_MAGIC) + _TRAILER.size
 _FOOTER = struct.Struct("<iB")
@@ -51,7 +51,7 @@ class BlobFileWriter:
         if view.nbytes > 1 << 14:
             self.add_stream((view,))
         else:
-            trailer = self._end_record(view.nbytes, zlib.crc32(view, _MAGIC_CRC))
+            trailer = self._end_record(view.nbytes, crc32(view, _MAGIC_CRC))
             self._sink.write(b"".join((_MAGIC, view, trailer)))
 
     def add_stream(self, chunks: Iterable[bytes | memoryview]) -> None:
@@ -62,7 +62,7 @@ class BlobFileWriter:
         for chunk in chunks:
             self._sink.write(chunk)
             length += memoryview(chunk).nbytes
-            crc = zlib.crc32(chunk, crc)
+            crc = crc32(chunk, crc)
         self._sink.write(self._end_record(length, crc))
 
     def add_nulls(self, n: int) -> None:
@@ -87,7 +87,7 @@ class BlobFileWriter:
 def _trailer(length: int, crc: int) -> bytes:
     """What follows a payload, given the CRC of the magic number and the payload."""
     record = length + _OVERHEAD
-    return _TRAILER.pack(record, zlib.crc32(record.to_bytes(8, "little"), crc))
+    return _TRAILER.pack(record, crc32(record.to_bytes(8, "little"), crc))
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +152,7 @@ def read_blobs(
     for (offset, length), record in zip(places, records, strict=True):
         view = memoryview(record)
         payload = view[len(_MAGIC) : -_TRAILER.size]
-        trailer = _trailer(length, zlib.crc32(payload, _MAGIC_CRC))
+        trailer = _trailer(length, crc32(payload, _MAGIC_CRC))
         if view[: len(_MAGIC)] != _MAGIC or view[-_TRAILER.size :] != trailer:
             raise _damaged(store, path, f"the value at byte {offset} fails its checksum")
         payloads.append(payload)
@@ -189,7 +189,7 @@ def iter_blob(store: Store, path: str, offset: int, length: int) -> Iterator[byt
     crc = _MAGIC_CRC
     for at in range(offset, end, _CHUNK):
         (chunk,) = _read(store, path, [(at, min(_CHUNK, end - at))])
-        crc = zlib.crc32(chunk, crc)
+        crc = crc32(chunk, crc)
         if at + _CHUNK >= end and trailer != _trailer(length, crc):
             raise _damaged(store, path, f"the value at byte {offset} fails its checksum")
         yield bytes(chunk)

@@ -6,7 +6,6 @@ Damaged input raises ValueError; the caller knows which file to name.
 from __future__ import annotations
 
 import struct
-import zlib
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
@@ -17,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyroaring import BitMap64
+from zlib_ng.zlib_ng import crc32
 
 from spark_de.errors import Unsupported
 from spark_de.format import btree_keys
@@ -87,7 +87,7 @@ def encode_btree(values: pa.Array, positions: np.ndarray, of: DataType) -> tuple
     if summary.has_nulls:
         bitmap = encode_bitmap(positions[~valid])
         nulls = len(out), len(bitmap)
-        out += bitmap + struct.pack("<I", zlib.crc32(bitmap))
+        out += bitmap + struct.pack("<I", crc32(bitmap))
     index = _append_block(out, _entries(last_keys, pa.array(handles, pa.large_binary())))
     return bytes(out + _FOOTER.pack(0, 0, 0, *index, *nulls, _VERSION, _MAGIC)), summary
 
@@ -123,7 +123,7 @@ def _append_block(out: bytearray, entries: pa.Array) -> tuple[int, int]:
         )
     block += struct.pack("<IBB", len(entries), _UNALIGNED, _PLAIN)
     handle = len(out), len(block) - 1
-    out += block + struct.pack("<I", zlib.crc32(block))
+    out += block + struct.pack("<I", crc32(block))
     return handle
 
 
@@ -131,7 +131,7 @@ class _Block:
     """A sequence of comparable keys, decoded only where a search looks."""
 
     def __init__(self, stored: bytes | memoryview, read_key: Callable[[bytes], Any]) -> None:
-        if len(stored) < _TRAILER or zlib.crc32(stored[:-4]) != int.from_bytes(stored[-4:], "little"):
+        if len(stored) < _TRAILER or crc32(stored[:-4]) != int.from_bytes(stored[-4:], "little"):
             raise ValueError("a block fails its checksum")
         self._data = data = _decompress(bytes(stored[:-_TRAILER]), stored[-_TRAILER])
         self._read_key = read_key
@@ -188,7 +188,7 @@ def find_rows(
     found = [np.empty(0, np.int64)]
     if nulls and nulls_size:
         data = bytes(read([(nulls_at, nulls_size + 4)])[0])
-        if zlib.crc32(data[:-4]) != int.from_bytes(data[-4:], "little"):
+        if crc32(data[:-4]) != int.from_bytes(data[-4:], "little"):
             raise ValueError("its bitmap of NULLs fails its checksum")
         bitmap = BitMap64.deserialize(data[:-4])
         if (limit := limit - len(bitmap)) < 0:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import struct
-import zlib
 from array import array
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
+from zlib_ng.zlib_ng import crc32
 
 from spark_de.format.index_manifest import VectorSlot
 
@@ -29,7 +29,7 @@ def decode_vector(data: bytes, row_count: int) -> Positions:
 
     (size,) = struct.unpack_from(">i", data)
     body = data[4 : 4 + size]
-    if size < 4 or struct.unpack_from(">I", data, 4 + size)[0] != zlib.crc32(body):
+    if size < 4 or struct.unpack_from(">I", data, 4 + size)[0] != crc32(body):
         raise ValueError("a deletion vector fails its checksum")
     if body[:4] not in (_MAGIC_32, _MAGIC_64):
         raise ValueError("it holds no deletion vector where one belongs")
@@ -54,5 +54,5 @@ def encode_vectors(vectors: Mapping[str, Positions], *, wide: bool) -> tuple[byt
         bitmap.run_optimize()
         body = (_MAGIC_64 if needs_64 else _MAGIC_32) + bitmap.serialize()
         slots.append(VectorSlot(name, len(out), len(body) + (FRAME if needs_64 else 0), len(bitmap)))
-        out += struct.pack(">i", len(body)) + body + struct.pack(">I", zlib.crc32(body))
+        out += struct.pack(">i", len(body)) + body + struct.pack(">I", crc32(body))
     return bytes(out), tuple(slots)

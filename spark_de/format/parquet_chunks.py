@@ -5,9 +5,10 @@ The numbers are those of the fields in parquet.thrift.
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+from zlib_ng.zlib_ng import crc32
 
 from spark_de.format import thrift
 from spark_de.format.thrift import I64, LIST, STRUCT, Struct
@@ -160,7 +161,7 @@ def check_pages(chunk: memoryview) -> None:
         at = start + header[_Page.SIZE][1]
         if not start <= at <= len(chunk):
             raise ValueError("a page does not end inside its column")
-        if _Page.CHECKSUM in header and header[_Page.CHECKSUM][1] % 2**32 != zlib.crc32(chunk[start:at]):
+        if _Page.CHECKSUM in header and header[_Page.CHECKSUM][1] % 2**32 != crc32(chunk[start:at]):
             raise ValueError("a page does not match its checksum")
 
 

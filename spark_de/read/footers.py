@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import threading
-import zlib
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from zlib_ng.zlib_ng import crc32
 
 _MAGIC = b"PAR1"
 _KEPT_FOOTERS = 512
@@ -71,4 +71,4 @@ def _decode(stored: bytes) -> Footer:
     metadata = reader.metadata
     sizes = (metadata.row_group(index).num_rows for index in range(metadata.num_row_groups))
     blocks = [range(*span) for span in pairwise(accumulate(sizes, initial=0))]
-    return Footer(metadata, leaf_indexes(reader.column_paths), blocks, zlib.crc32(stored))
+    return Footer(metadata, leaf_indexes(reader.column_paths), blocks, crc32(stored))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
+from zlib_ng.zlib_ng import crc32
 
 from spark_de.format import options
 from spark_de.format.arrow_types import to_arrow
@@ -56,7 +56,7 @@ class Shape:
         keys = [file.size for file in self.files]
         if len(set(keys)) < len(keys):
             sql = "(_metadata.file_size + crc32(_metadata.file_name))"
-            keys = [file.size + zlib.crc32(file.name.encode()) for file in self.files]
+            keys = [file.size + crc32(file.name.encode()) for file in self.files]
         return sql, dict(zip(keys, self.groups, strict=True))
 
 

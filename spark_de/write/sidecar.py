@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import zlib
-
 import pyarrow as pa
+from zlib_ng.zlib_ng import crc32
 
 from spark_de.catalog.log import Log
 from spark_de.storage import Store
@@ -22,14 +21,14 @@ def write_table(store: Store, path: str, table: pa.Table) -> None:
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
     data = sink.getvalue()
-    store.replace(path, b"".join((data, zlib.crc32(data).to_bytes(4, "little"))))
+    store.replace(path, b"".join((data, crc32(data).to_bytes(4, "little"))))
 
 
 def read_table(store: Store, path: str) -> pa.Table | None:
     """None if it is missing or damaged: whatever is kept here can be computed again."""
     try:
         data = memoryview(store.read(path))
-        if zlib.crc32(data[:-4]).to_bytes(4, "little") != data[-4:]:
+        if crc32(data[:-4]).to_bytes(4, "little") != data[-4:]:
             return None
         table = pa.ipc.open_stream(data[:-4]).read_all()
         table.validate(full=True)
