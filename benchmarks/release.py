@@ -52,16 +52,19 @@ class WithoutSpark(local.SparkDe):
         )
 
     def update_embeddings(self, record: Recorder) -> None:
-        row_ids = list(range(1000, 1100))
+        """Each run meets another group, at another place."""
+
+        def row_ids(number: int) -> list[int]:
+            return list(range(1000 + 54_321 * number, 1100 + 54_321 * number))
 
         def vectors(number: int) -> list[list[float]]:
-            return [[float(number)] * 384] * len(row_ids)
+            return [[float(number)] * 384] * 100
 
         def update(number: int) -> None:
-            self.table.update_by_row_id(pa.table({"_ROW_ID": row_ids, "embedding": vectors(number)}))
+            self.table.update_by_row_id(pa.table({"_ROW_ID": row_ids(number), "embedding": vectors(number)}))
 
         def updated(number: int, result: object) -> tuple[Any, Any]:
-            return self.table.take(row_ids, ["embedding"])["embedding"].to_pylist(), vectors(number)
+            return self.table.take(row_ids(number), ["embedding"])["embedding"].to_pylist(), vectors(number)
 
         record.time("update 100 embeddings", update, folder=self.folder, check=updated)
 

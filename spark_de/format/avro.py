@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timezone
 from typing import Any
 
+from zlib_ng.zlib_ng import crc32
+
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
@@ -25,7 +27,6 @@ _SCHEMA_CHECKSUM = "spark-de.schema-crc32"
 #: Fields we do not know: each one's Avro definition as JSON, and its value.
 Other = tuple[tuple[str, Any], ...]
 Definition = dict[str, Any]
-from zlib_ng.zlib_ng import crc32
 
 TIMESTAMP = {"type": "long", "logicalType": "timestamp-millis"}
 EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)

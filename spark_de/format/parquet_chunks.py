@@ -8,12 +8,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from zlib_ng.zlib_ng import crc32
-
 from spark_de.format import thrift
 from spark_de.format.thrift import I64, LIST, STRUCT, Struct
 
 MAGIC = b"PAR1"
+#: A chunk's metadata lies in a column, in a row group, in the footer.
+_CHUNK_DEPTH = 3
 
 
 class _File:
@@ -44,18 +44,18 @@ class _Column:
 
 
 class _Metadata:
+    ENCODINGS = 2
     CODEC = 4
+    VALUES = 5
     RAW_SIZE = 6
     SIZE = 7
     FIRST_DATA_PAGE = 9
     DICTIONARY_PAGE = 11
+    STATISTICS = 12
     #: Those of an index page and a Bloom filter, which stay behind.
     OTHER_PLACES = (10, 14, 15)
-
-
-class _Page:
-    SIZE = 3
-    CHECKSUM = 4
+    #: Counts of pages and of levels, which are optional.
+    OTHER_COUNTS = (13, 16)
 
 
 class Chunk(NamedTuple):
@@ -76,6 +76,35 @@ class Chunk(NamedTuple):
     def codec(self) -> int:
         return int(self.metadata[_Metadata.CODEC][1])
 
+    @property
+    def raw_size(self) -> int:
+        return int(self.metadata[_Metadata.RAW_SIZE][1])
+
+    @property
+    def values(self) -> int:
+        return int(self.metadata[_Metadata.VALUES][1])
+
+    @property
+    def is_loose(self) -> bool:
+        """Whether neither a dictionary nor statistics tie its pages together."""
+        return not self.metadata.keys() & {_Metadata.DICTIONARY_PAGE, _Metadata.STATISTICS}
+
+    def resized(self, values: int, raw_size: int, size: int) -> Chunk:
+        """For a loose one that has lost or gained pages."""
+        kept = {key: value for key, value in self.metadata.items() if key not in _Metadata.OTHER_COUNTS}
+        sizes = {_Metadata.VALUES: values, _Metadata.RAW_SIZE: raw_size, _Metadata.SIZE: size}
+        return Chunk(kept | {key: (I64, value) for key, value in sizes.items()})
+
+    def joined(self, following: Chunk) -> Chunk | None:
+        """One chunk with the pages of both, if they are loose, alike and next to each other."""
+        are_alike = self.metadata[_Metadata.ENCODINGS] == following.metadata[_Metadata.ENCODINGS]
+        if not (
+            self.is_loose and following.is_loose and are_alike and following.start == self.start + self.size
+        ):
+            return None
+        values = self.values + following.values
+        return self.resized(values, self.raw_size + following.raw_size, self.size + following.size)
+
     def moved_to(self, start: int) -> Chunk:
         moved = {key: value for key, value in self.metadata.items() if key not in _Metadata.OTHER_PLACES}
         for key in moved.keys() & {_Metadata.FIRST_DATA_PAGE, _Metadata.DICTIONARY_PAGE}:
@@ -93,7 +122,7 @@ class _TopLevel(NamedTuple):
 class Footer:
     def __init__(self, stored: bytes) -> None:
         """`stored` may go on after the footer."""
-        self._fields, _ = thrift.decode(stored)
+        self._fields, _ = thrift.decode(stored, depth=_CHUNK_DEPTH)
         self._columns = self._find_columns()
 
     @classmethod
@@ -153,18 +182,6 @@ class Footer:
         return columns
 
 
-def check_pages(chunk: memoryview) -> None:
-    """Raises ValueError if a page does not match its checksum."""
-    at = 0
-    while at < len(chunk):
-        header, start = thrift.decode(chunk, at)
-        at = start + header[_Page.SIZE][1]
-        if not start <= at <= len(chunk):
-            raise ValueError("a page does not end inside its column")
-        if _Page.CHECKSUM in header and header[_Page.CHECKSUM][1] % 2**32 != crc32(chunk[start:at]):
-            raise ValueError("a page does not match its checksum")
-
-
 def _items(fields: Struct, number: int) -> list[Any]:
     _, (_, items) = fields[number]
     assert isinstance(items, list)
@@ -175,7 +192,7 @@ def _row_group(rows: int, chunks: Sequence[Chunk]) -> Struct:
     columns = [{_Column.START: (I64, 0), _Column.METADATA: (STRUCT, each.metadata)} for each in chunks]
     return {
         _RowGroup.COLUMNS: (LIST, (STRUCT, columns)),
-        _RowGroup.RAW_SIZE: (I64, sum(each.metadata[_Metadata.RAW_SIZE][1] for each in chunks)),
+        _RowGroup.RAW_SIZE: (I64, sum(each.raw_size for each in chunks)),
         _RowGroup.ROWS: (I64, rows),
         _RowGroup.START: (I64, chunks[0].start),
         _RowGroup.SIZE: (I64, sum(each.size for each in chunks)),

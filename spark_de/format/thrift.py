@@ -25,8 +25,11 @@ _TRUTHS = (_TRUE, _FALSE)
 Struct = dict[int, tuple[int, Any]]
 
 
-def decode(data: bytes | memoryview, start: int = 0) -> tuple[Struct, int]:
-    """The struct at `start`, and where it ends."""
+def decode(data: bytes | memoryview, start: int = 0, *, depth: int) -> tuple[Struct, int]:
+    """The struct at `start`, and where it ends.
+
+    It is followed through `depth` more structs. The lists and structs in the last stay bytes, which is quicker.
+    """
     fields: Struct = {}
     number = 0
     at = start
@@ -35,7 +38,7 @@ def decode(data: bytes | memoryview, start: int = 0) -> tuple[Struct, int]:
         if header >> 4:
             number += header >> 4
         else:
-            number, at = _read(data, at, I16)
+            number, at = _read(data, at, I16, 0)
         kind = header & 15
         value: Any = None  # a field's truth is in its type
         if kind in _WHOLE:  # most are, so they take no further call
@@ -45,43 +48,68 @@ def decode(data: bytes | memoryview, start: int = 0) -> tuple[Struct, int]:
             else:
                 at += 1
             value = (value >> 1) ^ -(value & 1)
-        elif kind == STRUCT:
-            value, at = decode(data, at)
+        elif kind in (LIST, STRUCT) and not depth:
+            stop = _skip(data, at, kind)
+            value = bytes(data[at:stop])
+            at = stop
         elif kind not in _TRUTHS:
-            value, at = _read(data, at, kind)
+            value, at = _read(data, at, kind, depth)
         fields[number] = (kind, value)
     return fields, at + 1
 
 
-def _read(data: bytes | memoryview, at: int, kind: int) -> tuple[Any, int]:
+def _read(data: bytes | memoryview, at: int, kind: int, depth: int) -> tuple[Any, int]:
     if kind in _WHOLE:
         zigzag, at = _read_varint(data, at)
         return (zigzag >> 1) ^ -(zigzag & 1), at
     if kind == STRUCT:
-        return decode(data, at)
+        return decode(data, at, depth=depth - 1)
     if kind == LIST:
-        return _read_list(data, at)
+        of, count, at = _list_header(data, at)
+        items = []
+        for _ in range(count):
+            item, at = _read(data, at, of, depth)
+            items.append(item)
+        return (of, items), at
+    start = _read_varint(data, at)[1] if kind == _BINARY else at
+    stop = _skip(data, at, kind)
+    return bytes(data[start:stop]), stop
+
+
+def _skip(data: bytes | memoryview, at: int, kind: int) -> int:
+    """Where the value at `at` ends."""
+    if kind in _WHOLE:
+        while data[at] > 0x7F:
+            at += 1
+        return at + 1
+    if kind == STRUCT:
+        while header := data[at]:
+            at = at + 1 if header >> 4 else _skip(data, at + 1, I16)
+            if header & 15 not in _TRUTHS:
+                at = _skip(data, at, header & 15)
+        return at + 1
+    if kind == LIST:
+        of, count, at = _list_header(data, at)
+        for _ in range(count):
+            at = _skip(data, at, of)
+        return at
     if kind == _BINARY:
         size, at = _read_varint(data, at)
-    elif kind in (_TRUE, _FALSE, _BYTE, _DOUBLE):
-        size = 8 if kind == _DOUBLE else 1
-    else:
+        return at + size
+    if kind not in (_TRUE, _FALSE, _BYTE, _DOUBLE):
         raise ValueError(f"its metadata has a value of the unknown type {kind}")
-    return bytes(data[at : at + size]), at + size
+    return at + (8 if kind == _DOUBLE else 1)
 
 
-def _read_list(data: bytes | memoryview, at: int) -> tuple[Any, int]:
+def _list_header(data: bytes | memoryview, at: int) -> tuple[int, int, int]:
+    """The type of the items, their number, and where they start."""
     count, kind = divmod(data[at], 16)
     at += 1
     if count == 15:
         count, at = _read_varint(data, at)
     if count > len(data) - at:
         raise ValueError("a list in its metadata is cut short")
-    items = []
-    for _ in range(count):
-        item, at = _read(data, at, kind)
-        items.append(item)
-    return (kind, items), at
+    return kind, count, at
 
 
 def _read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
@@ -103,6 +131,8 @@ def encode(fields: Struct) -> bytes:
 def _write(out: bytearray, kind: int, value: Any) -> None:
     if kind in _WHOLE:
         _write_varint(out, (value << 1) ^ (value >> 63))
+    elif kind != _BINARY and isinstance(value, bytes):
+        out += value
     elif kind == STRUCT:
         _write_fields(out, value)
     elif kind == LIST:
@@ -113,8 +143,7 @@ def _write(out: bytearray, kind: int, value: Any) -> None:
         for item in items:
             _write(out, of, item)
     else:
-        if kind == _BINARY:
-            _write_varint(out, len(value))
+        _write_varint(out, len(value))
         out += value
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from spark_de.layout import ranges
-from spark_de.read.stitch import GroupReader
+from spark_de.read.stitch import BATCH_ROWS, GroupReader
 
 if TYPE_CHECKING:
     from spark_de.format.deletion_vector import Positions
@@ -19,8 +19,9 @@ _SKIP_BY_READING = 2**17  # past a longer gap, it is cheaper to start again
 class GroupCursor:
     """Holds one batch. Nothing is read until rows are asked for, and going back starts the read again."""
 
-    def __init__(self, reader: GroupReader) -> None:
+    def __init__(self, reader: GroupReader, batch_rows: int = BATCH_ROWS) -> None:
         self.reader = reader
+        self._batch_rows = batch_rows
         self._batches: Iterator[tuple[int, pa.RecordBatch]] | None = None
         self._batch: pa.RecordBatch = None
         self._held = range(0)
@@ -47,7 +48,7 @@ class GroupCursor:
 
     def _move_to(self, row_id: int) -> None:
         if self._batches is None or not self._held.start <= row_id < self._held.stop + _SKIP_BY_READING:
-            self._batches = self.reader.read([range(row_id, self.reader.group.rows.stop)])
+            self._batches = self.reader.read([range(row_id, self.reader.group.rows.stop)], self._batch_rows)
             self._held = range(row_id, row_id)
         while row_id >= self._held.stop:
             start, self._batch = next(self._batches)

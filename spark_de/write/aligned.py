@@ -18,6 +18,7 @@ from spark_de.read.stitch import GroupReader
 from spark_de.write.blobs import BlobWriter
 from spark_de.write.columnar import ColumnarWriter
 from spark_de.write.donor import find_donor
+from spark_de.write.splice import SplicingWriter
 from spark_de.write.target import Target
 
 
@@ -76,10 +77,11 @@ class AlignedWriter:
             self.blobs[field_id].write(columns[field_id])
         self.rows += len(next(iter(columns.values())))
 
-    def copyable(self) -> tuple[list[Field], list[range]]:
-        """The columns that `copy` takes from the replaced group, and the stretches of row ids in which it can."""
+    @property
+    def splicer(self) -> SplicingWriter | None:
+        """It knows what `copy` can take from the replaced group, if anything."""
         splicer = self.columnar[0].splicer if self._donor else None
-        return (splicer.copyable, splicer.donor.blocks) if splicer and splicer.copyable else ([], [])
+        return splicer if splicer and splicer.copyable else None
 
     def copy(self, block: range, others: Mapping[int, Sequence[pa.Array]]) -> None:
         """The next rows, with the values that they have. `others` has the columns that cannot be copied."""
@@ -125,12 +127,11 @@ def rewrite_range(
         target, first.partition, fields, rows.start, replaced=first if rows == first.rows else None
     )
     with _aborting(writer):
-        copied, blocks = writer.copyable()
-        copied_ids = {field.id for field in copied}
-        others = [field for field in fields if field.id not in copied_ids]
-        if blocks:
+        if splicer := writer.splicer:
+            copied = {field.id for field in splicer.copyable}
+            others = [field for field in fields if field.id not in copied]
             cursor = GroupCursor(GroupReader(target.store, target.schema, first, others))
-            for block in blocks:
+            for block in splicer.donor.blocks:
                 parts = [batch for _, batch in cursor.span(block)]
                 writer.copy(block, {f.id: [part.column(n) for part in parts] for n, f in enumerate(others)})
         else:

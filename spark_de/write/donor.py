@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from itertools import chain
 from typing import NamedTuple
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from spark_de.format import adopted, options
-from spark_de.format.parquet_chunks import Chunk, Footer, check_pages
+from spark_de.format.nested import as_array
+from spark_de.format.parquet_chunks import MAGIC, Chunk, Footer
+from spark_de.format.parquet_pages import PagedChunk, checked_pages
 from spark_de.format.types import ORDERED, Field
+from spark_de.layout import ranges
 from spark_de.layout.contents import GroupFile
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.prune import provider_stats
 from spark_de.layout.splits import sizer
+from spark_de.read.evolve import evolve
 from spark_de.read.files import OpenFile
 from spark_de.read.parquet import ParquetSource
 from spark_de.storage.damage import expect, reading
@@ -22,11 +32,14 @@ _WORTH_COPYING = 4 * 2**20
 #: A row group is held in memory while it is copied.
 _MOST_BLOCK_BYTES = 128 * 2**20
 
+#: The leaves of one column in one row group, each with its bytes.
+Chunks = list[tuple[Chunk, memoryview]]
+
 
 class Copied(NamedTuple):
     """One column of one row group, with what a manifest says of it and a footer may not."""
 
-    chunks: list[tuple[Chunk, bytes | memoryview]]
+    chunks: Chunks
     nulls: int
     may_have_nan: bool
 
@@ -36,10 +49,12 @@ class Donor:
 
     def __init__(self, target: Target, group: RangeGroup, held: GroupFile, fields: Sequence[Field]) -> None:
         self.fields = fields
+        self.paged: PagedChunk | None = None
         self._target = target
         self._group = group
         self._file = OpenFile(target.store, target.schema, held, threads=False)
         self._footer: Footer | None = None
+        self._has_counts = True  # until a page shows otherwise
 
     @property
     def blocks(self) -> list[range]:
@@ -49,7 +64,7 @@ class Donor:
 
     def fitting(self, model: Footer) -> list[Field]:
         """Those of its fields whose chunks are as if written for a file like `model`."""
-        with reading(self._target.store, self._file.path):
+        with self._reading():
             footer = self._read_footer()
             chosen = self._target.option(options.ROW_GROUP_SIZE)
             most = min(2 * chosen, _MOST_BLOCK_BYTES) if chosen else _MOST_BLOCK_BYTES
@@ -57,25 +72,68 @@ class Donor:
                 return []
             return [field for field in self.fields if footer.fits(model, field.name)]
 
-    def copy(self, block: range, fields: Sequence[Field]) -> Iterator[Copied]:
-        number = self.blocks.index(block)
-        with reading(self._target.store, self._file.path):
-            columns = [self._read_footer().chunks(number, field.name) for field in fields]
-            spans = [(chunk.start, chunk.size) for column in columns for chunk in column]
-            stored = self._target.store.read_ranges(self._file.path, spans)
-            for data, (_, size) in zip(stored, spans, strict=True):
-                expect("size of a column", len(data), size)
-                check_pages(memoryview(data))
-        parts = iter(stored)
+    def copy(self, rows: range, fields: Sequence[Field]) -> Iterator[Copied]:
+        """`rows` are those of a row group, or of whole pages of the one in `paged`."""
+        number = bisect_right(self.blocks, rows.start, key=lambda block: block.stop)
+        if self.paged and ranges.contains(self.paged.rows, rows):
+            columns: list[Chunks] = [[self.paged.cut(rows)]]
+        else:
+            columns = self._read_chunks(number, fields)
+            with self._reading():
+                for _, data in chain.from_iterable(columns):
+                    checked_pages(data)
         for field, column in zip(fields, columns, strict=True):
             whole = provider_stats(self._group, field)
             own = self._source.stats(number, field)
             if own and own.null_count is not None:
                 nulls = own.null_count
             else:
-                nulls = len(block) if whole and whole.null_count else 0
-            may_have_nan = whole is None or whole.max is None
-            yield Copied([(chunk, next(parts)) for chunk in column], nulls, may_have_nan)
+                nulls = len(rows) if whole and whole.null_count else 0
+            yield Copied(column, nulls, may_have_nan=whole is None or whole.max is None)
+
+    def page(self, block: range) -> PagedChunk | None:
+        """A row group in pages, if it gives one loose chunk, as embeddings make. It is kept in `paged`."""
+        if self.paged and self.paged.rows == block:
+            return self.paged
+        number = self.blocks.index(block)
+        first, *more = (
+            each for field in self.fields for each in self._read_footer().chunks(number, field.name)
+        )
+        if more or not first.is_loose or not self._has_counts:
+            return None
+        ((chunk, data),) = self._read_chunks(number, self.fields)[0]
+        with self._reading():
+            pages = checked_pages(data)
+            self._has_counts = all(page.has_counts for page in pages)
+            self.paged = PagedChunk(chunk, data, pages, block) if self._has_counts else None
+        return self.paged
+
+    def decode(self, rows: range, model: Footer) -> pa.Array:
+        """Some values of `paged`, from their pages alone. `model` is the footer of a file with only that column."""
+        assert self.paged is not None
+        (field,) = self.fields
+        held = self.paged.around(rows)
+        chunk, data = self.paged.cut(held)
+        file = b"".join((MAGIC, data, model.with_blocks([(len(held), [chunk.moved_to(len(MAGIC))])])))
+        with self._reading():
+            values = as_array(pq.ParquetFile(pa.BufferReader(file)).read(use_threads=False).column(0))
+            expect("number of rows in some pages", len(values), len(held))
+            return evolve(
+                values.slice(rows.start - held.start, len(rows)), field.type, field.type, field.name
+            )
+
+    def _read_chunks(self, block: int, fields: Sequence[Field]) -> list[Chunks]:
+        with self._reading():
+            columns = [self._read_footer().chunks(block, field.name) for field in fields]
+            spans = [(chunk.start, chunk.size) for column in columns for chunk in column]
+            stored = self._target.store.read_ranges(self._file.path, spans)
+            for data, (_, size) in zip(stored, spans, strict=True):
+                expect("size of a column", len(data), size)
+        parts = iter(stored)
+        return [[(chunk, memoryview(next(parts))) for chunk in column] for column in columns]
+
+    def _reading(self) -> AbstractContextManager[None]:
+        return reading(self._target.store, self._file.path)
 
     @property
     def _source(self) -> ParquetSource:

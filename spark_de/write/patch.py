@@ -19,10 +19,11 @@ from spark_de.format.types import Field
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.read.cursor import GroupCursor
-from spark_de.read.stitch import GroupReader
+from spark_de.read.stitch import BATCH_ROWS, GroupReader
 from spark_de.values.conform import conform
 from spark_de.write.aligned import AlignedWriter
 from spark_de.write.blobs import inline_references
+from spark_de.write.splice import SplicingWriter
 from spark_de.write.target import Target
 
 if TYPE_CHECKING:
@@ -31,6 +32,9 @@ if TYPE_CHECKING:
 #: A column, then the struct members that lead to the assigned value. If that is a struct which is cut to
 #: some of its members, the others keep their values.
 Path = tuple[Field, ...]
+
+#: Where the rest of a row group may be copied, little is decoded ahead.
+_PAGED_BATCH_ROWS = 2048
 
 
 class Assignment(NamedTuple):
@@ -138,21 +142,21 @@ class GroupPatcher:
             values = inline_references(values, field, self._target.schema)
         return assignment._replace(values=values)
 
-    def _copy_until(self, stop: int, assignments: Sequence[Assignment]) -> None:
-        for block in self._untouched_blocks(range(self._position, stop), assignments):
-            self._encode_until(block.start, assignments)
-            self._writer.copy(block, {})
-            self._position = block.stop
-            self._old = None  # or it would decode its way past the block
-        self._encode_until(stop, assignments)
+    @property
+    def _splicer(self) -> SplicingWriter | None:
+        """Only one that can copy every column."""
+        splicer = self._writer.splicer
+        return splicer if splicer and len(splicer.copyable) == len(self._columns) else None
 
-    def _untouched_blocks(self, rows: range, assignments: Sequence[Assignment]) -> list[range]:
-        """The row groups in `rows` that can go from the old file to the new one as they are."""
-        fields, blocks = self._writer.copyable() if rows else ([], [])
-        if len(fields) < len(self._columns):
-            return []
-        inside = (block for block in blocks if ranges.contains(rows, block))
-        return [block for block in inside if not any(len(each.within(block).row_ids) for each in assignments)]
+    def _copy_until(self, stop: int, assignments: Sequence[Assignment]) -> None:
+        rows = range(self._position, stop)
+        touched = [each.row_ids for each in assignments]
+        for stretch in self._splicer.untouched(rows, touched) if rows and self._splicer else ():
+            self._encode_until(stretch.start, assignments)
+            self._writer.copy(stretch, {})
+            self._position = stretch.stop
+            self._old = None  # or it would decode its way past the stretch
+        self._encode_until(stop, assignments)
 
     def _encode_until(self, stop: int, assignments: Sequence[Assignment]) -> None:
         for start, batch in self._old_rows(range(self._position, stop)) if self._columns else ():
@@ -170,10 +174,17 @@ class GroupPatcher:
         self._position = stop
 
     def _old_rows(self, rows: range) -> Iterator[tuple[int, pa.RecordBatch]]:
+        if not rows:
+            return
+        if self._splicer and (values := self._splicer.old_values(rows)) is not None:
+            yield rows.start, pa.record_batch([values], names=["values"])
+            return
         if self._old is None:
             target = self._target
-            self._old = GroupCursor(GroupReader(target.store, target.schema, self.group, self._columns))
-        return self._old.span(rows)
+            reader = GroupReader(target.store, target.schema, self.group, self._columns)
+            may_be_paged = self._splicer and self._columns[0].type.element
+            self._old = GroupCursor(reader, _PAGED_BATCH_ROWS if may_be_paged else BATCH_ROWS)
+        yield from self._old.span(rows)
 
     def _write_blobs(self, field_id: int, assignments: Sequence[Assignment]) -> None:
         runs = []

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from spark_de.format.parquet_chunks import MAGIC, Chunk, Footer
 from spark_de.format.types import Field
-from spark_de.write.donor import Donor
+from spark_de.layout import ranges
+from spark_de.write.donor import Chunks, Donor
 from spark_de.write.parquet import ParquetFileWriter
 from spark_de.write.target import Target
 
-_Chunks = list[tuple[Chunk, bytes | memoryview]]
+if TYPE_CHECKING:
+    from spark_de.format.deletion_vector import Positions
+
+#: The share of a row group from which copying it repays finding its pages.
+_WORTH_PAGING = 1 / 4
 
 
 class SplicingWriter(ParquetFileWriter):
@@ -30,9 +36,9 @@ class SplicingWriter(ParquetFileWriter):
         return self.donor.fitting(self._model)
 
     def copy(self, block: range, others: Mapping[int, Sequence[pa.Array]]) -> None:
-        """The next rows, a row group of the donor's. `others` has the columns that are not `copyable`, by id."""
+        """The next rows, as the donor can copy them. `others` has the columns that are not `copyable`, by id."""
         self.flush()
-        chunks: dict[str, _Chunks] = {}
+        chunks: dict[str, Chunks] = {}
         for field, copied in zip(self.copyable, self.donor.copy(block, self.copyable), strict=True):
             chunks[field.name] = copied.chunks
             self._count(field, copied.nulls, copied.may_have_nan)
@@ -41,6 +47,31 @@ class SplicingWriter(ParquetFileWriter):
             schema = pa.schema(self._schema.field(field.name) for field in encoded)
             chunks |= self._encoded(pa.table(columns, schema=schema))
         self._append(len(block), (each for field in self._fields for each in chunks[field.name]))
+
+    def untouched(self, rows: range, touched: Sequence[Positions]) -> Iterator[range]:
+        """The stretches of `rows` that hold none of those row ids, and that `copy` can take with all columns.
+
+        Each must be copied before the next is asked for.
+        """
+        for block in self.donor.blocks:
+            part = ranges.common(block, rows)
+            own = [ids for each in touched if len(ids := each[ranges.inside(each, part)])]
+            if own:
+                first = min(int(ids[0]) for ids in own)
+                last = max(int(ids[-1]) for ids in own)
+                gaps = [range(part.start, first), range(last + 1, part.stop)]
+            else:
+                gaps = [part]
+            for gap in gaps:
+                if gap == block:
+                    yield block
+                elif len(gap) >= _WORTH_PAGING * len(block) and (paged := self.donor.page(block)):
+                    yield from filter(None, [paged.inside(gap)])
+
+    def old_values(self, rows: range) -> pa.Array | None:
+        """Those of its only column, if their pages are at hand."""
+        paged = self.donor.paged
+        return self.donor.decode(rows, self._model) if paged and ranges.contains(paged.rows, rows) else None
 
     def _write_block(self, table: pa.Table) -> None:
         self._append(len(table), (each for chunks in self._encoded(table).values() for each in chunks))
@@ -61,7 +92,7 @@ class SplicingWriter(ParquetFileWriter):
             writer.write_table(table, row_group_size=max(len(table), 1))
         return memoryview(sink.getvalue()).cast("B")
 
-    def _encoded(self, table: pa.Table) -> dict[str, _Chunks]:
+    def _encoded(self, table: pa.Table) -> dict[str, Chunks]:
         data = self._in_memory(table)
         footer = Footer.of_file(data)
         return {
@@ -69,7 +100,7 @@ class SplicingWriter(ParquetFileWriter):
             for name in table.column_names
         }
 
-    def _append(self, rows: int, chunks: Iterable[tuple[Chunk, bytes | memoryview]]) -> None:
+    def _append(self, rows: int, chunks: Iterable[tuple[Chunk, memoryview]]) -> None:
         if self._sink is None:
             self._sink = self._target.store.open_output(self._path)
             self._sink.write(MAGIC)
@@ -77,4 +108,17 @@ class SplicingWriter(ParquetFileWriter):
         for chunk, data in chunks:
             placed.append(chunk.moved_to(self._sink.tell()))
             self._sink.write(data)
-        self._blocks.append((rows, placed))
+        if joined := self._joined_to_last(rows, placed):
+            self._blocks[-1] = joined
+        else:
+            self._blocks.append((rows, placed))
+
+    def _joined_to_last(self, rows: int, chunks: Sequence[Chunk]) -> tuple[int, list[Chunk]] | None:
+        """Copied and encoded pages make one row group again, or each update would leave more and smaller ones."""
+        if not self._blocks or self.donor.paged is None:
+            return None
+        last_rows, (last,) = self._blocks[-1]
+        joined = last.joined(chunks[0])
+        if joined is None or joined.raw_size > self._most_bytes or last_rows + rows > self._most_rows:
+            return None
+        return last_rows + rows, [joined]

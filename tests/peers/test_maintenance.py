@@ -195,3 +195,13 @@ def test_peers_read_files_that_were_put_together_from_copied_chunks(location, ja
         for peer in (java, pypaimon):
             assert peer.read(location.name).select(t.schema.names).to_pylist() == expected
     assert sum(encoded.values()) < (len(t.schema) - 1) * spliced.ROWS
+
+
+def test_peers_read_a_chunk_of_copied_and_encoded_pages(location, java, pypaimon, monkeypatch):
+    t, values = spliced.paged_table(location.path, monkeypatch)
+    encoded = spliced.count_encoded(monkeypatch)
+    spliced.set_embedding(t, [1500])
+    values[1500] = [-1.0]
+    assert encoded["e"] < spliced.ROWS / 8
+    for peer in (java, pypaimon):
+        assert peer.read(location.name)["e"].to_pylist() == values

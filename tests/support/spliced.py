@@ -3,7 +3,9 @@
 import datetime
 import decimal
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from spark_de.write import donor
 from spark_de.write.parquet import ParquetFileWriter
@@ -36,6 +38,21 @@ def table(path, monkeypatch, **options):
     return make(
         path, SCHEMA, list(map(row, range(ROWS))), options={"parquet.block.size": "100 kb", **options}
     )
+
+
+def paged_table(path, monkeypatch, of="array<float>", lengths=(0, 3, 40), page_version="2.0", **options):
+    """Its column `e` is one row group of many pages. Also gives that column's values."""
+    monkeypatch.setattr(donor, "_WORTH_COPYING", 0)
+    arrows_writer = pq.ParquetWriter
+
+    def writer(*given, **keywords):
+        small_pages = {"data_page_size": 2000, "write_batch_size": 64, "data_page_version": page_version}
+        return arrows_writer(*given, **keywords | small_pages)
+
+    monkeypatch.setattr(pq, "ParquetWriter", writer)
+    draw = np.random.default_rng(0)
+    values = [draw.random(length, np.float32).tolist() for length in draw.choice(lengths, ROWS)]
+    return make(path, f"id long, e {of}", list(enumerate(values)), options=options), values
 
 
 def count_encoded(monkeypatch):

@@ -34,6 +34,52 @@ def test_an_update_encodes_only_the_row_groups_that_it_touches(path, monkeypatch
     assert rows(table, ["e"]) == [([-1.0] if n in row_ids else spliced.row(n)[5],) for n in range(ROWS)]
 
 
+@pytest.mark.parametrize("codec", ["zstd", "none"])
+@pytest.mark.parametrize("row_ids", [[0], [1500, 1501], [1400, 1600], [ROWS - 1]])
+def test_an_update_of_lists_encodes_only_their_pages(path, monkeypatch, row_ids, codec):
+    table, values = spliced.paged_table(path, monkeypatch, **{"file.compression": codec})
+    encoded = count_encoded(monkeypatch)
+    set_embedding(table, row_ids)
+    assert 0 < encoded["e"] < ROWS / 8
+    assert rows(table, ["e"]) == [([-1.0] if n in row_ids else each,) for n, each in enumerate(values)]
+    assert pq.read_metadata(newest_file(table)).num_row_groups == 1
+
+
+@pytest.mark.parametrize("page_version", ["1.0", "2.0"])
+@pytest.mark.parametrize("block_size", ["60 kb", "1 mb"])
+@pytest.mark.parametrize("of", ["array<float>", "vector<float, 8>"])
+def test_pages_stay_right_through_many_updates(path, monkeypatch, of, block_size, page_version):
+    options = {"parquet.block.size": block_size, "vector.file.format": "parquet"}
+    table, values = spliced.paged_table(path, monkeypatch, of, [8], page_version, **options)
+    draw = np.random.default_rng(1)
+    for step in range(12):
+        first = int(draw.integers(ROWS))
+        row_ids = sorted({first, *((first + draw.integers(0, 4 ** draw.integers(6), 3)) % ROWS).tolist()})
+        for row_id in row_ids:
+            values[row_id] = None if step == 9 else draw.random(8, np.float32).tolist()
+        new = pa.array([values[row_id] for row_id in row_ids], pa.list_(pa.float32()))
+        table.update_by_row_id(pa.table({"_ROW_ID": row_ids, "e": new}))
+        assert table.to_arrow(["e"])["e"].to_pylist() == values
+        assert table.count("e IS NULL") == values.count(None)
+    table.compact()
+    assert table.to_arrow(["e"])["e"].to_pylist() == values
+    table.verify(deep=True)
+
+
+def test_a_page_whose_header_miscounts_its_rows_is_not_copied(path, monkeypatch):
+    table, _ = spliced.paged_table(path, monkeypatch)
+    file = Path(newest_file(table))
+    data = bytearray(file.read_bytes())
+    start = pq.read_metadata(file).row_group(0).column(1).data_page_offset
+    header, stop = thrift.decode(data, start, depth=1)
+    _, counts = header[8]
+    counts[3] = (thrift.I32, counts[3][1] ^ 1)
+    data[start:stop] = thrift.encode(header)
+    file.write_bytes(data)
+    with pytest.raises(de.CorruptTable, match=f"{file.name}.*do not hold the rows"):
+        set_embedding(table, [1500])
+
+
 def test_a_compaction_encodes_only_the_updated_columns(path, monkeypatch):
     table = spliced.table(path, monkeypatch)
     table.update({"score": "-score"})
@@ -101,8 +147,9 @@ def test_a_damaged_page_is_not_copied(path, monkeypatch):
     assert set(Path(path).rglob("data-*")) == before
 
 
-def test_a_footer_is_written_back_byte_for_byte(path, monkeypatch):
+@pytest.mark.parametrize("depth", [0, 3, 9])
+def test_a_footer_is_written_back_byte_for_byte(path, monkeypatch, depth):
     stored = stored_footer(pa.OSFile(newest_file(spliced.table(path, monkeypatch))))
-    fields, end = thrift.decode(stored)
+    fields, end = thrift.decode(stored, depth=depth)
     assert end == len(stored) - 8
     assert thrift.encode(fields) == stored[:end]
