@@ -48,6 +48,7 @@ class AlignedWriter:
                 target.option(options.VECTOR_FILE_SIZE) or size,
             ),
         )
+        self.partition = partition
         self.rows = 0
         self._limits = [limit for held, limit in kinds if held]
         is_one_file = len(self._limits) == 1 and not any(field.id in schema.blob_ids for field in fields)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from types import TracebackType
 
 import numpy as np
@@ -131,7 +132,7 @@ class RollingWriter:
     def _writer(self, partition: Partition) -> AlignedWriter:
         if partition not in self._open:
             if len(self._open) >= self._most_open:
-                self._finish(max(self._open, key=lambda each: self._open[each].rows))
+                self._finish(max(self._open.values(), key=attrgetter("rows")).partition)
             self._open[partition] = AlignedWriter(self._target, partition, self._fields, 0, rolling=True)
         return self._open[partition]
 
