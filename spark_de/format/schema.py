@@ -18,6 +18,8 @@ from spark_de.format.types import SYSTEM_FIELDS, Field, field_from_json, field_t
 
 _KEYS = ("id", "fields", "highestFieldId", "partitionKeys", "primaryKeys", "options", "comment", "timeMillis")
 _CACHED_FIELDS = 2**18
+#: By field id, the column that was last decoded with it, as stored and as decoded.
+_last_columns: dict[int, tuple[dict[str, Any], Field]] = {}
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,15 @@ def find(fields: Iterable[Field], name: str, what: str = "column") -> Field:
     return matches[0]
 
 
-# Every plan reads the schemas of its files again, one for each added column, and always in the same order. So a
+def _decode_column(raw: dict[str, Any]) -> Field:
+    """A table's schemas repeat nearly all their columns, and comparing one is far quicker than decoding it."""
+    last = _last_columns.get(raw["id"])
+    if last is None or last[0] != raw:
+        last = _last_columns[raw["id"]] = raw, field_from_json(raw)
+    return last[1]
+
+
+# Each opening of a table reads its files' schemas, one for each added column, and always in the same order. So a
 # full cache drops one at random: the least recently used one would be the next that is needed.
 @cached(RRCache(_CACHED_FIELDS, getsizeof=lambda schema: len(schema.fields) + 1), lock=threading.Lock())
 def decode_schema(data: bytes) -> Schema:
@@ -119,7 +129,7 @@ def decode_schema(data: bytes) -> Schema:
     implied |= {"file.format": "orc"} if version <= 2 else {}
     schema = Schema(
         int(raw["id"]),
-        tuple(field_from_json(each) for each in raw["fields"]),
+        tuple(map(_decode_column, raw["fields"])),
         int(raw["highestFieldId"]),
         tuple(raw["partitionKeys"]),
         tuple(raw["primaryKeys"]),
