@@ -1,4 +1,4 @@
-"""Ten times the columns, snapshots, schemas, partitions or groups: what does that do to the time?"""
+"""Ten times the columns, snapshots, schemas, added columns, partitions or groups: what does that do to the time?"""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import pyarrow as pa
 
 import spark_de as de
 from benchmarks.measure import Works, in_turns
+from spark_de.format.schema import decode_schema
 
 DATA = "growth"
 
@@ -49,6 +50,21 @@ def schemas(path: Path, size: int) -> dict[str, Callable[[], Any]]:
     return {"read": lambda: de.Table(path, local=True).to_arrow()}
 
 
+def additions(path: Path, size: int) -> dict[str, Callable[[], Any]]:
+    """Each added column brings a file and a longer schema."""
+    table = de.Table.create(path, "id long", local=True)
+    table.append({"id": [1, 2]})
+    for number in range(size):
+        table.with_column(f"c{number}", "id")
+
+    def first_read() -> None:
+        """As in a new process, which has no schema decoded."""
+        decode_schema.cache_clear()
+        de.Table(path, local=True).to_arrow(["c0"])
+
+    return {"first read": first_read, "add one": lambda: table.with_column(f"new{table.version}", "id")}
+
+
 def partitions(path: Path, size: int) -> dict[str, Callable[[], Any]]:
     data = pa.table({"id": np.arange(3 * size), "p": np.arange(3 * size) % size})
     table = de.Table.create(path, data.schema, partition_by=["p"], local=True)
@@ -68,7 +84,14 @@ def groups(path: Path, size: int) -> dict[str, Callable[[], Any]]:
 
 
 #: With the smaller of its two sizes.
-AXES: dict[Axis, int] = {columns: 300, snapshots: 100, schemas: 60, partitions: 100, groups: 100}
+AXES: dict[Axis, int] = {
+    columns: 300,
+    snapshots: 100,
+    schemas: 60,
+    additions: 40,
+    partitions: 100,
+    groups: 100,
+}
 
 
 def main(out: str, scratch: str) -> None:
