@@ -1,4 +1,4 @@
-"""Run every system in a process and environment of its own, one after the other, then report."""
+"""Run every system in a process and environment of its own, then report."""
 
 from __future__ import annotations
 
@@ -9,14 +9,29 @@ import subprocess
 from pathlib import Path
 
 from benchmarks import data, release, report
-from benchmarks.launch import ON_SPARK, launch
+from benchmarks.launch import ON_SPARK, command_of, launch
 from benchmarks.local import SYSTEMS as LOCAL
 from benchmarks.measure import Recorder
 from benchmarks.results import PUBLISHED, Results, machine
+from benchmarks.targets import without_spark
+from benchmarks.turns import take_turns
 from run import ROOT, cache_directory
 from tests.support import environments
 
-TOPICS = ("metadata", "media", "search", "remote", "models", "scans", "adopting", "growth", "release")
+TOPICS = (
+    "local",
+    "metadata",
+    "media",
+    "search",
+    "remote",
+    "models",
+    "scans",
+    "adopting",
+    "growth",
+    "release",
+)
+#: The floor is measured beside the systems on Spark too.
+SYSTEMS = (*ON_SPARK, "floor")
 DATA = ("wide-tenth", "wide", "lineitem")
 
 
@@ -24,8 +39,13 @@ def run_part(part: str, out: Path, scratch: Path, folders: list[str]) -> None:
     if part in ON_SPARK:
         jars = os.pathsep.join(str(environments.maven_jar(each)) for each in ON_SPARK[part])
         launch(part, "on_spark", part, out, scratch, jars, *folders)
-    elif part in LOCAL:
-        launch(part, "local", part, out, scratch, *folders)
+    elif part == "floor":
+        for folder in folders:
+            launch(part, "local", part, out, scratch, folder, Path(folder).name)
+    elif part == "local":
+        for folder in (each for each in folders if Path(each).name != "wide-tenth"):
+            arguments = (out, scratch, folder, without_spark(Path(folder).name))
+            take_turns(*(command_of(each, "local", each, *arguments) for each in LOCAL))
     elif part == "release":
         release.main(out, scratch)
     else:
@@ -34,7 +54,7 @@ def run_part(part: str, out: Path, scratch: Path, folders: list[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python run.py bench", description=__doc__)
-    parts = (*TOPICS, *LOCAL, *ON_SPARK)
+    parts = (*TOPICS, *SYSTEMS)
     parser.add_argument(
         "--only", nargs="+", choices=parts, default=parts, help="the systems and topics to run"
     )
@@ -49,14 +69,14 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     systems = set(arguments.only) - set(TOPICS)
-    if arguments.publish and systems and (systems != {*LOCAL, *ON_SPARK} or tuple(arguments.data) != DATA):
+    if arguments.publish and systems and (systems != set(SYSTEMS) or tuple(arguments.data) != DATA):
         parser.error("A ratio needs one run, so --publish takes all the systems and data, or only topics.")
     home = cache_directory() / "benchmarks"
     out = home / "results.jsonl"
     scratch = home / "scratch"
     failed = []
     if not arguments.report:
-        needed = arguments.data if systems else ()
+        needed = arguments.data if systems or "local" in arguments.only else ()
         folders = [data.prepare(name, home).folder for name in needed]
         home.mkdir(parents=True, exist_ok=True)
         out.unlink(missing_ok=True)

@@ -1,9 +1,11 @@
-"""The same work without Spark: spark-de, Lance, pypaimon, and bare pyarrow as the floor."""
+"""The same work without Spark: spark-de and its last release, Lance, pypaimon, and bare pyarrow as the floor."""
 
 from __future__ import annotations
 
+import os
 import shutil
 import sys
+import uuid
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
@@ -15,27 +17,54 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from benchmarks.data import Data
-from benchmarks.measure import QUICK_RUNS, Recorder
+from benchmarks.measure import QUICK_RUNS, QUOTED_RUNS, Recorder
+from benchmarks.turns import next_work
+
+#: The rows that every system's function gets at once.
+BATCH_ROWS = 2**17
 
 
 def score_of(batch: pa.RecordBatch, offset: int) -> pa.Array:
     return pa.array(batch.column(0).to_numpy() * 2.0 + batch.column(1).to_numpy() + offset)
 
 
-class Floor:
-    """Plain Parquet files with zstd. A backfill reads the inputs and writes a file beside each."""
-
-    package = "pyarrow"
+class System:
+    #: The package whose version is noted.
+    package: str | None = None
     merges = False
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def load(self, parts: Iterable[pa.Table], partition: str | None) -> None:
+        raise NotImplementedError
+
+    def scan(self, columns: list[str] | None = None) -> pa.Table:
+        raise NotImplementedError
+
+    def prepare_backfill(self) -> None:
+        raise NotImplementedError
+
+    def backfill(self, inputs: list[str], offset: int) -> None:
+        raise NotImplementedError
+
+    def merge(self, source: pa.Table, keys: list[str]) -> None:
+        raise NotImplementedError
+
+    def more(self, data: Data, record: Recorder) -> None:
+        """Work that only some systems take part in."""
+
+
+class Floor(System):
+    """Plain Parquet files with zstd. A backfill reads the inputs and writes a file beside each."""
+
+    package = "pyarrow"
+
+    def load(self, parts: Iterable[pa.Table], partition: str | None) -> None:
         self.folder.mkdir(parents=True)
         for number, part in enumerate(parts):
             pq.write_table(
-                part, self.folder / f"rows-{number:03}.parquet", compression="zstd", row_group_size=2**17
+                part, self.folder / f"rows-{number:03}.parquet", compression="zstd", row_group_size=BATCH_ROWS
             )
 
     def scan(self, columns: list[str] | None = None) -> pa.Table:
@@ -51,21 +80,31 @@ class Floor:
             schema = pa.schema([("score", pa.float64())])
             out = file.with_name(f"score-{file.name}")
             with pq.ParquetWriter(out, schema, compression="zstd", use_dictionary=False) as writer:
-                for batch in pq.ParquetFile(file).iter_batches(2**17, columns=inputs):
+                for batch in pq.ParquetFile(file).iter_batches(BATCH_ROWS, columns=inputs):
                     writer.write_batch(pa.record_batch([score_of(batch, offset)], schema))
 
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(one, self.folder.glob("rows-*")))
 
-    def merge(self, source: pa.Table, keys: list[str]) -> None:
-        raise NotImplementedError
-
     def more(self, data: Data, record: Recorder) -> None:
-        """Work that only some systems take part in."""
+        """A fold must at least copy every file, durably."""
+
+        def copy(file: Path) -> None:
+            with file.open("rb") as old, (self.folder / f"{uuid.uuid4().hex}-copy").open("wb") as new:
+                shutil.copyfileobj(old, new, 2**23)
+                new.flush()
+                os.fsync(new.fileno())
+
+        def copy_all(number: int) -> None:
+            with ThreadPoolExecutor(2) as pool:
+                list(pool.map(copy, self.folder.glob("*.parquet")))
+
+        if data.partition:
+            next_work()  # in which the others update embeddings
+        record.time("fold", copy_all, folder=self.folder, runs=QUOTED_RUNS, at_least=QUOTED_RUNS)
 
 
-class SparkDe(Floor):
-    package = "spark-de"
+class SparkDe(System):
     merges = True
     options: ClassVar[dict[str, str]] = {}
 
@@ -88,18 +127,69 @@ class SparkDe(Floor):
 
     def backfill(self, inputs: list[str], offset: int) -> None:
         self.table.backfill(
-            "score", lambda batch: score_of(batch, offset), inputs=inputs, dtype="double", batch_size=2**17
+            "score",
+            lambda batch: score_of(batch, offset),
+            inputs=inputs,
+            dtype="double",
+            batch_size=BATCH_ROWS,
         )
 
     def merge(self, source: pa.Table, keys: list[str]) -> None:
         self.table.merge(source, on=keys).when_matched_update({"score": "s.score"}).execute()
 
+    def more(self, data: Data, record: Recorder) -> None:
+        if data.partition:
+            self.update_embeddings(record)
+        total = pc.sum(self.scan(["score"])["score"])
+
+        def kept(number: int, result: object) -> tuple[Any, Any]:
+            return pc.sum(self.scan(["score"])["score"]), total
+
+        def unfold() -> None:
+            self.table.update({"score": "score + 0"})
+
+        record.time(
+            "fold",
+            lambda n: self.table.compact(),
+            folder=self.folder,
+            check=kept,
+            before=unfold,
+            runs=QUOTED_RUNS,
+            at_least=QUOTED_RUNS,
+        )
+
+    def update_embeddings(self, record: Recorder) -> None:
+        """Each run meets another group, at another place."""
+
+        def row_ids(number: int) -> list[int]:
+            return list(range(1000 + 54_321 * number, 1100 + 54_321 * number))
+
+        def vectors(number: int) -> list[list[float]]:
+            return [[float(number)] * 384] * 100
+
+        def update(number: int) -> None:
+            self.table.update_by_row_id(pa.table({"_ROW_ID": row_ids(number), "embedding": vectors(number)}))
+
+        def updated(number: int, result: object) -> tuple[Any, Any]:
+            return self.table.take(row_ids(number), ["embedding"])["embedding"].to_pylist(), vectors(number)
+
+        record.time("update 100 embeddings", update, folder=self.folder, check=updated)
+
+
+class Release(SparkDe):
+    """It runs in a process that imports the last release."""
+
+    merges = False  # it needs Spark for them
+
 
 class Uncompressed(SparkDe):
     options: ClassVar[dict[str, str]] = {"file.compression": "none"}
 
+    def more(self, data: Data, record: Recorder) -> None:
+        """The release is compared at the default compression."""
 
-class Lance(Floor):
+
+class Lance(System):
     package = "pylance"
     merges = True
     #: The metadata of every field, by which Lance chooses its encoding.
@@ -127,7 +217,7 @@ class Lance(Floor):
 
         schema = pa.schema([pa.field("score", pa.float64(), metadata=self.encoding)])
         function = lance.batch_udf(schema)(lambda batch: pa.record_batch([score_of(batch, offset)], schema))
-        self.dataset.add_columns(function, read_columns=inputs, batch_size=2**17)
+        self.dataset.add_columns(function, read_columns=inputs, batch_size=BATCH_ROWS)
 
     def merge(self, source: pa.Table, keys: list[str]) -> None:
         merge = self.dataset.merge_insert(keys).when_matched_update_all()
@@ -141,7 +231,7 @@ class LanceZstd(Lance):
     }
 
 
-class PyPaimon(Floor):
+class PyPaimon(System):
     package = "pypaimon"
 
     def __init__(self, folder: Path) -> None:
@@ -197,7 +287,8 @@ class PyPaimon(Floor):
 
 SYSTEMS = {
     "floor": Floor,
-    "spark-de, no Spark": SparkDe,
+    "spark-de": SparkDe,
+    "release": Release,
     "spark-de, uncompressed": Uncompressed,
     "Lance": Lance,
     "Lance, zstd": LanceZstd,
@@ -205,7 +296,7 @@ SYSTEMS = {
 }
 
 
-def run(system: Floor, data: Data, record: Recorder) -> None:
+def run(system: System, data: Data, record: Recorder) -> None:
     def total(column: str, table: pa.Table) -> tuple[int, Any]:
         return table.num_rows, pc.sum(table[column]).as_py()
 
@@ -224,11 +315,18 @@ def run(system: Floor, data: Data, record: Recorder) -> None:
         def merged(number: int, result: object) -> tuple[Any, Any]:
             return total("score", system.scan(["score"])), (data.rows, right)
 
-        record.time(work, lambda n: system.merge(source, data.keys), folder=system.folder, check=merged)
+        record.time(
+            work,
+            lambda n: system.merge(source, data.keys),
+            folder=system.folder,
+            check=merged,
+            runs=QUICK_RUNS,
+        )
 
     two = [data.a, data.b]
     system.load(map(pq.read_table, sorted(Path(data.files).iterdir())), data.partition)
-    record.time("scan all", lambda n: system.scan(), check=scanned)
+    record.time("scan all", lambda n: system.scan(), check=scanned, in_one_turn=True)
+    pa.default_memory_pool().release_unused()
     record.time("scan 2", lambda n: system.scan(two), check=scanned, runs=QUICK_RUNS)
     record.time(
         "backfill",
@@ -238,18 +336,22 @@ def run(system: Floor, data: Data, record: Recorder) -> None:
         before=system.prepare_backfill,
         runs=QUICK_RUNS,
     )
-    if system.merges:
-        time_merge("merge 100%", "all", data.sum_b)
-        time_merge("merge 1%", "sparse", data.sum_b + data.sparse_gain)
+    for work, share, gain in (("merge 100%", "all", 0), ("merge 1%", "sparse", data.sparse_gain)):
+        if system.merges:
+            time_merge(work, share, data.sum_b + gain)
+        else:
+            next_work()
     system.more(data, record)
     shutil.rmtree(system.folder)
 
 
-def main(system: str, out: str, scratch: str, *folders: str) -> None:
+def main(system: str, out: str, scratch: str, folder: str, label: str) -> None:
+    """The results name the data by `label`."""
     kind = SYSTEMS[system]
-    Recorder(out, system, "").note("version", text=f"{kind.package} {version(kind.package)}")
-    for data in map(Data.load, folders):
-        run(kind(Path(scratch, data.name)), data, Recorder(out, system, data.name))
+    if kind.package:
+        Recorder(out, system, "").note("version", text=f"{kind.package} {version(kind.package)}")
+    data = Data.load(folder)
+    run(kind(Path(scratch, system, data.name)), data, Recorder(out, system, label))
 
 
 if __name__ == "__main__":

@@ -94,13 +94,18 @@ class Recorder:
         before: Callable[[], Any] | None = None,
         runs: int | None = None,
         at_least: int = 1,
+        in_one_turn: bool = False,
     ) -> None:
-        """`run` gets the number of the run. `check` gives what the last run left, and what is right."""
+        """`run` gets the number of the run. `check` gives what the last run left, and what is right.
+
+        `in_one_turn` is for results so large that only one process may hold one.
+        """
         seconds: list[float] = []
         wait_for = next_work()
         with Memory() as memory:
             while len(seconds) < (runs or self.runs) and (len(seconds) < at_least or sum(seconds) < BUDGET):
-                wait_for(len(seconds))
+                if not (in_one_turn and seconds):
+                    wait_for(len(seconds))
                 if before:
                     before()
                 size = folder_bytes(folder) if folder else 0

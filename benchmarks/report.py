@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.results import Figure, Results
-from benchmarks.targets import LOCAL, ON_4_0, OURS, UNCOMPRESSED, Target, against_release, targets
+from benchmarks.targets import ON_4_0, OURS, UNCOMPRESSED, Target, against_release, targets, without_spark
 
 _PEERS = ("Java Paimon", "Delta", "Iceberg")
 _WORKS = {
@@ -56,23 +56,37 @@ def _ratios(results: Results, wanted: Iterable[Target]) -> str:
     return _table(["data", "what", "medians", "ratio", "target", ""], _ratio_rows(results, wanted))
 
 
-def _seconds(results: Results, title: str, systems: Sequence[str]) -> str:
+def _seconds(results: Results, title: str, data: str, systems: Sequence[str]) -> str:
     rows = (
-        [name, *(_shown(results, ("wide", system, work, "seconds")) for system in systems)]
+        [name, *(_shown(results, (data, system, work, "seconds")) for system in systems)]
         for work, name in _WORKS.items()
     )
     return _table([title, *systems], (row for row in rows if any(row[1:])))
 
 
+def _machines(results: Results) -> str:
+    """Each with the systems and topics that ran on it, if there are several."""
+    parts: dict[str, list[str]] = {}
+    for part, machine in results.texts("machine").items():
+        parts.setdefault(machine, []).append(part)
+    if len(parts) == 1:
+        return next(iter(parts))
+    return ", and on ".join(f"{machine} ({', '.join(own)})" for machine, own in parts.items())
+
+
 def sections(results: Results) -> dict[str, str]:
     """The parts of the performance page that follow from the measurements."""
-    on_spark = _seconds(results, "On Spark", (OURS, ON_4_0, *_PEERS))
-    local = _seconds(results, "Without Spark", (LOCAL, "Lance, zstd", UNCOMPRESSED, "Lance", "pypaimon"))
+    on_spark = _seconds(results, "On Spark", "wide", (OURS, ON_4_0, *_PEERS))
+    local = _seconds(
+        results,
+        "Without Spark",
+        without_spark("wide"),
+        (OURS, "Lance, zstd", UNCOMPRESSED, "Lance", "pypaimon"),
+    )
     versions = "; ".join(f"{system}: {text}" for system, text in results.texts("version").items())
-    machines = " and on ".join(dict.fromkeys(results.texts("machine").values()))
     return {
         "headline": f"{on_spark}\n\n{local}",
-        "setting": f"Measured on {machines}. {versions}.",
+        "setting": f"Measured on {_machines(results)}. {versions}.",
         "ratios": _ratios(results, targets()),
         "release": _ratios(results, against_release(results)),
     }

@@ -9,14 +9,10 @@ from benchmarks.peer import RECALLS
 from benchmarks.results import Figure, Results
 
 OURS = "spark-de"
-LOCAL = "spark-de, no Spark"
 UNCOMPRESSED = "spark-de, uncompressed"
 ON_4_0 = "spark-de on Spark 4.0"
 IDLE = "idle Python"
-_HOW = {LOCAL: ", without Spark", UNCOMPRESSED: ", without Spark or compression", ON_4_0: ", on Spark 4.0"}
-#: Where today's package and the release take turns, one of these follows the name of the data.
-ON_SPARK_IN_TURNS = "on Spark"
-WITHOUT_SPARK_IN_TURNS = "without Spark"
+_HOW = {UNCOMPRESSED: ", uncompressed", ON_4_0: ", on Spark 4.0", "floor": ", by the floor"}
 
 
 class Target(NamedTuple):
@@ -59,15 +55,6 @@ def _main(data: str) -> Iterator[Target]:
     label = "merge 100%, joined by Spark"
     java = (data, "Java Paimon", "merge 100%", "seconds")
     yield Target(f"{label}: speed against Java Paimon", java, (data, OURS, label, "seconds"), True, 3)
-    for work in ("backfill", "merge 100%", "merge 1%", "scan 2"):
-        yield faster(data, work, "Lance", None if work == "backfill" else 1, LOCAL)
-        yield faster(data, work, "Lance, zstd", 1, LOCAL)
-        yield faster(data, work, "Lance", 1, UNCOMPRESSED)
-    yield faster(data, "scan all", "Lance", 1, LOCAL)
-    yield faster(data, "backfill", "pypaimon", 1, LOCAL)
-    for work in ("update 100 embeddings", "fold"):
-        yield faster(f"{data}, {WITHOUT_SPARK_IN_TURNS}", work, "release", 3)
-    yield within(data, "backfill", "floor", 1.3, LOCAL)
     yield within(data, "backfill", "floor", 1.3)
     yield within(data, "backfill", IDLE, None, theirs="empty job")
     yield Target(
@@ -81,8 +68,6 @@ def _main(data: str) -> Iterator[Target]:
         yield within(data, work, "Java Paimon", 1.0)
         yield within(data, work, "Spark Parquet", 1.1)
         yield within(data, work, IDLE, None)
-        yield faster(data, work, "pypaimon", 1, LOCAL)
-        yield within(data, work, "floor", 1.1, LOCAL)
     for work, other in (
         ("to_df, all, fresh", "scan all"),
         ("to_df, 2, fresh", "scan 2"),
@@ -101,6 +86,26 @@ def _main(data: str) -> Iterator[Target]:
     label = f"scan after {'10 column updates' if wide else 'updates of one column'}: time against compacted"
     yield own(label, data, "scan all, updated", "scan all, compacted", 1.15)
     yield from (within(data, work, "Java Paimon", 1.1) for work in ("append", "compact"))
+
+
+def without_spark(data: str) -> str:
+    """The name of that data in the topic `local`."""
+    return f"{data}, without Spark"
+
+
+def _local(data: str) -> Iterator[Target]:
+    for work in ("backfill", "merge 100%", "merge 1%", "scan 2"):
+        yield faster(data, work, "Lance", None if work == "backfill" else 1)
+        yield faster(data, work, "Lance, zstd", 1)
+        yield faster(data, work, "Lance", 1, UNCOMPRESSED)
+    yield faster(data, "scan all", "Lance", 1)
+    for work, limit in (("backfill", 1.3), ("scan all", 1.1), ("scan 2", 1.1)):
+        yield faster(data, work, "pypaimon", 1)
+        yield within(data, work, "floor", limit)
+        yield faster(data, work, "Lance", None, "floor")
+    for work in ("update 100 embeddings", "fold"):
+        yield faster(data, work, "release", 3)
+    yield within(data, "fold", "floor", None)
 
 
 def _adopting() -> Iterator[Target]:
@@ -150,6 +155,7 @@ def _growth() -> Iterator[Target]:
         "columns": ("append", "read", "update all"),
         "snapshots": ("history", "changes"),
         "schemas": ("read",),
+        "additions": ("first read", "add one"),
         "partitions": ("overwrite", "update"),
         "groups": ("backfill", "delete"),
     }
@@ -174,6 +180,8 @@ def targets() -> Iterator[Target]:
     large, tenth = ((data, OURS, peak, "value") for data in ("wide", "wide-tenth"))
     yield Target("10 times the rows, backfill: driver memory", large, tenth, False, None)
     yield from _main("lineitem")
+    yield from _local(without_spark("wide"))
+    yield from _local(without_spark("lineitem"))
     yield from _scans("disk")
     yield from _scans("S3")
     for state in ("fresh", "updated"):
