@@ -98,9 +98,8 @@ class Chunk(NamedTuple):
     def joined(self, following: Chunk) -> Chunk | None:
         """One chunk with the pages of both, if they are loose, alike and next to each other."""
         are_alike = self.metadata[_Metadata.ENCODINGS] == following.metadata[_Metadata.ENCODINGS]
-        if not (
-            self.is_loose and following.is_loose and are_alike and following.start == self.start + self.size
-        ):
+        are_adjacent = following.start == self.start + self.size
+        if not (self.is_loose and following.is_loose and are_alike and are_adjacent):
             return None
         values = self.values + following.values
         return self.resized(values, self.raw_size + following.raw_size, self.size + following.size)

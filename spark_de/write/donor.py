@@ -96,10 +96,9 @@ class Donor:
         if self.paged and self.paged.rows == block:
             return self.paged
         number = self.blocks.index(block)
-        first, *more = (
-            each for field in self.fields for each in self._read_footer().chunks(number, field.name)
-        )
-        if more or not first.is_loose or not self._has_counts:
+        footer = self._read_footer()
+        leaves = [chunk for field in self.fields for chunk in footer.chunks(number, field.name)]
+        if len(leaves) > 1 or not leaves[0].is_loose or not self._has_counts:
             return None
         ((chunk, data),) = self._read_chunks(number, self.fields)[0]
         with self._reading():
@@ -118,9 +117,8 @@ class Donor:
         with self._reading():
             values = as_array(pq.ParquetFile(pa.BufferReader(file)).read(use_threads=False).column(0))
             expect("number of rows in some pages", len(values), len(held))
-            return evolve(
-                values.slice(rows.start - held.start, len(rows)), field.type, field.type, field.name
-            )
+            wanted = values.slice(rows.start - held.start, len(rows))
+            return evolve(wanted, field.type, field.type, field.name)
 
     def _read_chunks(self, block: int, fields: Sequence[Field]) -> list[Chunks]:
         with self._reading():
