@@ -126,7 +126,7 @@ def _read_traits(columns: Columns, partition_types: Sequence[DataType]) -> list[
         key = (stored, *rest, repr(other))  # a field that we do not know may hold a map
         if key not in known:
             known[key] = Traits._make((partition_of(stored), *rest, other))
-        traits += [known[key] for _ in run]
+        traits += [known[key]] * len(list(run))
     return traits
 
 

@@ -7,6 +7,8 @@ import threading
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
+from operator import eq
 from typing import Any
 
 from cachetools import RRCache, cached
@@ -18,8 +20,8 @@ from spark_de.format.types import SYSTEM_FIELDS, Field, field_from_json, field_t
 
 _KEYS = ("id", "fields", "highestFieldId", "partitionKeys", "primaryKeys", "options", "comment", "timeMillis")
 _CACHED_FIELDS = 2**18
-#: By field id, the column that was last decoded with it, as stored and as decoded.
-_last_columns: dict[int, tuple[dict[str, Any], Field]] = {}
+#: Those of the schema that was decoded last, as stored and as decoded.
+_last_columns: tuple[list[Any], tuple[Field, ...]] = [], ()
 
 
 @dataclass(frozen=True)
@@ -111,12 +113,14 @@ def find(fields: Iterable[Field], name: str, what: str = "column") -> Field:
     return matches[0]
 
 
-def _decode_column(raw: dict[str, Any]) -> Field:
-    """A table's schemas repeat nearly all their columns, and comparing one is far quicker than decoding it."""
-    last = _last_columns.get(raw["id"])
-    if last is None or last[0] != raw:
-        last = _last_columns[raw["id"]] = raw, field_from_json(raw)
-    return last[1]
+def _decode_columns(raw: list[Any]) -> tuple[Field, ...]:
+    """A schema mostly begins with the columns of the one before, and comparing is far quicker than decoding."""
+    global _last_columns
+    last_raw, last = _last_columns
+    same = sum(takewhile(bool, map(eq, raw, last_raw)))
+    columns = (*last[:same], *map(field_from_json, raw[same:]))
+    _last_columns = raw, columns
+    return columns
 
 
 # Each opening of a table reads its files' schemas, one for each added column, and always in the same order. So a
@@ -129,7 +133,7 @@ def decode_schema(data: bytes) -> Schema:
     implied |= {"file.format": "orc"} if version <= 2 else {}
     schema = Schema(
         int(raw["id"]),
-        tuple(map(_decode_column, raw["fields"])),
+        _decode_columns(raw["fields"]),
         int(raw["highestFieldId"]),
         tuple(raw["partitionKeys"]),
         tuple(raw["primaryKeys"]),
