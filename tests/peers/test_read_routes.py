@@ -8,7 +8,7 @@ def test_every_route_gives_sparks_answer_on_a_peers_files(peer, location, spark,
     de.Table.create(location.path, routes.DDL, local=True)
     for each in routes.edge_files():
         peer.append(location.name, each)
-    routes.assert_all_routes_agree(location.path, spark, monkeypatch)
+    routes.assert_all_routes_agree(location.path, spark, monkeypatch, ansi_modes=[True])
 
 
 def test_java_pads_a_char_in_the_same_comparisons(java, location, spark):

@@ -119,9 +119,9 @@ def assert_same(found, right, route):
     assert not wrong, f"{route}: {wrong}"
 
 
-def assert_all_routes_agree(path, spark, monkeypatch):
+def assert_all_routes_agree(path, spark, monkeypatch, ansi_modes=(False, True)):
     """For a table of `edge_files`. It has B-tree indexes afterwards."""
-    for ansi in (False, True):
+    for ansi in ansi_modes:
         session = in_new_york(spark, ansi)
         right = right_answers(session)
         assert_same(by_subset(path, session), right, f"subset, {ansi=}")
