@@ -6,15 +6,20 @@ from spark_de.catalog.log import Log
 from spark_de.format.snapshot import Snapshot
 
 
+def _ancestors(snapshot: Snapshot) -> list[str]:
+    """The tokens that it records, its parent's first."""
+    return snapshot.note.get("lineage", "").split()
+
+
 def follows(snapshot: Snapshot, parent: Snapshot) -> bool:
     """Whether `snapshot` was committed on top of `parent`, as far as it tells."""
-    lineage = snapshot.note.get("lineage", "").split()
+    lineage = _ancestors(snapshot)
     return snapshot.id == parent.id + 1 and (not lineage or lineage[0] == parent.token)
 
 
 def names_as_ancestor(snapshot: Snapshot, earlier: Snapshot) -> bool:
     """Whether its own record shows that. It goes back some commits, and Paimon's snapshots have none."""
-    return earlier.token in snapshot.note.get("lineage", "").split()
+    return earlier.token in _ancestors(snapshot)
 
 
 def descends_from(log: Log, latest: Snapshot | None, earlier: Snapshot) -> bool | None:
@@ -23,7 +28,7 @@ def descends_from(log: Log, latest: Snapshot | None, earlier: Snapshot) -> bool 
         return False
     snapshot: Snapshot | None = latest
     while snapshot:
-        lineage = [snapshot.token, *snapshot.note.get("lineage", "").split()]
+        lineage = [snapshot.token, *_ancestors(snapshot)]
         if snapshot.id - earlier.id < len(lineage):
             return bool(lineage[snapshot.id - earlier.id] == earlier.token)
         oldest = log.find_snapshot(snapshot.id - len(lineage) + 1) if len(lineage) > 2 else None
