@@ -99,10 +99,9 @@ class DataFile:
 
     def changed(self, *, stats: Stats | None = None, **values: Any) -> DataFile:
         """A copy with other values, of its own or among its traits."""
-        traits = {name: values.pop(name) for name in values.keys() & Traits._fields}
-        return replace(
-            self, traits=self.traits._replace(**traits), stored_stats=stats or self.stats, **values
-        )
+        shared = {name: values.pop(name) for name in values.keys() & Traits._fields}
+        traits = self.traits._replace(**shared) if shared else self.traits
+        return replace(self, traits=traits, stored_stats=stats or self.stats, **values)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, DataFile) and self.name == other.name and self._values() == other._values()
