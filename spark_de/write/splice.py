@@ -54,15 +54,7 @@ class SplicingWriter(ParquetFileWriter):
         Each must be copied before the next is asked for.
         """
         for block in self.donor.blocks:
-            part = ranges.common(block, rows)
-            own = [ids for each in touched if len(ids := each[ranges.inside(each, part)])]
-            if own:
-                first = min(int(ids[0]) for ids in own)
-                last = max(int(ids[-1]) for ids in own)
-                gaps = [range(part.start, first), range(last + 1, part.stop)]
-            else:
-                gaps = [part]
-            for gap in gaps:
+            for gap in _outer_gaps(ranges.common(block, rows), touched):
                 if gap == block:
                     yield block
                 elif len(gap) >= _WORTH_PAGING * len(block) and (paged := self.donor.page(block)):
@@ -122,3 +114,15 @@ class SplicingWriter(ParquetFileWriter):
         if joined is None or joined.raw_size > self._most_bytes or last_rows + rows > self._most_rows:
             return None
         return last_rows + rows, [joined]
+
+
+def _outer_gaps(rows: range, touched: Sequence[Positions]) -> list[range]:
+    """The rows before the first of those row ids and after the last, or all if they hold none."""
+    if not rows:
+        return []
+    own = [ids for each in touched if len(ids := each[ranges.inside(each, rows)])]
+    if not own:
+        return [rows]
+    first = min(int(ids[0]) for ids in own)
+    last = max(int(ids[-1]) for ids in own)
+    return [range(rows.start, first), range(last + 1, rows.stop)]
