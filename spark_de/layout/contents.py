@@ -64,11 +64,8 @@ class GroupFile:
     def version(self, field_id: int) -> int:
         """The sequence number of the last write to a field; at worst a later one."""
         sequences = self.file.traits.column_sequences
-        if (
-            self.file.traits.source == FROM_COMPACTION
-            and sequences
-            and len(sequences) == len(self.contents.fields)
-        ):
+        is_compacted = self.file.traits.source == FROM_COMPACTION
+        if is_compacted and sequences and len(sequences) == len(self.contents.fields):
             return sequences[self.contents.position[field_id]]
         return self.file.max_sequence
 

@@ -83,9 +83,8 @@ def _snapshots(log: Log) -> Iterator[Snapshot]:
 def _stats_texts(state: TableState, file: DataFile) -> list[str]:
     held = list(state.resolve(file).contents.fields.values())
     by_name = {field.name: field for field in held}
-    covered = (
-        held if file.traits.stats_cols is None else [by_name.get(name) for name in file.traits.stats_cols]
-    )
+    names = file.traits.stats_cols
+    covered = held if names is None else [by_name.get(name) for name in names]
     known = {f.id: (f, read_stats(file.stats, i, f.type, file.row_count)) for i, f in enumerate(covered) if f}
     texts: list[list[str]] = [[], [], []]
     for field in sorted(state.schema.fields, key=lambda each: each.name):
