@@ -302,3 +302,23 @@ def test_a_table_in_many_chunks_makes_one_file_for_each_partition(path, monkeypa
     data = pa.table({"id": np.arange(30), "p": np.arange(30) % 10})
     assert table.append(pa.Table.from_batches(data.to_batches(10))).files_written == 10
     assert sorted(rows(table)) == rows(data)
+
+
+@pytest.mark.parametrize("by_numpy", [True, False])
+@pytest.mark.parametrize(
+    ("of", "old", "new"),
+    [
+        ("tinyint", [1, -128, 3, 4], [127, -1]),
+        ("bigint", [1, 2**63 - 1, 3, 4], [-(2**63), 2**53 + 1]),
+        ("float", [1.5, float("nan"), 3.0, -0.0], [float("inf"), -0.0]),
+        ("double", [0.1, -0.0, 3.0, 4.0], [float("nan"), 5e-324]),
+        ("bigint", [1, None, 3, 4], [5, None]),
+    ],
+)
+def test_scattered_numbers_are_set_alike_by_numpy_and_by_arrow(path, monkeypatch, of, old, new, by_numpy):
+    if not by_numpy:
+        monkeypatch.setattr("spark_de.write.patch._are_plain_numbers", lambda values: False)
+    table = de.Table.create(path, f"v {of}", local=True)
+    table.append({"v": old})
+    table.update_by_row_id({"_ROW_ID": [0, 2], "v": new})
+    assert repr(table.to_arrow()["v"].to_pylist()) == repr([new[0], old[1], new[1], old[3]])
