@@ -2,7 +2,10 @@
 
   python run.py demo            a tour on real data
   python run.py test [args]     the tests; arguments go to pytest
+      --quick                   only those that need no Spark, server or peer; under three minutes
+      --lowest                  with the lowest versions that pyproject.toml allows
   python run.py lint            ruff and mypy
+  python run.py docs            the manual and the API reference, as a site in site/
   python run.py bench [args]    the benchmarks
 
 Packages go into .venv, and tools into .cache (or $SPARK_DE_CACHE).
@@ -21,7 +24,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
-EXTRAS = {"demo": "demo", "test": "test", "lint": "test", "bench": "test,bench"}
+EXTRAS = {"demo": "demo", "test": "test", "lint": "test", "docs": "docs", "bench": "test,bench"}
 JAVA_VERSIONS = range(17, 23)  # Spark 4.0, which the tests also run, does not start on later ones
 JAVA_PACKAGE = "openjdk=17"
 FETCH_WITH_RATTLER = """
@@ -115,8 +118,11 @@ def find_uv() -> Path:
     return program(home, "uv")
 
 
-def ensure_environment(venv: Path, *requirements: str) -> Path:
-    """The Python of a virtual environment that holds `requirements`, given as pip's arguments."""
+def ensure_environment(venv: Path, *requirements: str, plain: bool = False) -> Path:
+    """The Python of a virtual environment that holds `requirements`, given as pip's arguments.
+
+    Unless it is to be `plain`, Spark's workers are compiled.
+    """
     python = program(venv, "python")
     project = (ROOT / "pyproject.toml").read_bytes() + bytes(ROOT) if "--editable" in requirements else b""
     stamp = venv / f".installed-{hashlib.sha256(repr(requirements).encode() + project).hexdigest()[:16]}"
@@ -127,11 +133,22 @@ def ensure_environment(venv: Path, *requirements: str) -> Path:
             call(f"make {venv}", uv, "venv", "-q", "--allow-existing", "-p", sys.executable, venv, env=env)
         install = (uv, "pip", "install", "--quiet", "--python", python)
         call("install the packages", *install, *requirements, env=env)
-        call("compile Spark's workers", python, "-W", "ignore", "-c", COMPILE_SPARKS_ARCHIVE)
+        if not plain:
+            call("compile Spark's workers", python, "-W", "ignore", "-c", COMPILE_SPARKS_ARCHIVE)
         for earlier in venv.glob(".installed-*"):
             earlier.unlink()
         stamp.touch()
     return python
+
+
+def lowest_environment() -> Path:
+    """The Python of an environment for the tests, with each package that users install at its lower bound."""
+    for_users = (
+        (ROOT / "pyproject.toml").read_text().partition("dependencies = [")[2].partition("\ndocs = [")[0]
+    )
+    bounds = re.findall(r'"([\w.-]+)(?:\[\w+\])?>=([\d.]+)[^";]*(;[^"]*)?"', for_users)
+    pins = [f"{name}=={version}{marker}" for name, version, marker in bounds]
+    return ensure_environment(cache_directory() / "environments" / "lowest", "--editable", ".[test]", *pins)
 
 
 def inspect_java(java: str | Path | None) -> tuple[Path, int] | None:
@@ -192,18 +209,25 @@ def main(arguments: list[str]) -> int:
         asked = command in ("-h", "--help", "help")
         print(__doc__, file=sys.stdout if asked else sys.stderr)
         return 0 if asked else 2
-    python = ensure_environment(VENV, "--editable", f".[{EXTRAS[command]}]")
-    env = dict(os.environ, PYSPARK_PYTHON=str(python), VIRTUAL_ENV=str(VENV))
+    if command == "test" and "--lowest" in rest:
+        rest.remove("--lowest")
+        python = lowest_environment()
+    else:
+        python = ensure_environment(VENV, "--editable", f".[{EXTRAS[command]}]")
+    env = dict(os.environ, PYSPARK_PYTHON=str(python), VIRTUAL_ENV=str(python.parents[1]))
     env["PATH"] = f"{python.parent}{os.pathsep}{env.get('PATH', '')}"
     env.pop("SPARK_HOME", None)  # another Spark's jars would not match the pyspark installed here
     env.pop("PYTHONDONTWRITEBYTECODE", None)  # each worker would compile pandas and pyarrow again
-    if command != "lint":
+    if command not in ("lint", "docs") and "--quick" not in rest:
         home, version = find_java()
         say(f"using Java {version} at {home}")
         env["JAVA_HOME"] = str(home)
+    if command == "test" and rest in ([], ["--quick"]):
+        rest += ["-n2", "--dist=loadgroup", "--no-loadscope-reorder"]
     steps: dict[str, list[list[str | Path]]] = {
         "demo": [[program(VENV, "spark-de"), "demo", *rest]],
-        "test": [[python, "-m", "pytest", *(rest or ["-n2", "--dist=loadgroup", "--no-loadscope-reorder"])]],
+        "test": [[python, "-m", "pytest", *rest]],
+        "docs": [[python, "-m", "mkdocs", "build", *rest]],
         "bench": [[python, "-m", "benchmarks", *rest]],
         "lint": [
             [python, "-m", "ruff", "check", "."],

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from benchmarks import data, release, report
+from benchmarks import data, report
 from benchmarks.launch import ON_SPARK, command_of, launch
 from benchmarks.local import SYSTEMS as LOCAL
 from benchmarks.measure import Recorder
@@ -28,7 +28,6 @@ TOPICS = (
     "scans",
     "adopting",
     "growth",
-    "release",
 )
 #: The floor is measured beside the systems on Spark too.
 SYSTEMS = (*ON_SPARK, "floor")
@@ -46,8 +45,6 @@ def run_part(part: str, out: Path, scratch: Path, folders: list[str]) -> None:
         for folder in (each for each in folders if Path(each).name != "wide-tenth"):
             arguments = (out, scratch, folder, without_spark(Path(folder).name))
             take_turns(*(command_of(each, "local", each, *arguments) for each in LOCAL))
-    elif part == "release":
-        release.main(out, scratch)
     else:
         launch("spark-de", part, out, scratch)
 
@@ -65,7 +62,7 @@ def main() -> None:
     parser.add_argument(
         "--publish",
         action="store_true",
-        help="write the raw rows beside the benchmark, and the tables into docs/",
+        help="write the raw rows and the targets into benchmarks/, and the ratios to peers into docs/",
     )
     arguments = parser.parse_args()
     systems = set(arguments.only) - set(TOPICS)
@@ -90,12 +87,12 @@ def main() -> None:
                 failed.append(part)
         shutil.rmtree(scratch)
     results = Results(out)
-    print(*report.sections(results).values(), sep="\n\n")
+    print(report.sections(results)["headline"], report.targets_table(results), sep="\n\n")
     if failed:
         raise SystemExit(f"These failed or gave a wrong result: {', '.join(failed)}")
     if arguments.publish:
         results.add_to(PUBLISHED)
-        report.publish(Results(PUBLISHED), ROOT / "docs")
+        report.publish(Results(PUBLISHED), ROOT)
 
 
 if __name__ == "__main__":

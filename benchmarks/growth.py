@@ -13,7 +13,7 @@ import pyarrow as pa
 
 import spark_de as de
 from benchmarks.measure import Works, in_turns
-from spark_de.format.schema import decode_schema
+from spark_de.format.metadata.schema import decode_schema
 
 DATA = "growth"
 

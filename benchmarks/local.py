@@ -1,4 +1,4 @@
-"""The same work without Spark: spark-de and its last release, Lance, pypaimon, and bare pyarrow as the floor."""
+"""The same work without Spark: spark-de, Lance, pypaimon, and bare pyarrow as the floor."""
 
 from __future__ import annotations
 
@@ -195,17 +195,11 @@ class SparkDe(System):
         )
 
 
-class Release(SparkDe):
-    """It runs in a process that imports the last release."""
-
-    merges = False  # it needs Spark for them
-
-
 class Uncompressed(SparkDe):
     options: ClassVar[dict[str, str]] = {"file.compression": "none"}
 
     def more(self, data: Data, record: Recorder) -> None:
-        """The release is compared at the default compression."""
+        """The rest is measured at the default compression only."""
 
 
 class Lance(System):
@@ -307,7 +301,6 @@ class PyPaimon(System):
 SYSTEMS = {
     "floor": Floor,
     "spark-de": SparkDe,
-    "release": Release,
     "spark-de, uncompressed": Uncompressed,
     "Lance": Lance,
     "Lance, zstd": LanceZstd,

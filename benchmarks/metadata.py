@@ -16,13 +16,14 @@ import pyarrow as pa
 import spark_de as de
 from benchmarks.launch import ask_peers
 from benchmarks.measure import Recorder
+from spark_de.commit.apply.delta import Delta
+from spark_de.commit.apply.manifests import ManifestWriter
+from spark_de.commit.apply.snapshots import write_snapshot
 from spark_de.commit.change import RowChange
-from spark_de.commit.delta import Delta
-from spark_de.commit.manifests import ManifestWriter
-from spark_de.commit.snapshots import write_snapshot
-from spark_de.format.manifest import DataFile, Partition
+from spark_de.format.metadata.manifest import DataFile, Partition
 from spark_de.format.types import DataType
-from spark_de.scan import planner, query
+from spark_de.read.scan import planner, query
+from spark_de.table.context import context_of
 
 SCHEMA = "part int, " + ", ".join(f"c{n} long" for n in range(10))
 FILES = 100_000
@@ -42,7 +43,7 @@ def real_files(path: Path, part: int, rows: int) -> list[DataFile]:
     """They lie in the folder of the table at `path`, which does not list them yet."""
     twin = create(path.with_name("twin"))
     twin.append(dict.fromkeys(twin.schema.names, np.arange(rows)) | {"part": np.full(rows, part)})
-    files = twin._state().files()
+    files = context_of(twin).state().files()
     shutil.move(Path(twin.path, f"part={part}"), path)
     shutil.rmtree(twin.path)
     return files
@@ -56,7 +57,7 @@ def copies(model: DataFile, part: int, count: int) -> list[DataFile]:
 
 def add(table: de.Table, files: Iterable[DataFile]) -> None:
     """Commit as an append does, but without looking whether the files exist."""
-    state = table._state()
+    state = context_of(table).state()
     sequence = state.snapshot_id + 1
     delta = Delta(state.next_row_id)
     for file in files:
@@ -78,7 +79,7 @@ def planning(out: str, scratch: Path) -> None:
     del table  # with the manifests that it has read
 
     def plan(where: str) -> tuple[int, int]:
-        state = de.Table(path)._state()
+        state = context_of(de.Table(path)).state()
         pieces = planner.plan_scan(state, query.bind_filter(state.schema, where, "UTC"))
         return len(pieces), sum(map(len, state.log._entries.values()))
 
@@ -90,7 +91,7 @@ def planning(out: str, scratch: Path) -> None:
     )
     record.note("entries read for one partition", value=plan("part = 7")[1])
     record.trace("plan a tenth", lambda: plan(f"part < {PARTITIONS // 10}"))
-    functions = {"spark-de": "our_plan", "release": "release_plan", "pypaimon": "pypaimon_plan"}
+    functions = {"spark-de": "our_plan", "pypaimon": "pypaimon_plan"}
     ask_peers(out, record.data, {system: (name, path, FILES) for system, name in functions.items()})
 
 

@@ -15,9 +15,10 @@ import pyarrow as pa
 
 import spark_de as de
 from benchmarks.measure import Recorder
+from spark_de.table.context import context_of
 from spark_de.tasks import LocalRunner, Task
 from tests.support.api import Api, ask
-from tests.support.s3 import S3Server
+from tests.support.servers.s3 import S3Server
 
 TASKS = 2
 TIME_LIMIT = 300
@@ -66,7 +67,7 @@ def answer(pipe: Connection) -> Any:
 
 def api(record: Recorder, scratch: str) -> None:
     table = numbers(f"{scratch}/api", 1, API_ROWS)
-    table._context.runner = TimedRunner
+    context_of(table).runner = TimedRunner
     call = {"inputs": ["v"], "batch_format": "row", "concurrency": CONCURRENCY, "retries": 8, "version": "1"}
     pipe, theirs = multiprocessing.Pipe()
     multiprocessing.get_context("spawn").Process(target=serve, args=(theirs,), daemon=True).start()
@@ -89,7 +90,7 @@ def model(record: Recorder, checkpoint: bool, s3: S3Server) -> None:
     s3.reset()
     table = numbers(s3.new_location(), MODEL_GROUPS, 4 * MODEL_BATCH_ROWS, storage_options=s3.storage_options)
     runner = TimedRunner()
-    table._context.runner = lambda: runner
+    context_of(table).runner = lambda: runner
     embeddings = np.random.default_rng(0).random((MODEL_BATCH_ROWS, 128), np.float32)
     inside = []
 

@@ -25,7 +25,6 @@ def start(settings: dict[str, str]) -> SparkSession:
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.memory": "8g",
         "spark.sql.shuffle.partitions": "8",
-        "spark.sql.execution.arrow.maxRecordsPerBatch": "32768",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.log.level": "ERROR",
@@ -42,6 +41,10 @@ class System:
         self.name, self.folder = self.place(root, data.name.replace("-", "_"))
         self.rows = spark.read.parquet(data.files)
         self.partitioning = f"PARTITIONED BY ({data.partition})" if data.partition else ""
+
+    @staticmethod
+    def settings(root: Path) -> dict[str, str]:
+        return {}
 
     def place(self, root: Path, name: str) -> tuple[str, Path]:
         raise NotImplementedError
@@ -202,11 +205,6 @@ class Iceberg(System):
 
 
 class SparkDe(System):
-    @staticmethod
-    def settings(root: Path) -> dict[str, str]:
-        """As `de.session()` and the files in conf/ set it."""
-        return {"spark.executorEnv.SPARK_DE_OWN_WORKERS": "1"}
-
     def place(self, root: Path, name: str) -> tuple[str, Path]:
         import spark_de
 

@@ -47,24 +47,14 @@ def pypaimon_plan(record: Recorder, path: str, files: str) -> None:
 
 
 def our_plan(record: Recorder, path: str, files: str) -> None:
-    from spark_de.scan.planner import plan_scan
-
-    _time_plan(record, path, int(files), plan_scan)
-
-
-def release_plan(record: Recorder, path: str, files: str) -> None:
-    from spark_de.ops import query  # where the release has its planner
-
-    _time_plan(record, path, int(files), query.plan_scan)
-
-
-def _time_plan(record: Recorder, path: str, files: int, plan_scan: Any) -> None:
     import spark_de as de
+    from spark_de.read.scan.planner import plan_scan
+    from spark_de.table.context import context_of
 
     def plan() -> int:
-        return len(plan_scan(de.Table(path)._state(), None))
+        return len(plan_scan(context_of(de.Table(path)).state(), None))
 
-    record.time("plan", lambda n: plan(), check=lambda n, found: (found, files), before=gc.collect)
+    record.time("plan", lambda n: plan(), check=lambda n, found: (found, int(files)), before=gc.collect)
     record.trace("plan", plan)
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import spark_de as de
 from benchmarks.local import score_of
 from benchmarks.measure import Recorder
-from tests.support.s3 import S3Server
+from tests.support.servers.s3 import S3Server
 
 GROUPS = 8
 ROWS = 100_000

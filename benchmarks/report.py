@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from benchmarks.results import Figure, Results
-from benchmarks.targets import ON_4_0, OURS, UNCOMPRESSED, Target, against_release, targets, without_spark
+from benchmarks.targets import ON_4_0, OURS, UNCOMPRESSED, Target, targets, without_spark
 
 _PEERS = ("Java Paimon", "Delta", "Iceberg")
+_ALL_PEERS = {*_PEERS, "Spark Parquet", "Lance", "Lance, zstd", "pypaimon"}
 _WORKS = {
     "backfill": "Backfill with a Python function",
     "update": "UPDATE",
@@ -52,8 +53,17 @@ def _ratio_rows(results: Results, wanted: Iterable[Target]) -> Iterator[list[str
         yield [target.top[0], target.label, figures, f"{_number(ratio)}×", goal, verdict]
 
 
-def _ratios(results: Results, wanted: Iterable[Target]) -> str:
-    return _table(["data", "what", "medians", "ratio", "target", ""], _ratio_rows(results, wanted))
+def _ratios_to_peers(results: Results) -> str:
+    def is_ours_and_a_peers(target: Target) -> bool:
+        systems = {target.top[1], target.bottom[1]}
+        return bool(systems & _ALL_PEERS) and any(each.startswith(OURS) for each in systems)
+
+    rows = _ratio_rows(results, filter(is_ours_and_a_peers, targets()))
+    return _table(["Data", "Comparison", "Medians", "Ratio"], (row[:4] for row in rows))
+
+
+def targets_table(results: Results) -> str:
+    return _table(["Data", "Comparison", "Medians", "Ratio", "Target", ""], _ratio_rows(results, targets()))
 
 
 def _seconds(results: Results, title: str, data: str, systems: Sequence[str]) -> str:
@@ -87,8 +97,7 @@ def sections(results: Results) -> dict[str, str]:
     return {
         "headline": f"{on_spark}\n\n{local}",
         "setting": f"Measured on {_machines(results)}. {versions}.",
-        "ratios": _ratios(results, targets()),
-        "release": _ratios(results, against_release(results)),
+        "ratios": _ratios_to_peers(results),
     }
 
 
@@ -116,15 +125,19 @@ def chart(results: Results) -> str:
     )
 
 
-def rendered(page: str, results: Results) -> str:
+def rendered(page: str, parts: Mapping[str, str]) -> str:
     """The page, with each section between its two marks."""
-    for name, text in sections(results).items():
+    for name, text in parts.items():
         before, after = re.split(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", page, maxsplit=1)
         page = f"{before}\n{text}\n\n{after}"
     return page
 
 
-def publish(results: Results, docs: Path) -> None:
-    page = docs / "performance.md"
-    page.write_text(rendered(page.read_text(), results))
-    (docs / "performance.svg").write_text(chart(results))
+def publish(results: Results, root: Path) -> None:
+    pages = {
+        "docs/performance.md": sections(results),
+        "benchmarks/README.md": {"targets": targets_table(results)},
+    }
+    for name, parts in pages.items():
+        (root / name).write_text(rendered((root / name).read_text(), parts))
+    (root / "docs" / "performance.svg").write_text(chart(results))

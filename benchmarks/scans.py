@@ -127,7 +127,7 @@ def many_columns(out: str, spark: SparkSession, folder: Path) -> None:
 def ours(out: str, scratch: str, given: str) -> None:
     import spark_de as de
     from benchmarks.on_spark import SparkDe
-    from tests.support.s3 import S3Server
+    from tests.support.servers.s3 import S3Server
 
     s3 = S3Server.at(json.loads(given)["login"]["endpoint_url"])
     spark = de.extend(start(SparkDe.settings(Path(scratch))))
@@ -184,7 +184,7 @@ def main(out: str, scratch: str) -> None:
     from benchmarks.launch import launch
     from spark_de.storage import Store
     from tests.support import environments
-    from tests.support.s3 import S3Server
+    from tests.support.servers.s3 import S3Server
 
     totals = {store: build(Path(scratch, store, "default.db"), rows) for store, rows in ROWS.items()}
     jars = map(environments.maven_jar, (environments.PAIMON_SPARK, *S3A))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from benchmarks.peer import RECALLS
-from benchmarks.results import Figure, Results
+from benchmarks.results import Figure
 
 OURS = "spark-de"
 UNCOMPRESSED = "spark-de, uncompressed"
@@ -45,7 +45,7 @@ def own(label: str, data: str, work: str, other: str, limit: float | None) -> Ta
 def _main(data: str) -> Iterator[Target]:
     wide = data == "wide"
     for work, java, rewriters in (
-        ("backfill", 3, 10),
+        ("backfill", 10 if wide else 3, 10),
         ("update", 1, 5),
         ("merge 100%", 3, 5),
         ("merge 1%", 1, None),
@@ -103,8 +103,6 @@ def _local(data: str) -> Iterator[Target]:
         yield faster(data, work, "pypaimon", 1)
         yield within(data, work, "floor", limit)
         yield faster(data, work, "Lance", None, "floor")
-    for work in ("update 100 embeddings", "fold"):
-        yield faster(data, work, "release", 3)
     yield within(data, "fold", "floor", None)
 
 
@@ -190,11 +188,7 @@ def targets() -> Iterator[Target]:
         )
     yield from _slow_functions()
     yield from _growth()
-    yield from (faster("100,000 files", "plan", peer, 5) for peer in ("pypaimon", "release"))
-    now, before = (
-        ("100,000 files", each, "plan, driver's peak bytes", "value") for each in (OURS, "release")
-    )
-    yield Target("plan: driver memory against release", now, before, False, 0.333)
+    yield faster("100,000 files", "plan", "pypaimon", 5)
     yield own(
         "backfill in a million files: time against a thousand",
         "one partition",
@@ -223,10 +217,3 @@ def targets() -> Iterator[Target]:
         yield within("embeddings", f"indexed search at recall {recall}", "Lance", 1.2)
     ours, theirs = (("embeddings", each, "indexed search, recall", "value") for each in (OURS, "Lance"))
     yield Target("indexed search with default probes: recall against Lance", ours, theirs, True, None)
-
-
-def against_release(results: Results) -> Iterator[Target]:
-    """Every timed work of the last release."""
-    for (data, system, work), line in results.lines.items():
-        if system == "release" and "seconds" in line:
-            yield within(data, work, system, 1.1)

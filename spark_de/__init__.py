@@ -16,30 +16,71 @@ from spark_de.errors import (
     Error,
     InvalidInput,
     NotFound,
+    PurgeBlocked,
     StorageError,
     Unsupported,
 )
 
 if TYPE_CHECKING:
+    from spark_de.backfill.driver import BackfillResult
+    from spark_de.backfill.preview import Preview
+    from spark_de.backfill.run_options import RunOptions
+    from spark_de.backfill.shards import Shard
+    from spark_de.backfill.status import JobStatus
+    from spark_de.columns.freshness import Staleness
     from spark_de.commit.change import WriteResult
-    from spark_de.extension.session import extend, session
-    from spark_de.ingest.load import import_files
-    from spark_de.script.run import sql
-    from spark_de.spark.registration import register
+    from spark_de.interop.adopt.sync import SyncResult
+    from spark_de.interop.training.batches import Dataset
+    from spark_de.maintenance.compact import CompactionResult
+    from spark_de.maintenance.health import Health
+    from spark_de.maintenance.purge.erase import PurgeResult
+    from spark_de.maintenance.reach import CleanupResult
+    from spark_de.maintenance.renumber import RenumberResult
+    from spark_de.maintenance.verify import Verified
+    from spark_de.search.explain import Plan
+    from spark_de.sessions.extend import extend, session
+    from spark_de.sessions.sql.run import sql
+    from spark_de.spark.source.registration import register
     from spark_de.table.catalog import Catalog
-    from spark_de.table.doctor import doctor
+    from spark_de.table.doctor import Check, Report, doctor
+    from spark_de.table.imports import ImportResult, import_files
+    from spark_de.table.merge import MergeBuilder
     from spark_de.table.table import Table
+    from spark_de.table.transaction import Transaction
+
+__version__ = "0.2.0"
 
 __all__ = [
+    "BackfillResult",
     "Catalog",
+    "Check",
+    "CleanupResult",
     "CommitConflict",
+    "CompactionResult",
     "CorruptTable",
+    "Dataset",
     "Error",
+    "Health",
+    "ImportResult",
     "InvalidInput",
+    "JobStatus",
+    "MergeBuilder",
     "NotFound",
+    "Plan",
+    "Preview",
+    "PurgeBlocked",
+    "PurgeResult",
+    "RenumberResult",
+    "Report",
+    "RunOptions",
+    "Shard",
+    "Staleness",
     "StorageError",
+    "SyncResult",
     "Table",
+    "Transaction",
     "Unsupported",
+    "Verified",
     "WriteResult",
     "doctor",
     "extend",
@@ -50,15 +91,35 @@ __all__ = [
 ]
 
 _HOMES = {
+    "BackfillResult": "backfill.driver",
     "Catalog": "table.catalog",
+    "Check": "table.doctor",
+    "CleanupResult": "maintenance.reach",
+    "CompactionResult": "maintenance.compact",
+    "Dataset": "interop.training.batches",
+    "Health": "maintenance.health",
+    "ImportResult": "table.imports",
+    "JobStatus": "backfill.status",
+    "MergeBuilder": "table.merge",
+    "Plan": "search.explain",
+    "Preview": "backfill.preview",
+    "PurgeResult": "maintenance.purge.erase",
+    "RenumberResult": "maintenance.renumber",
+    "Report": "table.doctor",
+    "RunOptions": "backfill.run_options",
+    "Shard": "backfill.shards",
+    "Staleness": "columns.freshness",
+    "SyncResult": "interop.adopt.sync",
     "Table": "table.table",
+    "Transaction": "table.transaction",
+    "Verified": "maintenance.verify",
     "WriteResult": "commit.change",
     "doctor": "table.doctor",
-    "extend": "extension.session",
-    "import_files": "ingest.load",
-    "register": "spark.registration",
-    "session": "extension.session",
-    "sql": "script.run",
+    "extend": "sessions.extend",
+    "import_files": "table.imports",
+    "register": "spark.source.registration",
+    "session": "sessions.extend",
+    "sql": "sessions.sql.run",
 }
 
 
@@ -69,7 +130,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]
 
 
 def load_ipython_extension(shell: Any) -> None:
@@ -77,7 +138,7 @@ def load_ipython_extension(shell: Any) -> None:
 
     def paimon(line: str, cell: str) -> Any:
         """Run SQL with spark_de.sql. `:name` is a notebook variable; a name after %%paimon gets the result."""
-        return import_module("spark_de.script.magic").run_cell(shell, line, cell)
+        return import_module("spark_de.sessions.sql.magic").run_cell(shell, line, cell)
 
     shell.register_magic_function(paimon, "cell")
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 
 class Error(Exception):
-    """Base of every error that spark-de raises."""
+    """The base class of every exception that spark-de raises."""
 
 
 class InvalidInput(Error, ValueError):
-    """An argument, expression or value is wrong. Correct it and call again."""
+    """An argument, expression or value is wrong. Correct it and call again. This is also a `ValueError`."""
 
 
 class NotFound(Error):
@@ -23,7 +24,7 @@ class Unsupported(Error):
 
 
 class CorruptTable(Error):
-    """A file of the table is missing, damaged or not what the metadata says."""
+    """A file of the table is missing, is damaged, or does not match the metadata. Run `Table.verify`."""
 
 
 class StorageError(Error):
@@ -31,9 +32,14 @@ class StorageError(Error):
 
 
 class CommitConflict(Error):
-    """Another writer changed what this statement read or wrote. Nothing was committed.
+    """Another writer changed data that the statement read or wrote. Run the statement again.
 
-    `snapshot_id` is the other writer's snapshot; `ranges` are half-open row-id ranges.
+    Nothing was committed, apart from the finished part of a backfill or a refresh.
+
+    Attributes:
+        snapshot_id: The other writer's snapshot, or None if it is not known.
+        columns: The names of the conflicting columns.
+        ranges: The conflicting row ids, as half-open ranges.
     """
 
     def __init__(
@@ -47,6 +53,20 @@ class CommitConflict(Error):
         self.snapshot_id = snapshot_id
         self.columns = tuple(columns)
         self.ranges = tuple(ranges)
+
+
+class PurgeBlocked(Error):
+    """A purge deleted its rows, but something still holds their bytes. Resolve that, and purge again.
+
+    Attributes:
+        blockers: What still holds the bytes, each with what to do about it.
+        result: A `PurgeResult` that says what the purge did.
+    """
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
+        self.blockers: tuple[str, ...] = result.blockers if result else ()
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> InvalidInput:

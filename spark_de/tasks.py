@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, BrokenExecutor, Executor, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from functools import partial
 from pickle import PicklingError
 from typing import Protocol, TypeVar
@@ -22,6 +23,8 @@ Task = Callable[[], T]
 #: A pool's processes end by themselves after this long, should their parent have been killed.
 _IDLE_SECONDS = 300
 _current = threading.local()
+#: What the tasks that this thread starts are for.
+job_name: ContextVar[str | None] = ContextVar("job_name", default=None)
 
 
 class Cancelled(Exception):
@@ -31,6 +34,16 @@ class Cancelled(Exception):
 def stop_signal() -> threading.Event:
     """For a long task to watch. It is set once another task of this process has failed, or on Ctrl-C."""
     return getattr(_current, "stop", None) or threading.Event()
+
+
+@contextmanager
+def named_jobs(name: str) -> Iterator[None]:
+    """Spark's UI shows `name` for the jobs that the block starts."""
+    token = job_name.set(name)
+    try:
+        yield
+    finally:
+        job_name.reset(token)
 
 
 class Runner(Protocol):

@@ -4,13 +4,47 @@ import tempfile
 
 import pytest
 
-from tests.support.loopback import LOOPBACK
 from tests.support.serverless import refuse_settings_and_caching
+from tests.support.servers.loopback import LOOPBACK
+
+NOT_QUICK = (
+    *(f"tests/{folder}" for folder in ("spark", "peers", "deployment", "semantics", "faults", "model")),
+    "tests/cli/test_first_run.py",
+    "tests/interop/test_training_torch.py",
+)
+STARTS_A_SERVER = (
+    "pyspark.core.context.launch_gateway",
+    "tests.support.api.Api.__enter__",
+    "tests.support.servers.loopback.Program.__init__",
+    "tests.support.servers.loopback.make_server",
+    "tests.support.servers.s3.S3Server.__enter__",
+)
 
 
 def pytest_configure():
     """Spark listens on the machine's network address unless it is told otherwise. Child processes inherit this."""
     os.environ["SPARK_LOCAL_IP"] = LOOPBACK
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only the tests that need no Spark, server or peer")
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (config.getoption("quick") and any(map(collection_path.match, NOT_QUICK))) or None
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_servers_when_quick(request):
+    """The quick tier leaves a test to the full one as soon as it would start Spark or a server."""
+
+    def skip(*given, **named):
+        pytest.skip("needs Spark or a server")
+
+    with pytest.MonkeyPatch.context() as patch:
+        for start in STARTS_A_SERVER if request.config.getoption("quick") else ():
+            patch.setattr(start, skip)
+        yield
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -55,6 +89,13 @@ def spark():
         session.stop()
 
 
+@pytest.fixture(autouse=True)
+def no_session_unless_asked(request, monkeypatch):
+    """Otherwise a test would run on Spark, and in its time zone, or not, by the tests that came before it."""
+    if "spark" not in request.fixturenames:
+        monkeypatch.setattr("spark_de.table.context.Context.session", lambda self: self.given_session)
+
+
 @pytest.fixture
 def path(tmp_path):
     return str(tmp_path / "table")
@@ -63,14 +104,14 @@ def path(tmp_path):
 @pytest.fixture
 def whole_frames(monkeypatch):
     """An action reads the DataFrame of the whole table, as it does after a join or an aggregate."""
-    monkeypatch.setattr("spark_de.spark.pending._may_narrow", lambda noted: False)
+    monkeypatch.setattr("spark_de.spark.frames.deferred._may_narrow", lambda noted: False)
 
 
 @pytest.fixture
 def parquet_route(monkeypatch, whole_frames):
     """Even a small table goes to Spark's own reader, if that can read it."""
-    monkeypatch.setattr("spark_de.spark.routes._LEAST_ROWS", 0)
-    monkeypatch.setattr("spark_de.spark.routes._FEW_COLUMNS", 0)
+    monkeypatch.setattr("spark_de.spark.frames.routes._LEAST_ROWS", 0)
+    monkeypatch.setattr("spark_de.spark.frames.routes._FEW_COLUMNS", 0)
 
 
 @pytest.fixture(params=["parquet", "lookups"])
@@ -79,5 +120,5 @@ def route(request, monkeypatch, whole_frames):
     if request.param == "parquet":
         request.getfixturevalue("parquet_route")
     else:
-        monkeypatch.setattr("spark_de.spark.native.find_shapes", lambda *given: None)
+        monkeypatch.setattr("spark_de.spark.frames.parquet_scan.find_shapes", lambda *given: None)
     return request.param

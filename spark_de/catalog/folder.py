@@ -14,20 +14,28 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+from spark_de.catalog.keeper import check_keeper
 from spark_de.catalog.lineage import descends_from
 from spark_de.catalog.log import MAX_JSON_BYTES, Fork, Log, Root, outcome_unknown
-from spark_de.errors import CorruptTable, NotFound, StorageError
+from spark_de.catalog.ownership import foreign_paths
+from spark_de.errors import CorruptTable, Error, NotFound, StorageError
 from spark_de.format.features import check_readable
+from spark_de.format.metadata.schema import Schema, decode_schema, encode_schema
+from spark_de.format.metadata.snapshot import Snapshot, decode_snapshot, encode_snapshot
+from spark_de.format.options.external_paths import named_places
 from spark_de.format.paths import check_name
-from spark_de.format.schema import Schema, decode_schema, encode_schema
-from spark_de.format.snapshot import Snapshot, decode_snapshot, encode_snapshot
+from spark_de.retrying import attempts
 from spark_de.storage.damage import expect, reading
 
-_PAUSES_AFTER_FAILURE = (0.05, 0.5)
+_ATTEMPTS = 3
+_FIRST_PAUSE_SECONDS = 0.1
 _ROOT_NAMES = {"tag": ".+", "snapshot": "[0-9]+", "changelog": "[0-9]+"}
 
 
 class FolderLog(Log):
+    #: The kind of catalog through which alone the table may be changed, if this log belongs to one.
+    _keeper: str | None = None
+
     def __reduce__(self) -> tuple[Any, ...]:
         return FolderLog, (self.store, self.branch)
 
@@ -38,14 +46,22 @@ class FolderLog(Log):
         self.store.check_writable()
         return not self.schema_ids() and not self.snapshot_ids() and self.publish_schema(schema)
 
+    def check_keeper(self) -> None:
+        check_keeper(self.store, self._keeper)
+
     def drop(self) -> None:
         """The schemas go last, so that an interrupted drop leaves a table to drop again."""
-        for folder in ("branch", "tag", "manifest"):  # without these, nothing half removed can be read
-            self.store.delete_tree(folder)
-        self.store.delete_files(
-            [file.path for file in self.store.walk() if not file.path.startswith("schema/")]
-        )
-        self.store.delete_tree("")
+        self.check_keeper()
+        paths = {file.path for file in self.store.walk()}
+        foreign = foreign_paths(paths)
+        own = paths.difference(foreign)
+        # Without these, nothing half removed can be read.
+        first = {path for path in own if path.startswith(("branch/", "tag/", "manifest/"))}
+        last = {path for path in own if path.startswith("schema/")}
+        for some in (first, own - first - last, last):
+            self.store.delete_files(some)
+        if not foreign:
+            self.store.delete_tree("")
 
     def no_table(self) -> NotFound:
         return NotFound(
@@ -64,6 +80,7 @@ class FolderLog(Log):
             schema = decode_schema(self._read(path, MAX_JSON_BYTES))
             expect("id", schema.id, schema_id)
         check_readable(schema)
+        self.store.confine(named_places(schema.options))
         return schema
 
     def latest_schema(self) -> Schema:
@@ -77,6 +94,9 @@ class FolderLog(Log):
         raise self.no_table()
 
     def publish_schema(self, schema: Schema) -> bool:
+        self.check_keeper()
+        if schema.id == 0:
+            self._check_usable(named_places(schema.options))
         path = self._schema_path(schema.id)
         data = encode_schema(replace(schema, time_millis=time.time_ns() // 10**6))
         try:
@@ -85,6 +105,11 @@ class FolderLog(Log):
             with suppress(FileNotFoundError, StorageError):
                 return self.store.read(path) == data  # the request may have landed before it failed
             raise
+
+    def replace_schema(self, schema: Schema) -> None:
+        """Only for options that change no reader's result, since others keep the schemas that they have read."""
+        self.check_keeper()
+        self.store.replace(self._schema_path(schema.id), encode_schema(schema))
 
     def snapshot_ids(self) -> list[int]:
         return self._numbers("snapshot")
@@ -118,6 +143,7 @@ class FolderLog(Log):
         )
 
     def publish_snapshot(self, snapshot: Snapshot, parent: Snapshot | None) -> bool:
+        self.check_keeper()
         try:
             landed = self._create_snapshot(snapshot) and self._continues(snapshot, parent)
         except Exception as error:
@@ -129,6 +155,7 @@ class FolderLog(Log):
         return landed
 
     def remove_snapshots(self, oldest: Sequence[int]) -> None:
+        self.check_keeper()
         # The hint goes first, as it lets a commit notice that it took a freed number.
         is_hinted = self._set_hint("EARLIEST", oldest[-1] + 1)
         for snapshot_id in oldest:
@@ -144,14 +171,21 @@ class FolderLog(Log):
         return self._snapshot_at(self._tag_path(name))
 
     def publish_tag(self, name: str, snapshot: Snapshot) -> bool:
-        # Down to random nanoseconds, the time tells our file from another caller's tag of the same snapshot.
+        self.check_keeper()
         now = datetime.now()
-        created = [*now.timetuple()[:6], now.microsecond * 1000 + random.SystemRandom().randrange(1, 1000)]
-        plain = snapshot.untagged()
-        tag = replace(plain, other={**plain.other, "tagCreateTime": created})
+        created = snapshot.other["tagCreateTime"][:6] if snapshot.is_lasting else now.timetuple()[:6]
+        # Down to random nanoseconds, the time tells our file from another caller's tag of the same snapshot.
+        nanoseconds = now.microsecond * 1000 + random.SystemRandom().randrange(1, 1000)
+        tag = replace(snapshot, other={**snapshot.other, "tagCreateTime": [*created, nanoseconds]})
         return self.store.publish(self._tag_path(name), encode_snapshot(tag))
 
+    def make_lasting(self, name: str) -> None:
+        tag = self.find_tag(name)
+        if tag and not tag.is_lasting:
+            self.store.replace(self._tag_path(name), encode_snapshot(tag.lasting()))
+
     def remove_tag(self, name: str) -> None:
+        self.check_keeper()
         self.store.delete(self._tag_path(name))
 
     def branch_names(self) -> list[str]:
@@ -159,6 +193,7 @@ class FolderLog(Log):
 
     def publish_branch(self, name: str, fork: Fork) -> bool:
         """One file claims the name and lists the branch's files, so that anyone can finish writing them."""
+        self.check_keeper()
         branch = self.on_branch(name)
         branch._clear_remains()
         claim = {
@@ -175,6 +210,7 @@ class FolderLog(Log):
 
     def remove_branch(self, name: str) -> None:
         """The branch ends with its first schema. What an interruption leaves after that is only remains."""
+        self.check_keeper()
         branch = self.on_branch(name)
         self.store.delete(branch._claim_path)
         self.store.delete(branch._schema_path(0))
@@ -192,27 +228,30 @@ class FolderLog(Log):
                     load = partial(self._snapshot_at, f"{line.prefix}{kind}/{name}")
                     yield Root(line.branch, kind, name.removeprefix(f"{kind}-"), load)
 
+    def _check_usable(self, places: Sequence[str]) -> None:
+        """No table is made over a source, or with external paths, that it could not open."""
+        self.store.confine(places)
+        for place in places:
+            self.store.check_may_open(place)
+
     def _has_lost_schemas(self) -> bool:
         return bool(self.snapshot_ids())
 
     def _create_snapshot(self, snapshot: Snapshot) -> bool:
         path = self.snapshot_path(snapshot.id)
         data = encode_snapshot(snapshot)
-        pauses = list(_PAUSES_AFTER_FAILURE)
-        has_failed = False
-        while True:
+        failure: Exception | None = None
+        for _ in attempts(_ATTEMPTS, pause=_FIRST_PAUSE_SECONDS):
+            if failure and (found := self.find_snapshot(snapshot.id)):  # the request may have landed
+                return found.token == snapshot.token
             try:
-                if self.store.publish(path, data):
-                    return True
-            except Exception:
-                if not pauses:
-                    raise
-                has_failed = True
-                time.sleep(pauses.pop(0))
-                if found := self.find_snapshot(snapshot.id):  # the request may have landed
-                    return found.token == snapshot.token
+                is_created = self.store.publish(path, data)
+            except Exception as error:
+                failure = error
             else:
-                return has_failed and self._is_recorded(snapshot)
+                return is_created or (failure is not None and self._is_recorded(snapshot))
+        assert failure is not None
+        raise failure
 
     def _continues(self, snapshot: Snapshot, parent: Snapshot | None) -> bool:
         """A number is free again once its snapshot has expired, and one made there is no part of the table."""
@@ -273,7 +312,7 @@ class FolderLog(Log):
 
     def _set_hint(self, name: str, snapshot_id: int) -> bool:
         """Whether it was written. Every reader copes with a hint that is stale or absent."""
-        with suppress(StorageError):
+        with suppress(Error):
             self.store.replace(self._hint_path(name), str(snapshot_id).encode())
             return True
         return False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from spark_de.catalog.log import Log
-from spark_de.format.snapshot import Snapshot
+from spark_de.format.metadata.snapshot import Snapshot
 
 
 def _ancestors(snapshot: Snapshot) -> list[str]:
@@ -24,13 +24,17 @@ def names_as_ancestor(snapshot: Snapshot, earlier: Snapshot) -> bool:
 
 def descends_from(log: Log, latest: Snapshot | None, earlier: Snapshot) -> bool | None:
     """Whether `earlier` is `latest` or one of its ancestors; None if that is no longer recorded."""
-    if latest is None or latest.id < earlier.id:
+    return descends_from_token(log, latest, earlier.id, earlier.token)
+
+
+def descends_from_token(log: Log, latest: Snapshot | None, snapshot_id: int, token: str) -> bool | None:
+    if latest is None or latest.id < snapshot_id:
         return False
     snapshot: Snapshot | None = latest
     while snapshot:
         lineage = [snapshot.token, *_ancestors(snapshot)]
-        if snapshot.id - earlier.id < len(lineage):
-            return bool(lineage[snapshot.id - earlier.id] == earlier.token)
+        if snapshot.id - snapshot_id < len(lineage):
+            return bool(lineage[snapshot.id - snapshot_id] == token)
         oldest = log.find_snapshot(snapshot.id - len(lineage) + 1) if len(lineage) > 2 else None
         snapshot = oldest if oldest and oldest.token == lineage[-1] else log.find_snapshot(snapshot.id - 1)
     return None

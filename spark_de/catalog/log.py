@@ -15,13 +15,13 @@ from typing import Any, NamedTuple, TypeVar
 from zlib_ng.zlib_ng import crc32
 
 from spark_de.errors import CorruptTable, NotFound, StorageError
-from spark_de.format.index_manifest import IndexFile, decode_index_manifest
-from spark_de.format.manifest import Entries, Manifest
-from spark_de.format.manifest_file import decode_manifest
-from spark_de.format.manifest_list import decode_manifest_list
+from spark_de.format.metadata.index_manifest import IndexFile, decode_index_manifest
+from spark_de.format.metadata.manifest import Entries, Manifest
+from spark_de.format.metadata.manifest_file import decode_manifest
+from spark_de.format.metadata.manifest_list import decode_manifest_list
+from spark_de.format.metadata.schema import Schema
+from spark_de.format.metadata.snapshot import Snapshot
 from spark_de.format.paths import MAIN, branch_prefix
-from spark_de.format.schema import Schema
-from spark_de.format.snapshot import Snapshot
 from spark_de.layout.prune import Bounds, manifest_bounds
 from spark_de.storage import Store
 from spark_de.storage.damage import expect, reading
@@ -119,8 +119,12 @@ class Log(ABC):
         return bool(self.schema_ids())
 
     @abstractmethod
+    def check_keeper(self) -> None:
+        """Raise Unsupported if a change through this log would go round the table's catalog."""
+
+    @abstractmethod
     def drop(self) -> None:
-        """Remove the table and its whole folder."""
+        """Remove the table and its files. Other files in its folder stay."""
 
     @abstractmethod
     def no_table(self) -> NotFound:
@@ -171,7 +175,11 @@ class Log(ABC):
 
     @abstractmethod
     def publish_tag(self, name: str, snapshot: Snapshot) -> bool:
-        """Whether this very call made the tag."""
+        """Whether this very call made the tag. It is dated now, unless `snapshot` is lasting."""
+
+    @abstractmethod
+    def make_lasting(self, name: str) -> None:
+        """Date a tag anew, so that Java's `expire_tags` spares it."""
 
     @abstractmethod
     def remove_tag(self, name: str) -> None: ...

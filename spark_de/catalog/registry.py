@@ -11,7 +11,7 @@ from spark_de.catalog.folder import FolderLog
 from spark_de.catalog.names import Name
 from spark_de.catalog.settings import Settings
 from spark_de.errors import NotFound
-from spark_de.format.schema import Schema
+from spark_de.format.metadata.schema import Schema
 from spark_de.storage import Store
 
 
@@ -65,6 +65,8 @@ class NamedLog(FolderLog):
         super().__init__(store, branch)
         self.registry = registry
         self.name = name
+        if store is not None:
+            store.catalog = registry
         self.table_defaults = registry.settings.table_defaults
 
     def __reduce__(self) -> tuple[Any, ...]:

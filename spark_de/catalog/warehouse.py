@@ -61,6 +61,7 @@ class Warehouse(Registry):
         return NamedLog(self, name, self._store.folder(table_folder(name)), branch)
 
     def rename(self, old: Name, new: Name) -> None:
+        self.log(old, None).check_keeper()
         self._store.move_tree(table_folder(old), table_folder(new), last="schema")
 
 

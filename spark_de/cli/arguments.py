@@ -5,12 +5,15 @@ from __future__ import annotations
 from argparse import ArgumentParser, ArgumentTypeError
 from typing import Any
 
+from spark_de import __version__
+
 
 def parser() -> ArgumentParser:
     top = ArgumentParser(
         prog="spark-de",
         description="Work with Apache Paimon Data Evolution tables. Only sql, doctor and demo start Spark.",
     )
+    top.add_argument("--version", action="version", version=f"spark-de {__version__}")
     top.set_defaults(json=False)
     commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
@@ -42,14 +45,23 @@ def parser() -> ArgumentParser:
         "--key", metavar="COLUMNS", help="lets sync follow rewritten rows; separated by commas"
     )
     _pairs(adopt, "--option", "an option of the new table")
-    command("sync", "load:sync", "follow the changes of an adopted source", table=table)
+    sync = command("sync", "load:sync", "follow the changes of an adopted source", table=table)
+    sync.add_argument(
+        "--source-version", type=int, metavar="N", help="a version of a Delta source; default: the latest"
+    )
     command("detach", "load:detach", "copy an adopted source's data in, and let go of it", table=table)
 
     summary = "write the rows to a Parquet, CSV or JSON lines file"
     export = command("export", "export:run", summary, table=table, file="the file, or - for standard output")
     _row_flags(export)
     export.add_argument("--format", choices=("parquet", "csv", "jsonl"), help="default: by the file's name")
-    export.add_argument(
+    formulas = export.add_mutually_exclusive_group()
+    formulas.add_argument(
+        "--keep-formulas",
+        action="store_true",
+        help="write CSV text as it is, even if a spreadsheet would compute it",
+    )
+    formulas.add_argument(
         "--escape-formulas",
         action="store_true",
         help="put ' before CSV text that a spreadsheet would compute",
@@ -91,6 +103,7 @@ def parser() -> ArgumentParser:
     verify = command("verify", "commands:verify", "check that the table is whole", table=table)
     _version(verify)
     verify.add_argument("--deep", action="store_true", help="read every value and checksum")
+    command("jobs", "commands:jobs", "show the progress of running backfills and refreshes", table=table)
     command("health", "commands:health", "measure the layout, and say what to run", table=table)
 
     summary = "try whether tables work in a location, and on Spark"
@@ -122,6 +135,9 @@ def _import_flags(command: ArgumentParser) -> None:
     csv.add_argument("--decimal", metavar="MARK", help="a point or a comma")
     csv.add_argument("--skip-rows", type=_count, metavar="LINES", help="lines above the header")
     csv.add_argument("--skip-footer", type=_count, metavar="ROWS", help="rows below the data")
+    csv.add_argument(
+        "--empty-rows", choices=("keep", "skip"), help="whether a row of empty cells is a row of NULLs"
+    )
     csv.add_argument("--no-header", action="store_true", help="the first row is data")
     repeated: dict[str, Any] = {"action": "append", "default": []}
     csv.add_argument("--text", metavar="COLUMN", help="keep as written; may be repeated", **repeated)

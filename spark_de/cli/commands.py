@@ -7,6 +7,7 @@ import signal
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
+from datetime import timedelta
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,12 +16,13 @@ import pyarrow as pa
 
 from spark_de.cli import layout_text
 from spark_de.cli.output import as_json, print_facts, print_rows
-from spark_de.display import picture
-from spark_de.display.page import layout_grid
-from spark_de.errors import Error, InvalidInput
+from spark_de.errors import Error, InvalidInput, PurgeBlocked
+from spark_de.interop.display import picture
+from spark_de.interop.display.page import layout_grid
 from spark_de.ops import system_tables
 from spark_de.read.state import Version, version_in_text
 from spark_de.table.catalog import Catalog
+from spark_de.table.context import context_of
 from spark_de.table.table import Table
 
 _FILE_COLUMNS = (
@@ -54,7 +56,7 @@ def tables(arguments: Namespace) -> None:
 
 
 def chosen_version(table: Table, arguments: Namespace) -> Version:
-    return None if arguments.version is None else version_in_text(table._log, arguments.version)
+    return None if arguments.version is None else version_in_text(context_of(table).log, arguments.version)
 
 
 def show(arguments: Namespace) -> None:
@@ -71,7 +73,7 @@ def show(arguments: Namespace) -> None:
 
 def describe(arguments: Namespace) -> None:
     table = open_table(arguments)
-    schema = table._log.latest_schema()
+    schema = context_of(table).log.latest_schema()
     facts = {
         "path": table.path,
         "snapshot_id": table.version,
@@ -100,13 +102,13 @@ def files(arguments: Namespace) -> None:
 
 
 def history(arguments: Namespace) -> None:
-    _print_table(system_tables.history(open_table(arguments)._log, arguments.limit), arguments)
+    _print_table(system_tables.history(context_of(open_table(arguments)).log, arguments.limit), arguments)
 
 
 def layout(arguments: Namespace) -> None:
     table = open_table(arguments)
-    state = table._state(chosen_version(table, arguments))
-    runner = None if arguments.no_stale else table._context.runner()
+    state = context_of(table).state(chosen_version(table, arguments))
+    runner = None if arguments.no_stale else context_of(table).runner()
     if arguments.svg:
         drawn = picture.draw(layout_grid(state, runner, picture.MOST_BANDS))
         Path(arguments.svg).write_text(drawn, encoding="utf-8")
@@ -122,7 +124,7 @@ def layout(arguments: Namespace) -> None:
 
 
 def sql(arguments: Namespace) -> None:
-    from spark_de.script.run import sql as run
+    from spark_de.sessions.sql.run import sql as run
     from spark_de.spark.errors import on_driver
 
     text = sys.stdin.read() if arguments.text == "-" else arguments.text
@@ -158,19 +160,48 @@ def expire(arguments: Namespace) -> None:
 
 
 def purge(arguments: Namespace) -> None:
-    result = open_table(arguments).purge(arguments.where, dry_run=arguments.dry_run)
-    facts = {name: value for name, value in vars(result).items() if name != "row_id_map"}
+    try:
+        result = open_table(arguments).purge(arguments.where, dry_run=arguments.dry_run)
+    except PurgeBlocked as blocked:
+        _print_purge(blocked.result, arguments)
+        raise
+    _print_purge(result, arguments)
+
+
+def _print_purge(result: object, arguments: Namespace) -> None:
+    facts = {
+        name: value for name, value in vars(result).items() if name not in ("row_id_map", "rows_renumbered")
+    }
     if not arguments.dry_run and not arguments.json:
         del facts["paths"]
     print_facts(facts | ({"dry_run": True} if arguments.dry_run else {}), arguments.json)
-    if result.blockers and not arguments.dry_run:
-        raise Error("The blockers may still hold what was to be erased. Remove them, then purge again.")
 
 
 def verify(arguments: Namespace) -> None:
     table = open_table(arguments)
     result = table.verify(version=chosen_version(table, arguments), deep=arguments.deep)
     print_facts({"whole": True} | vars(result), arguments.json)
+
+
+def jobs(arguments: Namespace) -> None:
+    found = open_table(arguments).jobs()
+    if arguments.json:
+        for job in found:
+            print(as_json(vars(job)))
+        return
+    if not found:
+        print("No backfill or refresh is running.")
+        return
+    names = ["columns", "function", "rows_done", "rows_total", "rows_failed", "rows_per_second", "time_left"]
+    rows = [
+        (
+            *(", ".join(job.columns), job.function, job.rows_done, job.rows_total, job.rows_failed),
+            None if job.rows_per_second is None else round(job.rows_per_second, 1),
+            None if job.seconds_left is None else timedelta(seconds=round(job.seconds_left)),
+        )
+        for job in found
+    ]
+    print_rows(names, rows, in_json=False)
 
 
 def health(arguments: Namespace) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import posixpath
 import sys
 import uuid
-import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,10 +39,12 @@ def run(arguments: Namespace) -> None:
             raise InvalidInput(
                 f"CSV cannot hold `{field.name}` ({field.type}). Choose other --columns, or another --format."
             )
-    if format == "csv":
+    if format != "csv" and (arguments.escape_formulas or arguments.keep_formulas):
+        raise InvalidInput(
+            f"--escape-formulas and --keep-formulas are for CSV, not {format}. Leave them out."
+        )
+    if format == "csv" and not arguments.keep_formulas:
         reader = _for_spreadsheets(reader, escape=arguments.escape_formulas)
-    elif arguments.escape_formulas:
-        raise InvalidInput(f"--escape-formulas is for CSV, not {format}. Leave it out.")
     if name == "-":
         _write(reader, format, sys.stdout.buffer)
         return
@@ -54,18 +55,15 @@ def run(arguments: Namespace) -> None:
 
 
 def _for_spreadsheets(reader: pa.RecordBatchReader, *, escape: bool) -> pa.RecordBatchReader:
-    """With an apostrophe before text that a spreadsheet would compute, or else with one warning of such text."""
-    warned: list[str] = []
+    """Text that a spreadsheet would compute gets an apostrophe before it, or else is refused."""
 
     def checked(texts: pa.Array, place: str) -> pa.Array:
         if escape:
             return pc.replace_substring_regex(texts, _FORMULA, r"'\0", max_replacements=1)
-        if not warned and pc.match_substring_regex(texts, _FORMULA).true_count:
-            warned.append(place)
-            warnings.warn(
-                f"Some text in {place} starts as a formula does, and a spreadsheet may run it. "
-                "Pass --escape-formulas to keep it as text there.",
-                stacklevel=1,
+        if pc.match_substring_regex(texts, _FORMULA).true_count:
+            raise InvalidInput(
+                f"Some text in {place} starts as a formula does, and a spreadsheet may run it. Pass "
+                "--escape-formulas to put an apostrophe before it, or --keep-formulas to write it as it is."
             )
         return texts
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from string import ascii_uppercase
 
-from spark_de.display.grid import Cell, Grid
+from spark_de.interop.display.grid import Cell, Grid
 
 MOST_BANDS = 24
 

@@ -8,12 +8,13 @@ from argparse import Namespace
 from spark_de.cli.commands import open_catalog, open_table, print_result
 from spark_de.cli.output import as_json
 from spark_de.errors import InvalidInput
-from spark_de.ingest.load import import_files
+from spark_de.table.context import context_of
+from spark_de.table.imports import import_files
 from spark_de.table.table import Table
 
 _KEYWORDS = (
     *("format", "append", "overwrite", "keep_partitions", "separator", "encoding", "date_format", "decimal"),
-    *("skip_rows", "skip_footer", "no_header", "text", "null", "branch"),
+    *("skip_rows", "skip_footer", "empty_rows", "no_header", "text", "null", "branch"),
 )
 
 
@@ -49,7 +50,7 @@ def adopt(arguments: Namespace) -> None:
         catalog=open_catalog(arguments),
     )
     rows = table.count()
-    files = len(table._state().files())
+    files = len(context_of(table).state().files())
     if arguments.json:
         print(as_json({"path": table.path, "snapshot_id": table.version, "rows": rows, "files": files}))
     else:
@@ -57,7 +58,7 @@ def adopt(arguments: Namespace) -> None:
 
 
 def sync(arguments: Namespace) -> None:
-    print_result(open_table(arguments).sync(), arguments)
+    print_result(open_table(arguments).sync(source_version=arguments.source_version), arguments)
 
 
 def detach(arguments: Namespace) -> None:

@@ -34,7 +34,8 @@ def main(argv: list[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     module, _, function = arguments.run.partition(":")
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack some characters
+        # JSON is UTF-8 whatever the locale. A terminal may lack some characters.
+        sys.stdout.reconfigure(encoding="utf-8" if arguments.json else None, errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

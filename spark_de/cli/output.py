@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, time
 from typing import Any
 
-from spark_de.display.cells import aligned
-from spark_de.display.grid import shortened
+from spark_de.interop.display.cells import aligned
+from spark_de.interop.display.grid import shortened
 
 _CELL_WIDTH = 60
 

@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from spark_de.extension.session import session
+from spark_de.sessions.extend import session
+from spark_de.spark import startup
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -32,6 +33,7 @@ def quiet_session() -> SparkSession:
     # Our calls hand Spark Arrow data, never pandas.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
     with _routine_lines_dropped():
+        startup.session({"spark.log.level": "FATAL"})  # a failure is printed once, as one line
         return session()
 
 

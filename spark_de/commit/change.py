@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+import pyarrow as pa
 
 from spark_de.expr import Expression
-from spark_de.format import adopted
-from spark_de.format.index_manifest import IndexFile
-from spark_de.format.manifest import DataFile, Partition
+from spark_de.format.metadata import adopted
+from spark_de.format.metadata.index_manifest import IndexFile
+from spark_de.format.metadata.manifest import DataFile, Partition
 from spark_de.format.paths import index_path
 from spark_de.format.types import Field
 from spark_de.layout.groups import RangeGroup
@@ -45,6 +47,8 @@ class Copy(NamedTuple):
 
     group: RangeGroup
     files: NewGroup
+    #: Where its rows went, as `format/moves` has it. The new ids count from 0.
+    moves: pa.Table
 
 
 class Writer(NamedTuple):
@@ -55,10 +59,32 @@ class Writer(NamedTuple):
 
 
 class Emptying(NamedTuple):
-    """The partitions to empty. An overwrite takes whatever they hold when it lands, a DELETE what it saw."""
+    """The partitions to empty. A DELETE takes the rows that it saw, and an overwrite all that they hold."""
 
     holds: Callable[[Partition], bool]
     only_seen: bool
+
+
+class Unchanged(NamedTuple):
+    """The rows that an overwrite replaces must still be as they were in `seen`.
+
+    They are those that may pass `where`, in the partitions for which `holds` is true.
+    """
+
+    seen: TableState
+    holds: Callable[[Partition], bool]
+    where: Expression | None = None
+
+
+class Scope(NamedTuple):
+    """Where a statement looked for rows: among those that pass `where`, which is all if it is None.
+
+    Rows that come there meanwhile count as added after an `edit`. They conflict with a statement that is to
+    `replace` all such rows. They also do with one that is to `insert` the keys that it missed, and so do deletes.
+    """
+
+    where: Expression | None
+    purpose: Literal["edit", "replace", "insert"]
 
 
 @dataclass(frozen=True)
@@ -113,8 +139,8 @@ class RowChange(Change):
     edits: tuple[Edit, ...] = ()
     emptied: tuple[Emptying, ...] = ()
     reads: tuple[Read, ...] = ()
-    #: No row may be added or deleted in the partitions that one of these allows; None allows all.
-    watched: tuple[Expression | None, ...] = ()
+    scopes: tuple[Scope, ...] = ()
+    unchanged: tuple[Unchanged, ...] = ()
     #: False if running the statement again could give other values, as with rand().
     repeatable: bool = True
     #: The indexes, by field id and type, that the statement builds again. Their outdated files are dropped.
@@ -148,10 +174,12 @@ class CheckpointedChange(RowChange):
 @dataclass(frozen=True, kw_only=True)
 class Compaction(Change):
     rewrites: tuple[Rewrite, ...] = ()
+    #: Whether the new files lack the values of deleted rows. The index files over them go too.
+    blanks: bool = False
 
     @property
     def is_empty(self) -> bool:
-        return not self.rewrites
+        return not self.rewrites and self.ledger is None
 
     @property
     def groups(self) -> list[RangeGroup]:
@@ -194,8 +222,15 @@ class Adoption(Change):
     retired: tuple[RangeGroup, ...]
     thinned: tuple[RangeGroup, ...]
     edits: tuple[Edit, ...]
-    key_copies: tuple[str, ...]
+    #: What is kept about the new files under `_spark_de/`.
+    records: tuple[str, ...]
+    #: For each new group, the rows that it has from others, with new ids from 0. None if nothing tells.
+    moves: tuple[pa.Table, ...] | None
+    #: The live rows among those, and how many of these the source has changed.
+    rows_moved: int
+    rows_updated: int
     rows_carried: int
+    source_version: int | None
 
     @property
     def groups(self) -> list[RangeGroup]:
@@ -209,7 +244,7 @@ class Adoption(Change):
         yield from (edit.deletion.file for edit in self.edits if edit.deletion)
 
     def own_paths(self) -> set[str]:
-        return {f"{adopted.FOLDER}/{self.ledger}", *self.key_copies}
+        return {f"{adopted.FOLDER}/{self.ledger}", *self.records}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,6 +254,8 @@ class Replacement(Change):
     files: Sequence[DataFile]
     index_files: Sequence[IndexFile]
     next_row_id: int
+    #: The rows that have other ids in it, as `format/moves` has them; None if that is not known.
+    moves: pa.Table | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -247,7 +284,17 @@ class Relisting(Change):
 
 @dataclass(frozen=True, kw_only=True)
 class WriteResult:
-    """What a write did. If it changed nothing, `snapshot_id` is the table's current snapshot (0 if none)."""
+    """The result of a write.
+
+    Attributes:
+        snapshot_id: The snapshot that was committed. If the write changed nothing, this is the table's
+            current snapshot, or 0 if there is none.
+        rows_inserted: The number of rows added.
+        rows_updated: The number of rows updated.
+        rows_deleted: The number of rows deleted.
+        files_written: The number of new files.
+        bytes_written: The total size of the new files.
+    """
 
     snapshot_id: int
     rows_inserted: int = 0

@@ -16,7 +16,7 @@ import numpy as np
 
 from spark_de.catalog.lineage import descends_from
 from spark_de.commit.change import Rewrite
-from spark_de.format.manifest import FROM_COMPACTION, DataFile, Partition
+from spark_de.format.metadata.manifest import FROM_COMPACTION, DataFile, Partition
 from spark_de.format.types import Field
 from spark_de.layout import ranges
 from spark_de.layout.contents import GroupFile
@@ -155,6 +155,8 @@ class Comparison:
     def can_rewrite(self, rewrite: Rewrite) -> bool:
         """A rewrite that keeps a group's range can stand beside newer files; one that moves it cannot."""
         group = rewrite.groups[0]
+        if any(self.deletes(each.rows).brought_back for each in rewrite.groups):  # it may have blanked those
+            return False
         if len(rewrite.groups) > 1 or any(f.kind == "normal" and f.rows != group.rows for f in rewrite.added):
             return all(map(self.same_group, rewrite.groups))
         now = ranges.overlapping(self.after, group.rows)

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from spark_de.catalog.lineage import descends_from
-from spark_de.commit import history
+from spark_de.commit import history, unseen
 from spark_de.commit.change import (
     Adoption,
     Change,
@@ -16,17 +15,23 @@ from spark_de.commit.change import (
     Read,
     Replacement,
     RowChange,
+    Unchanged,
 )
 from spark_de.commit.comparison import Comparison
 from spark_de.errors import CommitConflict
-from spark_de.expr import Expression
 from spark_de.format import options
 from spark_de.format.types import SYSTEM_FIELDS, DataType
+from spark_de.format.widening import widens
 from spark_de.layout import ranges
 from spark_de.layout.contents import column_names
 from spark_de.read.state import TableState, state_at
 
 _SEARCHED_SNAPSHOTS = 20
+_ADDED = {
+    "edit": "depends on what this statement changes, and the table has got the new",
+    "replace": "added rows that this overwrite may have had to replace:",
+    "insert": "added rows where this merge looked for its keys:",
+}
 
 
 def dependencies(change: Change) -> list[Read]:
@@ -46,6 +51,8 @@ def compare(change: Change, latest: TableState) -> Comparison:
 def check(change: Change, latest: TableState) -> None:
     """Raise `CommitConflict` unless committing onto `latest` equals some serial order."""
     _check_schema(change, latest)
+    for rows in change.unchanged if isinstance(change, RowChange) else ():
+        _check_unchanged(rows, latest)
     if latest.snapshot == change.base.snapshot or (last := _judge(change, latest)) is None:
         return
     # Only to name the right snapshot: the first one that the change cannot follow.
@@ -76,21 +83,37 @@ def _judge(change: Change, latest: TableState) -> CommitConflict | None:
     match change:
         case Replacement():
             return conflict(latest, "changed the table")
+        case _ if change.ledger is not None and _has_other_ledger(change.base, latest):
+            return conflict(latest, "followed the source")
         case Compaction():
             stale = [g.rows for each in change.rewrites if not seen.can_rewrite(each) for g in each.groups]
-        case Adoption() if history.ledger(latest.log, latest.snapshot) != history.ledger(
-            latest.log, change.base.snapshot
-        ):
-            return conflict(latest, "followed the source")
         case Materialization() | Adoption():
             stale = [group.rows for group in change.groups if not seen.can_retire(group)]
         case RowChange():
-            return _judge_reads(change, seen) or _judge_watched(change, seen)
+            return _judge_reads(change, seen) or _judge_scopes(change, seen)
         case IndexChange():
             return _judge_reads(change, seen)
         case _:
             return None
     return conflict(latest, "changed the files of", spans=stale) if stale else None
+
+
+def _has_other_ledger(base: TableState, latest: TableState) -> bool:
+    return history.ledger(latest.log, latest.snapshot) != history.ledger(latest.log, base.snapshot)
+
+
+def blanked_rows(spans: Iterable[range], seen: Comparison) -> list[range]:
+    """Those in which a purge may have erased values that a statement has read, and would bring back."""
+    latest = seen.latest
+    if history.last_blanking(latest.log, latest.snapshot) <= seen.base.snapshot_id:
+        return []
+    groups = (group for rows in spans for group in ranges.overlapping(seen.before, rows))
+    return [
+        group.rows
+        for group in groups
+        if not seen.same_group(group)
+        and any(now.deletion for now in ranges.overlapping(seen.after, group.rows))
+    ]
 
 
 def _judge_reads(change: RowChange | IndexChange, seen: Comparison) -> CommitConflict | None:
@@ -104,43 +127,58 @@ def _judge_reads(change: RowChange | IndexChange, seen: Comparison) -> CommitCon
         return conflict(latest, "changed", list(dict.fromkeys(names)), (rows for rows, _ in changed))
     if back := [rows for rows in {read.rows for read in reads} if seen.deletes(rows).brought_back]:
         return conflict(latest, "brought back deleted rows in", spans=back)
+    if erased := blanked_rows({read.rows for read in reads}, seen):
+        return conflict(latest, "purged", spans=erased)
     if change.reads and (back := _restored_groups(change.base, latest)):
         return conflict(latest, "brought back", spans=back)
     return None
 
 
-def _judge_watched(change: RowChange, seen: Comparison) -> CommitConflict | None:
-    if not change.watched:
-        return None
+def _judge_scopes(change: RowChange, seen: Comparison) -> CommitConflict | None:
     latest = seen.latest
-    if less := [read.rows for read in dependencies(change) if seen.deletes(read.rows).deleted]:
-        return conflict(latest, "deleted rows that this merge looked at, in", spans=less)
-    if added := [rows for where in change.watched for rows in _added_rows(change.base, latest, where)]:
-        return conflict(latest, "added rows where this merge looked for its keys:", spans=added)
+    for where, purpose in change.scopes:
+        reads = dependencies(change) if purpose == "insert" else []
+        if less := [read.rows for read in reads if seen.deletes(read.rows).deleted]:
+            return conflict(latest, "deleted rows that this merge looked at, in", spans=less)
+        added = unseen.added_rows(change.base, latest, where)
+        if added and (purpose != "edit" or not unseen.may_come_first(change, latest, added[0].start)):
+            return conflict(latest, _ADDED[purpose], spans=added)
     return None
+
+
+def _check_unchanged(rows: Unchanged, latest: TableState) -> None:
+    if rows.seen.snapshot != latest.snapshot and (spans := unseen.changed_rows(rows, latest)):
+        raise CommitConflict(
+            f"This overwrite saw snapshot {rows.seen.snapshot_id}, and would lose what was added or changed in "
+            f"row ids {ranges.describe(spans)} up to snapshot {latest.snapshot_id}. Nothing was committed; read the "
+            "table anew, and run the statement again.",
+            latest.snapshot_id,
+            ranges=((span.start, span.stop) for span in spans),
+        )
 
 
 def _restored_groups(base: TableState, latest: TableState) -> list[range]:
     """Rows that a restore returned. Unlike appended rows, they cannot count as added after the statement."""
     if history.last_restore(latest.log, latest.snapshot) <= base.snapshot_id:
         return []
-    return [rows for rows in _added_rows(base, latest, None) if rows.start < base.next_row_id]
-
-
-def _added_rows(base: TableState, latest: TableState, where: Expression | None) -> list[range]:
-    old = base.groups(where)
-    related = not base.snapshot or descends_from(base.log, latest.snapshot, base.snapshot)
-    if not related:
-        anchors = {group.anchor.name for group in old}
-        return [group.rows for group in latest.groups(where) if group.anchor.name not in anchors]
-    known = ((group.rows, ranges.overlapping(old, group.rows)) for group in latest.groups(where))
-    return [gap for rows, groups in known for gap in ranges.subtract(rows, (group.rows for group in groups))]
+    return [rows for rows in unseen.added_rows(base, latest, None) if rows.start < base.next_row_id]
 
 
 def _shape(of: DataType) -> tuple[object, ...]:
     """A type without its names and comments, whose change disturbs no file."""
     children = tuple(_shape(child) for child in (of.key, of.element) if child)
     return replace(of, key=None, element=None, fields=()), children, {f.id: _shape(f.type) for f in of.fields}
+
+
+def _holds(new: DataType, old: DataType) -> bool:
+    """Whether values written as `old` fit `new`. A restore may have narrowed it."""
+    if old.fields:
+        members = {member.id: member.type for member in new.fields}
+        return all(_holds(members[each.id], each.type) for each in old.fields if each.id in members)
+    if old.element:
+        pairs = ((new.key, old.key), (new.element, old.element))
+        return all(_holds(now, then) for now, then in pairs if now and then)
+    return widens(old, new)
 
 
 def _check_schema(change: Change, latest: TableState) -> None:
@@ -162,6 +200,9 @@ def _check_schema(change: Change, latest: TableState) -> None:
     if adds_rows or isinstance(change, Materialization):
         required = (field for field in new.fields if not field.type.nullable)
         altered += [f.name for f in required if f.id not in old.by_id or old.by_id[f.id].type.nullable]
+        altered += [
+            f.name for f in old.fields if f.id in new.by_id and not _holds(new.by_id[f.id].type, f.type)
+        ]
     if altered:
         raise conflict(latest, f"has schema {new.id}, which dropped or changed", altered)
     hides_rows = isinstance(change, RowChange) and any(edit.deletion for edit in change.edits)

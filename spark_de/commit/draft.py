@@ -15,9 +15,9 @@ from spark_de.catalog.log import Log, Overtaken
 from spark_de.commit.change import Change, RowChange
 from spark_de.errors import CommitConflict
 from spark_de.format.features import checked
-from spark_de.format.manifest import DataFile
-from spark_de.format.schema import Schema
-from spark_de.format.snapshot import Snapshot
+from spark_de.format.metadata.manifest import DataFile
+from spark_de.format.metadata.schema import Schema
+from spark_de.format.metadata.snapshot import Snapshot
 from spark_de.layout.contents import contents_of, write_cols_of
 from spark_de.read.state import TableState, load_state
 

@@ -1,26 +1,33 @@
 """Tags that keep Java's expiry away from files that are still in use.
 
 Java expires on every commit. It deletes what an expiring snapshot removed unless an earlier tag of the same
-branch holds it: it looks at no other branch, nor at files that a restore brought back. And it deletes an
-adopted file like one of the table's own.
+branch holds it: it looks at no other branch, nor at files that a restore brought back. A tag also keeps the
+list of an adopted source's files, and those files themselves in a snapshot of release 0.1 (see `source_guard`).
 """
 
 from __future__ import annotations
 
 import hashlib
+import re
 
 from spark_de.catalog.log import Log
-from spark_de.commit import history
+from spark_de.commit import history, source_guard
 from spark_de.errors import NotFound
-from spark_de.format import adopted
-from spark_de.format.schema import Schema
-from spark_de.format.snapshot import Snapshot
+from spark_de.format.metadata import adopted
+from spark_de.format.metadata.schema import Schema
+from spark_de.format.metadata.snapshot import Snapshot
 from spark_de.read.state import state_at
 
 _BRANCH_GUARD = "branched-"
+_RESTORE_GUARD = re.compile(r"restored-(?P<id>[0-9]+)(-(?P<token>[0-9a-f]{10}))?(-as-(?P<restore>[0-9]+))?")
 
 
 def hold(log: Log, name: str, snapshot: Snapshot, version: int | str | None) -> bool:
+    """Like `tag_snapshot`, for a guard, which Java's `expire_tags` must spare."""
+    return tag_snapshot(log, name, snapshot.lasting(), version)
+
+
+def tag_snapshot(log: Log, name: str, snapshot: Snapshot, version: int | str | None) -> bool:
     """Tag the snapshot that `version` named, unless the name is taken. Whether the tag now holds it."""
     is_ours = log.find_tag(name) is None and log.publish_tag(name, snapshot)
     if not is_ours:
@@ -34,18 +41,40 @@ def hold(log: Log, name: str, snapshot: Snapshot, version: int | str | None) -> 
     return True
 
 
-def hold_restored(log: Log, snapshot: Snapshot, version: int | str) -> None:
-    if not hold(log, f"restored-{snapshot.id}", snapshot, version):
-        hold(log, f"restored-{snapshot.id}-{snapshot.token}", snapshot, version)
+def hold_restored(log: Log, snapshot: Snapshot, version: int | str, restore_id: int) -> None:
+    """For a restore that will be the snapshot `restore_id`, or else fail."""
+    hold(log, f"restored-{snapshot.id}-{snapshot.token}-as-{restore_id}", snapshot, version)
+
+
+def restore_tags(log: Log) -> dict[str, int | None]:
+    """The tags that `restore` has made, each with the id of the restore if its name has that."""
+    found = {}
+    for name in log.tag_names():
+        match = _RESTORE_GUARD.fullmatch(name)
+        held = match and log.find_tag(name)
+        if match and held and int(match["id"]) == held.id and match["token"] in (None, held.token):
+            found[name] = int(match["restore"]) if match["restore"] else None
+    return found
+
+
+def spent_tags(log: Log, earliest_id: int) -> dict[str, Snapshot]:
+    """The guards that hold nothing which expiry could delete, once no snapshot before `earliest_id` is left."""
+    spent = spent_source_tags(log, earliest_id)
+    for name, restore_id in restore_tags(log).items():
+        needed_until = restore_id or history.last_restore(log, log.latest_snapshot())
+        if 0 < needed_until <= earliest_id and (held := log.find_tag(name)):
+            spent[name] = held
+    return spent
 
 
 def hold_fork(log: Log, branch: str, snapshot: Snapshot, version: int | str | None) -> dict[str, Snapshot]:
     """Hold the files that a new branch shares with `log`. Gives the tags that the branch must start with."""
-    name = version if isinstance(version, str) else _guard_name(branch, snapshot)
+    name = _guard_name(branch, snapshot)
     hold(log, name, snapshot, version)
     # A branch of a branch also shares files with the lines above, for longer than its parent may live.
     inherited = _guards(log, log.on_branch(None)) if log.branch else {}
-    return inherited | {name: snapshot}
+    origin = {version: snapshot} if isinstance(version, str) else {}
+    return inherited | origin | {name: snapshot.lasting()}
 
 
 def release_forks(log: Log, names: list[str]) -> None:
@@ -60,7 +89,7 @@ def release_forks(log: Log, names: list[str]) -> None:
 
 def fork_of(log: Log, other: Log) -> Snapshot | None:
     """The last snapshot that two lines share."""
-    _guard_branches(log)
+    guard_branches(log)
     return max(_guards(log, other).values(), key=lambda snapshot: snapshot.id, default=None)
 
 
@@ -72,13 +101,6 @@ def sharing_lines(log: Log, tag: str) -> list[Log]:
     """The other branches, main included, that a tag of this one guards."""
     lines = (log.on_branch(each) for each in (None, *log.branch_names()) if each != log.branch)
     return [line for line in lines if tag in line.tag_names() and tag in _guards(log, line)]
-
-
-def replace_guard(log: Log, other: Log, tag: str, snapshot: Snapshot) -> None:
-    """Put a tag of ours in the place of a user's that guards two branches."""
-    name = _guard_name(other.branch or log.branch or "", snapshot)
-    for line in (log, other):
-        hold(line, name, snapshot, tag)
 
 
 def hold_source(log: Log, snapshot_id: int) -> None:
@@ -99,29 +121,46 @@ def spent_source_tags(log: Log, earliest_id: int) -> dict[str, Snapshot]:
 def guard_all(log: Log, schema: Schema) -> None:
     """Add the tags that an interruption left out, or a release that made none."""
     if adopted.SOURCE_OPTION in schema.options and (latest := log.latest_snapshot()):
-        held = [tag.note["source"] for tag in history.source_tags(log).values()]
-        if latest.note.get("source") and held[-1:] != [latest.note["source"]]:
+        held = [(tag.note["source"], tag.note.get("guarded")) for tag in history.source_tags(log).values()]
+        if latest.note.get("source") and held[-1:] != [(latest.note["source"], latest.note.get("guarded"))]:
             hold_source(log, latest.id)
-    _guard_branches(log)
+    guard_branches(log)
+    for line in map(log.on_branch, (None, *log.branch_names())):
+        own = [*filter(is_branch_guard, line.tag_names()), *restore_tags(line), *history.source_tags(line)]
+        for name in own:
+            line.make_lasting(name)
+    source_guard.lock_old_tags(log, schema)
     log.is_guarded = True
 
 
-def _guard_branches(log: Log) -> None:
-    """Guard the branches that were made from a snapshot with no tag."""
+def guard_branches(log: Log) -> None:
+    """Guard the branches that have no tag of ours: Paimon makes them from a user's tag, which may go."""
     main = log.on_branch(None)
     branches = [log.on_branch(name) for name in log.branch_names()]
     for branch in branches:
-        ids = branch.snapshot_ids()
-        first = branch.find_snapshot(ids[0]) if ids else None
-        if first is None or any(_guards(branch, line) for line in (main, *branches) if line is not branch):
-            continue
-        name = _guard_name(str(branch.branch), first)
-        forks = [(line, _fork_in(line, branch, first)) for line in (main, *branches) if line is not branch]
-        for line, fork in forks:
-            if fork:
-                hold(line, name, fork, fork.id)
-        if any(fork for _, fork in forks):
-            hold(branch, name, first, first.id)
+        others = [line for line in (main, *branches) if line is not branch]
+        shared = [(line, guards) for line in others if (guards := _guards(branch, line))]
+        for line, guards in shared:
+            newest = max(guards, key=lambda name: (guards[name].id, is_branch_guard(name)))
+            if not is_branch_guard(newest):
+                name = _guard_name(str(branch.branch), guards[newest])
+                hold(line, name, guards[newest], newest)
+                hold(branch, name, guards[newest], newest)
+        if not shared:
+            _guard_untagged(branch, others)
+
+
+def _guard_untagged(branch: Log, others: list[Log]) -> None:
+    ids = branch.snapshot_ids()
+    first = branch.find_snapshot(ids[0]) if ids else None
+    if first is None:
+        return
+    name = _guard_name(str(branch.branch), first)
+    forks = [(line, fork) for line in others if (fork := _fork_in(line, branch, first))]
+    for line, fork in forks:
+        hold(line, name, fork, fork.id)
+    if forks:
+        hold(branch, name, first, first.id)
 
 
 def _guard_name(branch: str, snapshot: Snapshot) -> str:

@@ -1,33 +1,36 @@
 """What our snapshots note about the ones before them, so that it outlives their expiry.
 
-`lineage` identifies the last snapshots. `writers` holds each stream's and idempotency key's last commit.
-`restored` is the id of the last restore. `source` names the list of the files that an adopted table has seen.
+`lineage` identifies the last snapshots. `writers` holds the last commit of each stream and of the recent
+idempotency keys. Any others committed no later than the snapshot `forgotten`, and have receipts (see `writers`).
+`restored` is the id of the last restore, and `blanked` that of the last commit that blanked deleted rows.
+`source` names the list of the files that an adopted table has seen.
 """
 
 from __future__ import annotations
 
-import hashlib
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from spark_de.catalog.log import Log
-from spark_de.commit.change import Change, Writer
-from spark_de.errors import InvalidInput
-from spark_de.format.snapshot import Snapshot
+from spark_de.commit.change import Change, Compaction
+from spark_de.format.metadata.adopted import SOURCE_OPTION
+from spark_de.format.metadata.snapshot import Snapshot
 
 SOURCE_GUARD = "adopted-"
+KEY_USER = "spark-de-key-"
 
 _LINEAGE = 100
-_KEYS = 1000
-_KEY_USER = "spark-de-key-"
+_KEYS = 100
 
 
-def keyed_writer(key: str | None) -> Writer | None:
-    if key is None:
-        return None
-    if not isinstance(key, str) or not key:
-        raise InvalidInput(f"An idempotency key is a non-empty string, not {key!r}.")
-    return Writer(_KEY_USER + hashlib.sha256(key.encode()).hexdigest()[:24], 0)
+class Writers(NamedTuple):
+    """What the newest note knows of streams and idempotency keys."""
+
+    #: The identifier and the snapshot of each one's last commit.
+    last: dict[str, tuple[int, int]]
+    #: It may lack those whose last commit was this snapshot or an earlier one.
+    forgotten_through: int
+    have_receipts: bool
 
 
 def _recall(log: Log, latest: Snapshot | None) -> tuple[list[str], dict[str, Any]]:
@@ -40,16 +43,23 @@ def _recall(log: Log, latest: Snapshot | None) -> tuple[list[str], dict[str, Any
     return tokens, {}
 
 
-def committed_as(log: Log, latest: Snapshot | None, writer: Writer | None) -> int | None:
-    """The snapshot in which this writer already committed this work."""
-    if writer is None:
-        return None
-    identifier, snapshot_id = _recall(log, latest)[1].get("writers", {}).get(writer.user, (-1, None))
-    return snapshot_id if identifier >= writer.identifier else None
+def writers(log: Log, latest: Snapshot | None) -> Writers:
+    return _writers(latest, *_recall(log, latest))
+
+
+def _writers(latest: Snapshot | None, tokens: list[str], note: dict[str, Any]) -> Writers:
+    if latest and not note:  # all of ours may have expired
+        return Writers({}, latest.id - len(tokens), have_receipts=True)
+    last = {user: (identifier, at) for user, (identifier, at) in note.get("writers", {}).items()}
+    return Writers(last, note.get("forgotten", 0), bool(note.get("receipts")))
 
 
 def last_restore(log: Log, latest: Snapshot | None) -> int:
     return int(_recall(log, latest)[1].get("restored", 0))
+
+
+def last_blanking(log: Log, latest: Snapshot | None) -> int:
+    return int(_recall(log, latest)[1].get("blanked", 0))
 
 
 def ledger(log: Log, latest: Snapshot | None) -> str | None:
@@ -63,6 +73,11 @@ def _ledger(log: Log, latest: Snapshot | None, note: dict[str, Any]) -> str | No
     return note.get("source")
 
 
+def has_deletion_guard(log: Log, latest: Snapshot | None) -> bool:
+    """Whether its manifests are known to list every adopted file with the guard."""
+    return bool(_recall(log, latest)[1].get("guarded"))
+
+
 def source_tags(log: Log) -> dict[str, Snapshot]:
     """The tags that hold a source's files, oldest first."""
     names = (name for name in log.tag_names() if name.startswith(SOURCE_GUARD))
@@ -73,20 +88,25 @@ def source_tags(log: Log) -> dict[str, Snapshot]:
 def memory(log: Log, latest: Snapshot | None, change: Change) -> dict[str, Any]:
     """The part of the note that the snapshot after `latest` carries on."""
     tokens, note = _recall(log, latest)
-    writers = dict(note.get("writers", {}))
+    last, forgotten_through, _ = _writers(latest, tokens, note)
     snapshot_id = latest.id + 1 if latest else 1
     if change.writer:
-        writers[change.writer.user] = (change.writer.identifier, snapshot_id)
-    keys = [user for user in writers if user.startswith(_KEY_USER)]
+        last[change.writer.user] = (change.writer.identifier, snapshot_id)
+    keys = [user for user in last if user.startswith(KEY_USER)]
     for user in keys[:-_KEYS]:
-        del writers[user]
+        forgotten_through = max(forgotten_through, last.pop(user)[1])
     restored = snapshot_id if change.operation == "RESTORE" else note.get("restored")
+    blanked = snapshot_id if isinstance(change, Compaction) and change.blanks else note.get("blanked")
     source = _ledger(log, latest, note) if change.ledger is None else change.ledger
     carried = {
         "lineage": " ".join(tokens[:_LINEAGE]),
-        "writers": writers,
+        "writers": last,
+        "forgotten": forgotten_through,
+        "receipts": bool(last),
         "restored": restored,
+        "blanked": blanked,
         "source": source,
+        "guarded": bool(source) or SOURCE_OPTION in change.base.schema.options,
     }
     return {key: value for key, value in carried.items() if value}
 

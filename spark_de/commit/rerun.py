@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import count
 
 from spark_de.catalog.log import OutcomeUnknown
-from spark_de.commit import conflicts, history
+from spark_de.commit import conflicts, writers
 from spark_de.commit.change import (
     Change,
     CheckpointedChange,
@@ -21,7 +21,7 @@ from spark_de.commit.change import (
     WriteResult,
 )
 from spark_de.commit.comparison import Comparison
-from spark_de.commit.loop import back_off, expired, try_commit
+from spark_de.commit.loop import expired, races, try_commit
 from spark_de.errors import CommitConflict, CorruptTable
 from spark_de.layout import ranges
 from spark_de.read.state import TableState, load_state
@@ -33,15 +33,29 @@ Stage = Callable[[TableState, Change | None], Change]
 
 ATTEMPTS = 20
 
+_logger = logging.getLogger("spark_de")
+
 
 def run_statement(
-    state: TableState, stage: Stage, runner: Runner, *, attempts: int = 1, writer: Writer | None = None
+    state: TableState,
+    stage: Stage,
+    runner: Runner,
+    *,
+    attempts: int = 1,
+    wait: float = 0,
+    writer: Writer | None = None,
 ) -> Committed:
-    if done := history.committed_as(state.log, state.snapshot, writer):
+    """`wait` is the least number of seconds between attempts."""
+    if done := writers.committed_as(state.log, state.snapshot, writer):
         return Committed(RowChange(state, ""), WriteResult(snapshot_id=done))
     change: Change | None = None
     try:
-        for attempt in count(1):
+        for attempt in races(wait=wait):
+            if attempt > 1:
+                state = load_state(state.log)
+            if failed := change:
+                change = _still_right(failed, state)
+                failed.discard(keep=change)
             try:
                 change = replace(stage(state, change), writer=writer)
                 return try_commit(change, runner)
@@ -50,11 +64,7 @@ def run_statement(
                 is_repeatable = not isinstance(change, RowChange) or change.repeatable
                 if is_damage or not is_repeatable or attempt == attempts:
                     raise
-            back_off(attempt - 1)
-            state = load_state(state.log)
-            if failed := change:
-                change = _still_right(failed, state)
-                failed.discard(keep=change)
+                _logger.info("Running the statement again after a conflict in %s: %s", state.log.label, error)
     except OutcomeUnknown:
         raise
     except Exception:
@@ -80,8 +90,10 @@ def _still_right(change: Change, latest: TableState) -> Change | None:
             case Materialization():
                 copies = tuple(each for each in change.copies if seen.can_retire(each.group))
                 return replace(change, base=latest, copies=copies)
-            case RowChange(new_groups=(), watched=(), emptied=()):
-                spoilt = {read.rows for read in conflicts.dependencies(change) if not _holds(read, seen)}
+            case RowChange(new_groups=(), emptied=()) if all(s.purpose == "edit" for s in change.scopes):
+                used = conflicts.dependencies(change)
+                spoilt = {read.rows for read in used if not _holds(read, seen)}
+                spoilt.update(conflicts.blanked_rows({read.rows for read in used}, seen))
                 reads = tuple(read for read in change.reads if read.rows not in spoilt)
                 done = {read.rows for read in reads}
                 edits = tuple(edit for edit in change.edits if edit.rows in done)

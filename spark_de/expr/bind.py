@@ -163,16 +163,19 @@ class Binder(Coercion):
         type_ = self.comparable(reduce(types.wider, dict.fromkeys(each.type for each in [value, *items])))
         value = self.convert(value, type_)
         constants: dict[pa.DataType, list[object]] = {}
-        tests: list[Node] = []
+        others: list[Node] = []
         for item in map(fold, items):
             if isinstance(item, Literal):
                 constants.setdefault(item.type, []).append(item.value)
             else:
-                tests.append(Call("=", (value, self.convert(item, type_)), BOOLEAN))
-        if constants:
-            arrays = [cast(from_values(each, own), type_, self.time_zone) for own, each in constants.items()]
-            tests.insert(0, signatures.in_set(value, pa.concat_arrays(arrays)))
-        return connect("or", tests)
+                others.append(self.convert(item, type_))
+        arrays = [cast(from_values(each, own), type_, self.time_zone) for own, each in constants.items()]
+
+        def test(held: Node) -> Node:
+            in_set = [signatures.in_set(held, pa.concat_arrays(arrays))] if arrays else []
+            return connect("or", [*in_set, *(Call("=", (held, each), BOOLEAN) for each in others)])
+
+        return computed_once(value, test) if others else test(value)
 
     def _like(self, value: Node, pattern: Node, escape: str) -> Node:
         value = self.text(value, "LIKE")
@@ -196,9 +199,14 @@ class Binder(Coercion):
         prefix = Literal("".join(parts[:fixed]), types.STRING)
         if fixed == len(parts):
             return self.compare("=", value, prefix)
-        starts = Call("startswith", (value, prefix), BOOLEAN)
         if parts[fixed:] == [".*"]:
-            return starts
+            return Call("startswith", (value, prefix), BOOLEAN)
         regex = "".join(part if len(part) > 1 else f"\\x{{{ord(part):x}}}" for part in parts)
-        matches = Call("matches", (value,), BOOLEAN, f"(?s)^{regex}$")
-        return connect("and", [starts, matches]) if fixed else matches  # the prefix lets files be skipped
+
+        def matches(held: Node) -> Node:
+            return Call("matches", (held,), BOOLEAN, f"(?s)^{regex}$")
+
+        def with_prefix(held: Node) -> Node:  # which lets files be skipped
+            return connect("and", [Call("startswith", (held, prefix), BOOLEAN), matches(held)])
+
+        return computed_once(value, with_prefix) if fixed else matches(value)

@@ -14,7 +14,7 @@ from spark_de.expr.evaluate import fold
 from spark_de.expr.expression import Expression
 from spark_de.expr.parse import parse
 from spark_de.expr.signatures import Coercion, in_set
-from spark_de.expr.tokens import Token, split_conjuncts, tokenize
+from spark_de.expr.tokens import Token, split_conjuncts, tokenize, too_deep
 from spark_de.expr.tree import Call, Literal, Node, connect, depth, operands
 from spark_de.expr.values import to_values
 
@@ -85,7 +85,7 @@ def _bind(tokens: list[Token], text: str, binder: Binder) -> Node:
         node = binder.bind(parse(tokens, text))
         if depth(node) <= _MAX_DEPTH:
             return fold(node)
-    raise types.unsupported("an expression nested this deeply")
+    raise too_deep()
 
 
 def _bind_filter(tokens: list[Token], text: str, binder: Binder) -> Node:

@@ -37,6 +37,13 @@ class Expression:
         used = [self.root, *(arg for call in calls for arg in call.args)]
         return _names(used)
 
+    @cached_property
+    def constant_bytes(self) -> int:
+        """The size of its constant text and bytes, which an evaluation may repeat for each row."""
+        values = (node.value for node in tree.walk(self.root) if isinstance(node, tree.Literal))
+        texts = (each.encode() if isinstance(each, str) else each for each in values)
+        return sum(len(each) for each in texts if isinstance(each, bytes))
+
     def evaluate(self, batch: pa.RecordBatch) -> pa.Array:
         """One value for each row. Columns are found by name."""
         return evaluate(self.root, batch)

@@ -7,6 +7,7 @@ numbered placeholders, and the few places where its precedence is not Spark's ar
 
 from __future__ import annotations
 
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -14,9 +15,11 @@ import pyarrow as pa
 
 from spark_de.errors import Error, InvalidInput
 from spark_de.expr import types
+from spark_de.expr.sqltext.cursor import Unreadable
+from spark_de.expr.sqltext.lexer import unquote
+from spark_de.expr.sqltext.statements import parse_expression
 from spark_de.expr.tokens import OPERAND_ENDS, Token, read_number, read_string
 from spark_de.expr.tree import Literal
-from spark_de.sqltext.lexer import unquote
 
 _BINARY = {
     "eq": "=",
@@ -73,14 +76,10 @@ def parse(tokens: list[Token], text: str) -> Syntax | Literal:
 
 def _refusal(text: str, near: str) -> Error:
     """Tell Spark SQL that we lack from text that is not Spark SQL."""
-    import sqlglot
-
     shown = text if len(text) <= 200 else text[:200] + "..."
     try:
-        tree = sqlglot.parse_one(text, read="spark", into=sqlglot.exp.Condition)
-    except (sqlglot.errors.SqlglotError, ArithmeticError):  # it works out some numbers
-        tree = None
-    if tree is None or tree.key == "block" or near in (" near `)`", " near `,`", " near `;`"):
+        parse_expression(text)
+    except Unreadable:
         return InvalidInput(f"Syntax error{near} in the Spark SQL expression: {shown}")
     return types.unsupported(f"the syntax{near} in `{shown}`")
 
@@ -146,8 +145,9 @@ def _mask(tokens: list[Token]) -> tuple[str, list[Any]]:
                 end += 1
             hide("'{}'", Literal(read_string(tokens[index:end]), types.STRING))
         elif token.kind == "name" and before in ("AS", "::"):
-            if kinds[end] == "(" and ")" in kinds[end:]:
-                end = kinds.index(")", end) + 1
+            if kinds[end] == "(":
+                with suppress(ValueError):
+                    end = kinds.index(")", end) + 1
             hide("DECIMAL({})", _read_type(tokens[index:end]))
         elif token.kind == "name" and kinds[end] == "string" and word != "interval":
             hide("{}", Syntax("typed", (Literal(read_string([tokens[end]]), types.STRING),), word))

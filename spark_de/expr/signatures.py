@@ -110,7 +110,7 @@ class Coercion:
 
 def computed_once(value: Node, use: Callable[[Node], Node]) -> Node:
     """`use(value)`, where `use` repeats its argument. Nested repeats would double the work at each level."""
-    if not any(isinstance(each, Call) and each.op in ("case", "and", "hold") for each in walk(value)):
+    if not any(isinstance(each, Call) and each.op in ("case", "and", "or", "hold") for each in walk(value)):
         return use(value)  # as it is, it may still prune
     body = use(Column(HELD, value.type))
     return Call("hold", (value, body), body.type)

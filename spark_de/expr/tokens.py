@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from spark_de.errors import InvalidInput
+from spark_de.errors import InvalidInput, Unsupported
 from spark_de.expr import types
+from spark_de.expr.sqltext.lexer import MAX_DEPTH, has_doubled_quote, is_too_deep, lex, string_value
 from spark_de.expr.tree import Literal
-from spark_de.sqltext.lexer import has_doubled_quote, lex, string_value
 
 _SUFFIXES = {"Y": types.BYTE, "S": types.SHORT, "L": types.LONG, "F": types.FLOAT, "D": types.DOUBLE}
 _ALWAYS_KEYWORDS = frozenset({"AND", "OR", "NOT", "BETWEEN", "CASE", "WHEN", "NULL", "TRUE", "FALSE"})
@@ -33,11 +33,14 @@ class Token(NamedTuple):
 
 def tokenize(text: str) -> list[Token]:
     """Spark reserves hardly any word, so a word is a name wherever an operand may stand."""
-    if re.search(r"\$\{\S+?\}", text):
+    if re.search(r"\$\{[^\s$}]+\}", text):
         raise types.unsupported("a ${...} variable")
     tokens: list[Token] = []
     before = ""
-    for kind, word, start in lex(text):
+    lexemes = lex(text)
+    if is_too_deep(lexemes):
+        raise too_deep()
+    for kind, word, start in lexemes:
         if kind == "hint":
             raise types.unsupported("a hint")
         if kind == "symbol":
@@ -53,6 +56,10 @@ def tokenize(text: str) -> list[Token]:
         tokens.append(Token(kind, word, start))
         before = kind
     return tokens
+
+
+def too_deep() -> Unsupported:
+    return types.unsupported(f"an expression that is nested more than {MAX_DEPTH} levels deep")
 
 
 def split_conjuncts(tokens: list[Token]) -> Iterator[list[Token]]:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from spark_de.errors import InvalidInput, unknown_name
+from spark_de.expr.sqltext.lexer import lex, string_value, unquote
 from spark_de.format.types import FLOATS, INTEGERS, MAX_NESTING, DataType, Field, quote
-from spark_de.sqltext.lexer import lex, string_value, unquote
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from spark_de.errors import InvalidInput
 from spark_de.format import options
 from spark_de.format.defaults import stored_default
-from spark_de.format.schema import find
+from spark_de.format.metadata.schema import find
 from spark_de.format.types import BINARIES, FLOATS, INTEGERS, TEXTS, DataType, Field
 
 #: What a comment may start with, and the option that says the same.

@@ -8,6 +8,9 @@ understand are stored.
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,11 +19,12 @@ import pyarrow as pa
 
 from spark_de import expr
 from spark_de.errors import Error, InvalidInput, Unsupported
+from spark_de.expr.sqltext.lexer import lex, string_value
+from spark_de.expr.sqltext.literals import literal
 from spark_de.format.arrow_types import to_arrow
 from spark_de.format.ddl import to_ddl
 from spark_de.format.nested import join_list, join_struct
 from spark_de.format.types import BINARIES, FLOATS, INTEGERS, TEXTS, TIMESTAMPS, DataType, Field
-from spark_de.sqltext.lexer import lex, string_value
 
 _NUMBERS = ("DECIMAL", *INTEGERS, *FLOATS)
 _CONSTRUCTORS = {"ARRAY": "ARRAY", "VECTOR": "ARRAY", "MAP": "MAP", "ROW": "STRUCT"}
@@ -59,8 +63,22 @@ def stored_default(field: Field, text: str | None) -> str | None:
 def default_of(field: Field, time_zone: str) -> pa.Array:
     """A stored default as an array of one value."""
     assert field.default_value is not None
-    try:
+    with _refusing(field):
         return _as_array(_parse_stored(field.default_value, field.type), time_zone)
+
+
+def default_sql(field: Field) -> str:
+    """What SQL's keyword DEFAULT stands for."""
+    if field.default_value is None:
+        return "NULL"
+    with _refusing(field):
+        return _as_sql(_parse_stored(field.default_value, field.type))
+
+
+@contextmanager
+def _refusing(field: Field) -> Iterator[None]:
+    try:
+        yield
     except (ValueError, Error) as error:
         raise Unsupported(
             f"spark-de cannot fill in the default {field.default_value} of `{field.name}`: {error} "
@@ -156,6 +174,25 @@ def _as_array(constant: _Constant, time_zone: str) -> pa.Array:
     if of.kind == "TIME":
         return pa.array([f"1970-01-01 {text!s}"]).cast(pa.timestamp("ms")).cast(target)
     return expr.cast(pa.array([text]), target, time_zone)
+
+
+def _as_sql(constant: _Constant) -> str:
+    of, text, parts = constant
+    if parts is not None and of.kind == "ROW":
+        pairs = (
+            f"{literal(member.name)}, {_as_sql(part)}" for member, part in zip(of.fields, parts, strict=True)
+        )
+        return f"named_struct({', '.join(pairs)})"
+    if parts is not None:
+        return f"{_CONSTRUCTORS[of.kind]}({', '.join(map(_as_sql, parts))})"
+    if text is None:
+        return "NULL"
+    if of.kind == "TIME":  # Spark has it as milliseconds of the day
+        return str(_as_array(constant, "UTC")[0].value)
+    if of.kind in (*TEXTS, *BINARIES):
+        return literal(_as_array(constant, "UTC")[0].as_py())
+    name = {"TIMESTAMP": "TIMESTAMP_NTZ", "TIMESTAMP_LTZ": "TIMESTAMP"}.get(of.kind)
+    return f"CAST({literal(text)} AS {name or to_ddl(replace(of, nullable=True))})"
 
 
 def _spelt(constant: _Constant, *, is_inside: bool) -> str:

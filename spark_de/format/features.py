@@ -6,10 +6,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from spark_de.errors import InvalidInput, Unsupported
-from spark_de.format import external_paths, java_rules, java_values, options
-from spark_de.format.manifest import DataFile
-from spark_de.format.schema import Schema
+from spark_de.format import options
+from spark_de.format.metadata.manifest import DataFile
+from spark_de.format.metadata.schema import Schema
+from spark_de.format.options import external_paths, java_rules, java_values
 from spark_de.format.types import BINARIES, ORDERED, SYSTEM_FIELDS, DataType, Field
+from spark_de.storage.options import is_credential
 
 #: The Parquet codec for each `file.compression`. Java's Parquet reader needs further jars for LZO and Brotli.
 _CODECS = {
@@ -181,6 +183,7 @@ def check_deletable(schema: Schema) -> None:
 def checked(schema: Schema, before: Schema | None = None) -> Schema:
     """`schema` as it is to be stored. A fault that `before` has too is let through, or none could be mended."""
     schema = replace(schema, options=java_values.respelled(schema.options))
+    _check_no_credentials(schema, before)
     _check_definition(schema)
     _check_chosen_formats(schema, before)
     known = java_rules.faults(before) if before else []
@@ -196,6 +199,19 @@ def checked(schema: Schema, before: Schema | None = None) -> Schema:
                 f"spark-de cannot read a table that stores `{key}`. Give each read its version or branch instead."
             )
     return schema
+
+
+def _check_no_credentials(schema: Schema, before: Schema | None) -> None:
+    """First, since the other checks quote values. A declared column's SQL may hold any text."""
+    old = before.options if before else {}
+    for key, value in schema.options.items():
+        is_ours = key.startswith("spark-de.") and key != options.ALLOWED_LOCATIONS.key
+        if not is_ours and old.get(key) != value and is_credential(key, value):
+            raise InvalidInput(
+                f"The option `{key}` looks like a credential or a storage setting, and every reader of the table "
+                "would see it. Give it in `storage_options`, which the paimon_de format calls `storageOptions`. If "
+                "it is neither, choose another name."
+            )
 
 
 def _check_chosen_formats(schema: Schema, before: Schema | None) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -34,6 +34,17 @@ def split_list(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
     if array.null_count:
         lengths[array.is_null().to_numpy(zero_copy_only=False)] = 0
     return lengths, array.flatten()
+
+
+def leaf_arrays(array: pa.Array) -> Iterator[pa.Array]:
+    """The values of each part that has no parts itself."""
+    if pa.types.is_struct(array.type):
+        for member in array.flatten():
+            yield from leaf_arrays(member)
+    elif pa.types.is_nested(array.type):
+        yield from leaf_arrays(split_list(array)[1])
+    else:
+        yield array
 
 
 def join_list(

@@ -11,12 +11,15 @@ import numpy as np
 from spark_de.errors import InvalidInput, Unsupported
 from spark_de.expr.zones import DAY, DAYS_IN_400_YEARS
 from spark_de.format import options
-from spark_de.format.index_manifest import IndexFile
-from spark_de.format.manifest import DataFile, Partition
-from spark_de.format.schema import Schema
+from spark_de.format.metadata.index_manifest import IndexFile
+from spark_de.format.metadata.manifest import DataFile, Partition
+from spark_de.format.metadata.schema import Schema
 from spark_de.format.types import FLOATS, TIMESTAMPS, DataType
 
 MAIN = "main"
+UUID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+#: Of a file that spark-de or Paimon is about to rename.
+TEMPORARY_NAME = rf"\.([0-9a-f]{{32}}|[^/]+\.{UUID})\.tmp"
 
 _ESCAPED = re.compile(r"""[\x00-\x1f\x7f"#%'*/:=?\\{}\[\]^]""")
 # What Java's Character.isWhitespace accepts: no-break spaces are not blank there.

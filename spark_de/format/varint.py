@@ -1,4 +1,4 @@
-"""Base-128 varints and Paimon's delta-zigzag lists, a whole array at a time.
+"""Base-128 varints and Paimon's delta-zigzag lists: one at a time, or a whole array at once.
 
 Damaged input raises ValueError; the caller knows which file to name.
 """
@@ -6,6 +6,32 @@ Damaged input raises ValueError; the caller knows which file to name.
 from __future__ import annotations
 
 import numpy as np
+
+
+def varint(value: int) -> bytes:
+    """Of a non-negative value."""
+    out = bytearray()
+    while value > 0x7F:
+        out.append(value & 0x7F | 0x80)
+        value >>= 7
+    out.append(value)
+    return bytes(out)
+
+
+def signed_varint(value: int) -> bytes:
+    """In zigzag form, as Avro and Thrift store integers."""
+    return varint((value << 1) ^ (value >> 63))
+
+
+def read_varint(data: bytes | memoryview, at: int) -> tuple[int, int]:
+    """The value, and the position after it."""
+    value = 0
+    shift = 0
+    while (byte := data[at]) > 0x7F:
+        value |= (byte & 0x7F) << shift
+        shift += 7
+        at += 1
+    return value | byte << shift, at + 1
 
 
 def varint_sizes(values: np.ndarray) -> np.ndarray:
@@ -25,16 +51,16 @@ def put_varints(out: np.ndarray, at: np.ndarray, values: np.ndarray) -> None:
         values = values[more] >> 7
 
 
-def get_varints(data: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The 32-bit varint at each position of a byte array, and the position after it."""
+def get_varints(data: np.ndarray, at: np.ndarray, bits: int = 32) -> tuple[np.ndarray, np.ndarray]:
+    """The varint at each position of a byte array, and the position after it. A 64th bit becomes the sign."""
     byte = data[at]
     values = (byte & 0x7F).astype(np.int64)
     after = at + 1
     longer = np.flatnonzero(byte > 0x7F)
     shift = 7
     while len(longer):
-        if shift > 28:
-            raise ValueError("a length is longer than five bytes")
+        if shift >= bits:
+            raise ValueError(f"a number has more than {bits} bits")
         byte = data[after[longer]]
         values[longer] |= (byte & 0x7F).astype(np.int64) << shift
         after[longer] += 1
@@ -75,5 +101,10 @@ def decode_varints(data: bytes | memoryview | np.ndarray) -> np.ndarray:
 
 def decode_deltas(data: bytes | memoryview | np.ndarray) -> np.ndarray:
     """The int64 values that `encode_deltas` wrote."""
-    zigzag = decode_varints(data)
-    return np.cumsum((zigzag >> 1).view(np.int64) ^ -(zigzag & 1).view(np.int64))
+    return np.cumsum(from_zigzag(decode_varints(data)))
+
+
+def from_zigzag(values: np.ndarray) -> np.ndarray:
+    bits = values.view(np.uint64)
+    signed: np.ndarray = (bits >> np.uint64(1)).view(np.int64) ^ -(bits & np.uint64(1)).view(np.int64)
+    return signed

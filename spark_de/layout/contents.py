@@ -8,8 +8,8 @@ from functools import cached_property
 
 from spark_de.errors import CorruptTable, Unsupported
 from spark_de.format import options
-from spark_de.format.manifest import FROM_COMPACTION, DataFile
-from spark_de.format.schema import Schema
+from spark_de.format.metadata.manifest import FROM_COMPACTION, DataFile
+from spark_de.format.metadata.schema import Schema
 from spark_de.format.types import BINARIES, SYSTEM_FIELDS, TEXTS, DataType, Field
 
 

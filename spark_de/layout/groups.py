@@ -9,9 +9,9 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from spark_de.errors import CorruptTable
-from spark_de.format import adopted
-from spark_de.format.index_manifest import IndexFile, VectorSlot
-from spark_de.format.manifest import DataFile, Partition
+from spark_de.format.metadata import adopted
+from spark_de.format.metadata.index_manifest import IndexFile, VectorSlot
+from spark_de.format.metadata.manifest import DataFile, Partition
 from spark_de.format.types import Field
 from spark_de.layout import ranges
 from spark_de.layout.contents import GroupFile

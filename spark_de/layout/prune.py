@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 
 from spark_de.expr import ColumnStats, Expression
 from spark_de.format import options
-from spark_de.format.manifest import Manifest, Partition
-from spark_de.format.schema import Schema
-from spark_de.format.statistics import read_stats
+from spark_de.format.metadata.manifest import Manifest, Partition
+from spark_de.format.metadata.schema import Schema
+from spark_de.format.metadata.statistics import read_stats
 from spark_de.format.types import INTEGERS, ROW_ID, TEXTS, DataType, Field
 from spark_de.format.widening import widens
 from spark_de.layout.groups import RangeGroup
@@ -91,6 +91,8 @@ def provider_stats(group: RangeGroup, field: Field) -> ColumnStats | None:
         return None
     written = contents.fields[field.id]
     if not comparable(written.type, field.type):
+        return None
+    if file.format == "orc" and written.type.kind == "TIMESTAMP_LTZ":  # shifted by the writer's time zone
         return None
     covered = file.traits.stats_cols
     if covered is None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 import numpy as np
 
 if TYPE_CHECKING:
-    from spark_de.format.deletion_vector import Positions
+    from spark_de.format.data.deletion_vector import Positions
 
 
 class HasRows(Protocol):

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeVar
 
 from spark_de.format import options
-from spark_de.format.schema import Schema
+from spark_de.format.metadata.schema import Schema
 from spark_de.format.types import BINARIES, TEXTS, DataType, Field
 from spark_de.layout.contents import GroupFile
 from spark_de.layout.groups import RangeGroup
 
 if TYPE_CHECKING:
-    from spark_de.format.deletion_vector import Positions
+    from spark_de.format.data.deletion_vector import Positions
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from itertools import count
 from spark_de.commit.change import Change, Compaction, Rewrite, WriteResult
 from spark_de.commit.rerun import ATTEMPTS, run_statement
 from spark_de.format.features import check_evolvable
-from spark_de.format.manifest import FROM_COMPACTION, DataFile
-from spark_de.format.schema import Schema
+from spark_de.format.metadata.manifest import FROM_COMPACTION, DataFile
+from spark_de.format.metadata.schema import Schema
 from spark_de.format.types import Field
 from spark_de.layout import ranges
 from spark_de.layout.contents import GroupFile
@@ -31,7 +31,14 @@ Planner = Callable[[Sequence[RangeGroup], Schema], list[Job]]
 
 @dataclass(frozen=True, kw_only=True)
 class CompactionResult(WriteResult):
-    """`ranges` are the half-open row-id ranges that were rewritten, or in a dry run would be."""
+    """What `Table.compact` rewrote, or would rewrite in a dry run. It also has the fields of `WriteResult`.
+
+    Attributes:
+        groups_rewritten: The number of range groups rewritten.
+        files_removed: The number of files replaced. They stay on storage until their snapshots expire.
+        bytes_removed: The total size of those files.
+        ranges: The half-open row-id ranges that were rewritten.
+    """
 
     groups_rewritten: int = 0
     files_removed: int = 0
@@ -140,8 +147,12 @@ def _sources(groups: Sequence[RangeGroup], field: Field, rows: range) -> list[Gr
 
 
 def _write(target: Target, output: Output) -> list[DataFile]:
+    return as_compacted(output, rewrite_range(target, output.groups, output.fields, output.rows))
+
+
+def as_compacted(output: Output, files: Sequence[DataFile]) -> list[DataFile]:
+    """The files that were written for `output`, with the sequence numbers of those that they replace."""
     groups, rows, fields, _ = output
-    files = rewrite_range(target, groups, fields, rows)
     if files[0].kind == "normal":
         inputs = [each.file for group in groups for each in group.normal]
     else:

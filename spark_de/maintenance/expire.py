@@ -9,16 +9,18 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
+from spark_de.backfill.checkpoint.folder import forgotten
 from spark_de.catalog.lineage import follows
 from spark_de.catalog.log import Log
-from spark_de.commit import guards, history
+from spark_de.commit import guards, history, source_guard
 from spark_de.commit.change import Reminder
 from spark_de.commit.loop import commit
-from spark_de.derive.checkpoint import forgotten
 from spark_de.errors import CorruptTable, InvalidInput, StorageError
 from spark_de.format import options
-from spark_de.format.snapshot import Snapshot
+from spark_de.format.metadata.snapshot import Snapshot
+from spark_de.format.options import retention
 from spark_de.maintenance.ages import Age, cutoff
+from spark_de.maintenance.old_moves import spent_moves
 from spark_de.maintenance.reach import CleanupResult, Reach
 from spark_de.read.state import TableState
 from spark_de.storage.damage import reading
@@ -39,7 +41,7 @@ def due_snapshots(
     log = state.log
     table_options = state.schema.options
     least, most = _retained(state, retain_min, retain_max)
-    kept_for = timedelta(seconds=options.SNAPSHOT_TIME(table_options))
+    kept_for = timedelta(seconds=retention.seconds_kept(table_options))
     before = cutoff(kept_for if older_than is None else older_than) * 1000
     stop = min(state.snapshot_id - least + 1, _NEVER if despite_pins else _first_pinned(state))
     due = []
@@ -112,10 +114,10 @@ def expire(
         due = _without_forgetting(state, due, runner)
     if not due:
         return CleanupResult()
-    expiring = _ancestors(log, due)
+    expiring = ancestors(log, due)
     doomed = Reach(log, state.schema)
-    spent = guards.spent_source_tags(log, due[-1] + 1)
-    _add_readable(doomed, [*spent.values(), *expiring])
+    spent = guards.spent_tags(log, due[-1] + 1)
+    doomed.add_readable([*spent.values(), *expiring])
     kept = Reach(log, state.schema)
     kept.add_roots(due, spent)  # a damaged snapshot stops here, while older ones can stand in
     if not dry_run:
@@ -123,15 +125,19 @@ def expire(
         for tag in spent:
             log.remove_tag(tag)
         pinned = _first_pinned(state)
-        _add_readable(kept, [each for each in expiring if each.id >= pinned])
+        kept.add_readable([each for each in expiring if each.id >= pinned])
         kept.add_roots()
     files = {
         path: size
         for name, (path, size) in doomed.files.items()
         if name not in kept.files and doomed.owns(name)
     }
+    files |= spent_moves(state, kept.oldest_id, dry_run=dry_run)
     if not dry_run:
         log.store.delete_files(files)
+    if spent and not dry_run:
+        with suppress(StorageError):
+            source_guard.lock_old_tags(log, log.latest_schema())
     return CleanupResult(
         snapshots_expired=len(due),
         files_removed=len(due) + len(files),
@@ -151,18 +157,14 @@ def _without_forgetting(state: TableState, due: list[int], runner: Runner) -> li
     return due
 
 
-def _add_readable(reach: Reach, snapshots: list[Snapshot]) -> None:
-    for snapshot in snapshots:
-        with suppress(CorruptTable):  # damaged, or another expiry is at work; orphan removal gets the rest
-            reach.add(snapshot)
-
-
-def _ancestors(log: Log, due: list[int]) -> list[Snapshot]:
+def ancestors(log: Log, due: list[int]) -> list[Snapshot]:
     """Those that are part of the table's history, oldest first.
 
     A slow writer can take a number that an earlier expiry freed. It notices and tries again with the
     same data files, which must therefore stay.
     """
+    if not due:
+        return []
     found = log.store.together([partial(_readable, log, each) for each in (*due, due[-1] + 1)])
     chain: list[Snapshot] = []
     for snapshot in reversed(found):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from spark_de.derive.checkpoint import forgotten
+from spark_de.backfill.checkpoint.folder import forgotten
 from spark_de.format import options
-from spark_de.maintenance import leftovers
 from spark_de.maintenance.expire import due_snapshots
 from spark_de.maintenance.plan import is_small, plan_compaction
+from spark_de.maintenance.purge import leftovers
 from spark_de.maintenance.renumber import plan_shifts
 from spark_de.read.deletes import live_count
 from spark_de.read.state import TableState
@@ -20,7 +20,23 @@ _MANY_SCATTERED = 8
 
 @dataclass(frozen=True, kw_only=True)
 class Health:
-    """`read_amplification` is the number of normal files that a read of all columns opens per group."""
+    """The result of `Table.health`.
+
+    Attributes:
+        snapshot_id: The snapshot that was measured.
+        live_rows: The number of visible rows.
+        hidden_rows: The number of deleted rows that are still stored.
+        groups: The number of range groups.
+        small_groups: The number of range groups that are small enough for compaction to merge.
+        data_files: The number of data files.
+        data_bytes: The total size of the data files.
+        read_amplification: The mean number of normal files that a full read opens per range group.
+        worst_read_amplification: The highest such number in any range group.
+        snapshots: The number of retained snapshots.
+        manifests: The number of manifest files.
+        advice: The maintenance that is due, in order. Each entry is a call, a colon and the reason.
+        leftovers: The places that may still contain deleted rows or replaced values, which `purge` erases.
+    """
 
     snapshot_id: int
     live_rows: int
@@ -33,9 +49,7 @@ class Health:
     worst_read_amplification: int
     snapshots: int
     manifests: int
-    #: What to run, each as the call, a colon and the reason.
     advice: tuple[str, ...]
-    #: The places that may still hold deleted rows or replaced values, which `purge` erases.
     leftovers: tuple[str, ...] = ()
 
 
@@ -90,14 +104,10 @@ def _advice(state: TableState, slots: int, live: int) -> Iterator[str]:
     yield from (advice for _, advice in forgotten(state.log))
     if due := due_snapshots(state):
         yield f"expire_snapshots(): {len(due)} snapshots are past the table's retention."
-    if places := _beyond_upkeep(state):
-        yield f"purge(): no other call frees {' or '.join(places)}. It ends time travel."
+    if _keeps_replaced_blobs(state):
+        yield "purge(): no other call frees the bytes of replaced BLOBs. It ends time travel."
 
 
-def _beyond_upkeep(state: TableState) -> list[str]:
-    places = [f"what the tag {name!r} holds" for name in leftovers.restore_tags(state.log)]
-    if not options.BLOB_COMPACTION(state.schema.options):
-        columns = (group.holders(key, "blob") for group in state.groups() for key in state.schema.blob_ids)
-        if any(map(leftovers.overlap, columns)):
-            places.append("the bytes of replaced BLOBs")
-    return places
+def _keeps_replaced_blobs(state: TableState) -> bool:
+    columns = (group.holders(key, "blob") for group in state.groups() for key in state.schema.blob_ids)
+    return not options.BLOB_COMPACTION(state.schema.options) and any(map(leftovers.overlap, columns))

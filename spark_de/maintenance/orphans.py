@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import timedelta
 
 from spark_de.errors import InvalidInput
 from spark_de.maintenance.ages import Age, cutoff
@@ -15,6 +16,9 @@ from spark_de.read.state import TableState
 from spark_de.storage import Store
 from spark_de.storage.damage import reading
 from spark_de.write import sidecar
+
+#: A younger file that no snapshot names may belong to a write that is still running.
+LONGEST_WRITE = timedelta(days=1)
 
 
 def remove_orphans(state: TableState, older_than: Age, *, dry_run: bool) -> CleanupResult:
@@ -34,6 +38,7 @@ def remove_orphans(state: TableState, older_than: Age, *, dry_run: bool) -> Clea
     reach.add_roots()
     orphans = [f for f in found if f.path not in spared and f.path.rpartition("/")[2] not in reach.files]
     if not dry_run:
+        state.log.check_keeper()
         store.delete_files(file.path for file in orphans)
     return CleanupResult(
         files_removed=len(orphans),

@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import re
 
-from spark_de.format import adopted, external_paths, options
-from spark_de.format.schema import Schema
+from spark_de.commit import released
+from spark_de.format import options
+from spark_de.format.metadata import adopted
+from spark_de.format.metadata.schema import Schema
+from spark_de.format.options import external_paths
+from spark_de.format.paths import TEMPORARY_NAME, UUID
 from spark_de.storage import Store
 from spark_de.storage.location import is_absolute
 from spark_de.write import sidecar
-
-_UUID = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-_TEMPORARY = rf"\.([0-9a-f]{{32}}|[^/]+\.{_UUID})\.tmp"
 
 
 def table_files(schema: Schema) -> re.Pattern[str]:
     """The paths at which Paimon and spark-de write. Anything else is someone's own."""
     kinds = (
-        rf"manifest/(manifest|manifest-list|index-manifest)-{_UUID}(-[0-9]+)?(\.avro\.sidecar)?",
-        rf"index/(index-{_UUID}-[0-9]+|[\w-]+-global-index-{_UUID}\.index)",
-        rf"{sidecar.ROOT}/scratch/[0-9a-f]{{32}}/([0-9a-f]{{32}}\.arrows|{_TEMPORARY})",
-        rf"{adopted.FOLDER}/(files-{_UUID}\.arrows|keys-data-{_UUID}-0\.source-[0-9a-f]{{8}}\.parquet)",
-        rf"statistics/stats?-{_UUID}-[0-9]+",
+        rf"manifest/(manifest|manifest-list|index-manifest)-{UUID}(-[0-9]+)?(\.avro\.sidecar)?",
+        rf"index/(index-{UUID}-[0-9]+|[\w-]+-global-index-{UUID}\.index)",
+        rf"{sidecar.ROOT}/scratch/[0-9a-f]{{32}}/([0-9a-f]{{32}}\.arrows|{TEMPORARY_NAME})",
+        rf"{adopted.FOLDER}/(files-{UUID}\.arrows|{adopted.RECORD.pattern})",
+        rf"{released.FOLDER}/{UUID}\.json",
+        rf"statistics/stats?-{UUID}-[0-9]+",
         _data_files(schema),
-        rf"(branch/branch-[^/]+/)?((snapshot|schema|tag|consumer)/)?{_TEMPORARY}",
+        rf"(branch/branch-[^/]+/)?((snapshot|schema|tag|consumer)/)?{TEMPORARY_NAME}",
     )
     return re.compile("|".join(kinds))
 
@@ -35,7 +37,7 @@ def _data_files(schema: Schema) -> str:
     prefixes = "|".join(map(re.escape, ("data-", "index-", *custom)))
     suffixes = "parquet|orc|avro|blob|video|vortex|lance|row|index"
     entropy = "([01]{4}/[01]{4}/[01]{4}/[01]{8}/)?"
-    return rf"{bucket}/{entropy}({prefixes}){_UUID}-[0-9]+((\.\w+)*\.({suffixes}))?"
+    return rf"{bucket}/{entropy}({prefixes}){UUID}-[0-9]+((\.\w+)*\.({suffixes}))?"
 
 
 def looks_written(schema: Schema, path: str) -> bool:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from spark_de.format import options
 from spark_de.format.features import writes_vector_files
-from spark_de.format.manifest import DataFile
-from spark_de.format.schema import Schema
+from spark_de.format.metadata.manifest import DataFile
+from spark_de.format.metadata.schema import Schema
 from spark_de.format.types import Field
 from spark_de.layout import ranges
 from spark_de.layout.contents import GroupFile, holds_dropped
@@ -147,7 +147,7 @@ def _size(files: Iterable[GroupFile]) -> int:
     return sum(each.file.size for each in files)
 
 
-def _overlaps(files: Iterable[GroupFile]) -> list[tuple[range, list[GroupFile]]]:
+def overlaps(files: Iterable[GroupFile]) -> list[tuple[range, list[GroupFile]]]:
     """The stretches of rows that no file crosses, each with its files."""
     found: list[tuple[range, list[GroupFile]]] = []
     for each in sorted(files, key=lambda each: each.rows.start):
@@ -169,7 +169,7 @@ def _pieces(group: RangeGroup, schema: Schema) -> list[range]:
     ):
         return [rows]
     count = min(math.ceil(max(_sizes(group, schema)[0], largest) / max(target, 1)), len(rows))
-    solid = [stretch for stretch, _ in _overlaps(group.dedicated)]
+    solid = [stretch for stretch, _ in overlaps(group.dedicated)]
     cuts = {rows.start, rows.stop}
     for index in range(1, count):
         cut = rows.start + len(rows) * index // count
@@ -195,7 +195,7 @@ def _blob_work(
     small = most * options.SMALL_FILE_RATIO(schema.options)
     bins: list[tuple[range, list[GroupFile]]] = []
     room = -1
-    for part, held in sorted(_overlaps(files) + gaps, key=lambda pair: pair[0].start):
+    for part, held in sorted(overlaps(files) + gaps, key=lambda pair: pair[0].start):
         size = _size(held)
         if size < small and size <= room:
             bins[-1] = range(bins[-1][0].start, part.stop), bins[-1][1] + held

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import sys
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 from spark_de.catalog.log import Log, Root
-from spark_de.commit.loop import back_off
+from spark_de.commit.loop import races
 from spark_de.errors import CorruptTable
-from spark_de.format import adopted
-from spark_de.format.manifest import DataFile, Manifest
+from spark_de.format.metadata import adopted
+from spark_de.format.metadata.manifest import DataFile, Manifest
+from spark_de.format.metadata.schema import Schema
+from spark_de.format.metadata.snapshot import Snapshot
 from spark_de.format.paths import data_path, index_path
-from spark_de.format.schema import Schema
-from spark_de.format.snapshot import Snapshot
 from spark_de.maintenance.own_files import is_own, is_own_external
 
 _PASSES = 12
@@ -22,7 +23,14 @@ _PASSES = 12
 
 @dataclass(frozen=True, kw_only=True)
 class CleanupResult:
-    """What was removed, or in a dry run would be. `paths` are relative to the table."""
+    """What `Table.expire_snapshots` or `Table.remove_orphan_files` removed, or would remove in a dry run.
+
+    Attributes:
+        snapshots_expired: The number of snapshots removed.
+        files_removed: The number of files removed.
+        bytes_removed: The total size of those files.
+        paths: The removed files, relative to the table's directory.
+    """
 
     snapshots_expired: int = 0
     files_removed: int = 0
@@ -37,6 +45,8 @@ class Reach:
         self.files: dict[str, tuple[str, int]] = {}
         #: The names of those that lie where a manifest says, rather than in the table's folders.
         self.external: set[str] = set()
+        #: The least id of the snapshots.
+        self.oldest_id = sys.maxsize
         self._log = log
         self._schema = schema
         self._seen: set[tuple[str | None, ...]] = set()
@@ -45,6 +55,7 @@ class Reach:
 
     def add(self, snapshot: Snapshot) -> None:
         """Cheapest in the order of the snapshots' ids."""
+        self.oldest_id = min(self.oldest_id, snapshot.id)
         lists = (snapshot.base_manifest_list, snapshot.delta_manifest_list, snapshot.changelog_manifest_list)
         key = (*lists, snapshot.index_manifest, snapshot.statistics)
         if key in self._seen:
@@ -73,6 +84,11 @@ class Reach:
             self._indexes.add(snapshot.index_manifest)
         self._seen.add(key)
 
+    def add_readable(self, snapshots: Iterable[Snapshot]) -> None:
+        for snapshot in snapshots:
+            with suppress(CorruptTable):  # damaged, or an expiry is at work; orphan removal gets the rest
+                self.add(snapshot)
+
     def owns(self, name: str) -> bool:
         """Whether one of `files` is the table's to delete, which an adopted file is not."""
         path = self.files[name][0]
@@ -88,7 +104,7 @@ class Reach:
         skipped = {(self._log.branch, "snapshot", str(each)) for each in but_snapshots}
         skipped.update((self._log.branch, "tag", name) for name in but_tags)
         clean = 0
-        for attempt in range(_PASSES):
+        for attempt in races(_PASSES):
             try:
                 roots = [
                     root for root in self._log.roots() if (root.branch, root.kind, root.name) not in skipped
@@ -97,9 +113,8 @@ class Reach:
                 if sum(map(self._add_root, roots, found)) == len(roots):
                     clean += 1
             except CorruptTable:
-                if attempt >= 3:  # before that, it may be a lost commit that is about to be withdrawn
+                if attempt > 6:  # before that, it may be a lost commit that is about to be withdrawn
                     raise
-                back_off(attempt + 2)
             if clean == 2:
                 return
         raise CorruptTable(f"The snapshots of {self._log.store.root} keep vanishing. Try again later.")
@@ -141,8 +156,16 @@ class Reach:
         self.files.update({name: (data_path(self._schema, file, name), 0) for name in file.extra_files})
         if file.external_path:
             self.external.update((file.name, *file.extra_files))
-        if adopted.is_adopted(file):
-            self._note(adopted.FOLDER, adopted.keys_name(file.name))
+        for name in self._records.get(file.name, ()) if adopted.is_adopted(file) else ():
+            self._note(adopted.FOLDER, name)
+
+    @cached_property
+    def _records(self) -> dict[str, list[str]]:
+        """The names of what is kept about each adopted file."""
+        found: dict[str, list[str]] = {}
+        for match in filter(None, map(adopted.RECORD.fullmatch, self._log.store.list(adopted.FOLDER))):
+            found.setdefault(match["file"], []).append(match[0])
+        return found
 
     def _note(self, folder: str, name: str | None, size: int | None = None) -> None:
         if name:

@@ -9,32 +9,43 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from spark_de.commit import trail
 from spark_de.commit.change import Change, Copy, Materialization, Replacement, RowChange, WriteResult
 from spark_de.commit.rerun import ATTEMPTS, run_statement
 from spark_de.errors import InvalidInput
 from spark_de.expr import Expression
 from spark_de.format import options
 from spark_de.format.features import check_evolvable
-from spark_de.format.index_manifest import IndexFile
-from spark_de.format.manifest import Partition
+from spark_de.format.metadata import moves
+from spark_de.format.metadata.index_manifest import IndexFile
+from spark_de.format.metadata.manifest import Partition
 from spark_de.layout import ranges
 from spark_de.layout.contents import contents_of
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece
 from spark_de.maintenance.compact import field_versions
 from spark_de.maintenance.scope import chosen_groups, partition_filter, run_packed
-from spark_de.read.deletes import hidden_rows
-from spark_de.read.scan import Scan
+from spark_de.read.deletes import hidden_rows, live_rows
+from spark_de.read.scan.rows import Scan
 from spark_de.read.state import TableState
 from spark_de.tasks import Runner
 from spark_de.write.aligned import write_range
-from spark_de.write.rolling import NewGroup
 from spark_de.write.target import Target
+
+ROW_ID_MAP = pa.schema({"old_row_id": pa.int64(), "new_row_id": pa.int64()})
 
 
 @dataclass(frozen=True, kw_only=True)
 class RenumberResult(WriteResult):
-    """`row_id_map`, if asked for, has `old_row_id` and `new_row_id` for each live row that moved."""
+    """The result of `Table.materialize_deletion_vectors` or `Table.reassign_row_id`.
+
+    It also has the fields of `WriteResult`.
+
+    Attributes:
+        rows_renumbered: The number of rows that got new row ids.
+        row_id_map: With `return_mapping`, a table of `old_row_id` and `new_row_id` for those rows. Otherwise
+            None.
+    """
 
     rows_renumbered: int = 0
     row_id_map: pa.Table | None = field(default=None, repr=False)
@@ -52,8 +63,6 @@ def materialize(state: TableState, where: str | None, runner: Runner, *, mapping
 def materialize_groups(
     state: TableState, scope: Callable[[TableState], list[RangeGroup]], runner: Runner, *, mapping: bool
 ) -> RenumberResult:
-    hidden: dict[range, np.ndarray] = {}
-
     def stage(state: TableState, kept: Change | None) -> Change:
         done = kept if isinstance(kept, Materialization) else Materialization(state, "MATERIALIZE")
         taken = {group.rows for group in done.groups}
@@ -63,16 +72,14 @@ def materialize_groups(
                 "The deleted rows lie in files of the table's source, which it never rewrites. Delete them there and "
                 "sync(), or detach() first."
             )
-        if mapping:  # now, since the deletion files may expire once the commit is made
-            hidden.update(_hidden(state, groups))
         steps = [partial(_copy_live_rows, Target(state.store, state.schema), group) for group in groups]
         sizes = [sum(file.size for file in group.files) for group in groups]
-        return replace(done, copies=(*done.copies, *map(Copy, groups, run_packed(runner, steps, sizes))))
+        return replace(done, copies=(*done.copies, *run_packed(runner, steps, sizes)))
 
     committed = run_statement(state, stage, runner, attempts=ATTEMPTS)
     assert isinstance(committed.change, Materialization)
-    moved = zip((each.group.rows for each in committed.change.filled), committed.new_rows, strict=True)
-    pairs = ((np.delete(_ids(old), hidden[old] - old.start), _ids(new)) for old, new in moved)
+    moved = zip(committed.change.filled, committed.new_rows, strict=True)
+    pairs = ((trail.as_map(copy.moves).source_ids(), _ids(new)) for copy, new in moved)
     return RenumberResult(
         **asdict(committed.result),
         rows_renumbered=sum(map(len, committed.new_rows)),
@@ -80,13 +87,15 @@ def materialize_groups(
     )
 
 
-def _copy_live_rows(target: Target, group: RangeGroup) -> NewGroup:
+def _copy_live_rows(target: Target, group: RangeGroup) -> Copy:
     """One group gives one group, so that each field keeps its own version. BLOBs flow as descriptors."""
     store = target.store
     schema = target.schema
-    count = len(group.rows) - len(hidden_rows(store, schema, group.deletion, group.rows))
+    live = live_rows(store, schema, group)
+    count = len(live)
+    moved = moves.runs_of_rows(live, np.arange(count), {})
     if not count:
-        return ()
+        return Copy(group, (), moved)
     dedicated = schema.blob_ids | schema.vector_ids
     fields = tuple(f for f in schema.fields if f.id not in dedicated or group.providers(f))
     batches = Scan(store, schema, fields, descriptors=True).batches([Piece(group)])
@@ -94,7 +103,7 @@ def _copy_live_rows(target: Target, group: RangeGroup) -> NewGroup:
     for file in write_range(target, group.partition, fields, range(count), batches):
         held = list(contents_of(file, schema).fields.values())
         copies.append(file.changed(column_sequences=field_versions([group], held, group.rows)))
-    return tuple(copies)
+    return Copy(group, tuple(copies), moved)
 
 
 def reassign(state: TableState, where: str | None, runner: Runner, *, mapping: bool) -> RenumberResult:
@@ -122,7 +131,17 @@ def reassign(state: TableState, where: str | None, runner: Runner, *, mapping: b
             for file in state.files()
         ]
         indexes = list(_moved_indexes(state.index_files, moved, shifts))
-        return Replacement(state, "REASSIGN", files=files, index_files=indexes, next_row_id=next_row_id)
+        starts = np.array([rows.start for rows in shifts])
+        lengths = np.array([len(rows) for rows in shifts])
+        runs = moves.runs(starts, starts + list(shifts.values()), lengths, are_unchanged=True)
+        return Replacement(
+            state,
+            "REASSIGN",
+            files=files,
+            index_files=indexes,
+            next_row_id=next_row_id,
+            moves=moves.joined([runs]),
+        )
 
     written = run_statement(state, stage, runner, attempts=ATTEMPTS).result
     return replace(planned, snapshot_id=written.snapshot_id)
@@ -168,5 +187,6 @@ def _ids(rows: range) -> np.ndarray:
 
 
 def _row_id_map(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> pa.Table:
-    layout = pa.schema({"old_row_id": pa.int64(), "new_row_id": pa.int64()})
-    return pa.Table.from_batches([pa.record_batch(list(pair), schema=layout) for pair in pairs], layout)
+    return pa.Table.from_batches(
+        [pa.record_batch(list(pair), schema=ROW_ID_MAP) for pair in pairs], ROW_ID_MAP
+    )

@@ -10,9 +10,9 @@ from spark_de.errors import InvalidInput
 from spark_de.expr import Expression
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import pack
+from spark_de.read.scan import query
+from spark_de.read.scan.partitions import PartitionFilter
 from spark_de.read.state import TableState
-from spark_de.scan import query
-from spark_de.scan.partitions import PartitionFilter
 from spark_de.tasks import Runner, Task
 
 T = TypeVar("T")

@@ -8,20 +8,24 @@ from dataclasses import dataclass
 from functools import partial
 
 from spark_de.catalog.log import Log
-from spark_de.errors import CorruptTable
-from spark_de.format import adopted, blob, options
+from spark_de.errors import CorruptTable, NotFound
+from spark_de.format import options
+from spark_de.format.data import blob
 from spark_de.format.features import is_readable, unsupported_column
-from spark_de.format.index_manifest import DELETION_VECTORS, IndexFile
-from spark_de.format.manifest import DataFile
+from spark_de.format.metadata import adopted
+from spark_de.format.metadata.index_manifest import DELETION_VECTORS, IndexFile
+from spark_de.format.metadata.manifest import DataFile
 from spark_de.format.paths import data_path, index_path
 from spark_de.format.types import Field
 from spark_de.layout import ranges
 from spark_de.layout.contents import GroupFile
 from spark_de.layout.groups import RangeGroup
+from spark_de.layout.splits import Piece
 from spark_de.maintenance.scope import run_packed
-from spark_de.read.blobs import BlobColumn
+from spark_de.read.blobs import BlobColumn, check_linked_files
 from spark_de.read.deletes import hidden_rows, live_count
 from spark_de.read.files import OpenFile
+from spark_de.read.scan.rows import Scan
 from spark_de.read.state import TableState, Version, load_state
 from spark_de.read.stitch import BATCH_ROWS
 from spark_de.storage.damage import expect, reading
@@ -33,7 +37,16 @@ _OPEN_COST = 2**14
 
 @dataclass(frozen=True, kw_only=True)
 class Verified:
-    """What was checked and found whole."""
+    """What `Table.verify` checked and found intact.
+
+    Attributes:
+        snapshot_id: The snapshot that was checked.
+        live_rows: The number of visible rows.
+        groups: The number of range groups.
+        data_files: The number of data files.
+        index_files: The number of index files.
+        manifests: The number of manifest files.
+    """
 
     snapshot_id: int
     live_rows: int
@@ -87,7 +100,7 @@ def _check(state: TableState, faults: _Faults, runner: Runner, deep: bool) -> Ve
     target = Target(state.store, state.schema)
     steps = [
         *(partial(_check_file, target, each, deep) for each in held),
-        *(partial(_check_group, target, group) for group in groups),
+        *(partial(_check_group, target, group, deep) for group in groups),
         *(partial(_check_index_file, target, file) for file in indexes),
     ]
     sizes = [_OPEN_COST + each.file.size * deep for each in held] + [_OPEN_COST] * (len(steps) - len(held))
@@ -171,7 +184,9 @@ def _check_file(target: Target, held: GroupFile, deep: bool) -> list[str]:
             fields = [f for f in held.contents.fields.values() if f.name not in target.schema.partition_keys]
             if missing := {field.name for field in fields} - set(opened.source.names):
                 raise ValueError(f"it lacks the column `{min(missing)}`")
-            readable = [field for field in fields if not unsupported_column(target.schema, field)]
+            readable = [
+                f for f in fields if not (unsupported_column(target.schema, f) or adopted.why_unreadable(f))
+            ]
             for _ in opened.read(readable, [file.rows], BATCH_ROWS) if deep and readable else ():
                 pass
     for extra in target.paths(file)[1:]:
@@ -180,7 +195,7 @@ def _check_file(target: Target, held: GroupFile, deep: bool) -> list[str]:
     return list(faults)
 
 
-def _check_group(target: Target, group: RangeGroup) -> list[str]:
+def _check_group(target: Target, group: RangeGroup, deep: bool) -> list[str]:
     faults = _Faults()
     with faults.noted():
         hidden_rows(target.store, target.schema, group.deletion, group.rows)
@@ -190,7 +205,18 @@ def _check_group(target: Target, group: RangeGroup) -> list[str]:
                 BlobColumn(target.store, target.schema, group.holders(field.id, "blob"))
         elif field.name not in target.schema.partition_keys:
             faults += _provider_faults(group, field)
+            if deep and field.type.kind == "BLOB":
+                faults += _link_faults(target, group, field)
     return list(faults)
+
+
+def _link_faults(target: Target, group: RangeGroup, field: Field) -> Iterator[str]:
+    """For a column that only points at its BLOBs."""
+    try:
+        for batch in Scan(target.store, target.schema, (field,), descriptors=True).batches([Piece(group)]):
+            check_linked_files(target.store, batch.column(0))
+    except (CorruptTable, NotFound) as error:
+        yield str(error)
 
 
 def _provider_faults(group: RangeGroup, field: Field) -> Iterator[str]:

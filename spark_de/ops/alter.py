@@ -7,10 +7,12 @@ from dataclasses import replace
 from itertools import count
 
 from spark_de.errors import InvalidInput, Unsupported
-from spark_de.format import column_options, declarations, java_rules, options
+from spark_de.format import declarations, options
 from spark_de.format.ddl import parse_path, to_ddl
 from spark_de.format.defaults import stored_default
-from spark_de.format.schema import Schema, find
+from spark_de.format.metadata import adopted
+from spark_de.format.metadata.schema import Schema, find
+from spark_de.format.options import column_options, java_rules, retention
 from spark_de.format.types import DataType, Field, assign_ids, quote
 from spark_de.format.widening import widens
 from spark_de.ops.create import refuse_deltas_guards
@@ -126,8 +128,20 @@ def _add_missing(schema: Schema, parents: Siblings, known: Siblings, fields: Ite
             by_name[field.name.lower()] = added
             schema = _add(schema, parents, added, False, None)
         elif own.type.kind == field.type.kind:
-            schema = _add_missing(schema, (*parents, own), _parts(own), _parts(field))
+            schema = _add_missing(schema, (*parents, own), _parts(own), _given_parts(own, field))
     return schema
+
+
+def _given_parts(own: Field, given: Field) -> Siblings:
+    """Spark calls the members of `struct('a', 'b')` col1 and col2. Those go by position, and are no new members."""
+    known, parts = _parts(own), _parts(given)
+    names = {each.name.lower() for each in known}
+    if not any(each.name == f"col{place}" and each.name not in names for place, each in enumerate(parts, 1)):
+        return parts
+    is_extension = [each.name for each in parts[: len(known)]] == [each.name for each in known]
+    if is_extension:
+        return parts
+    return tuple(replace(each, name=real.name) for real, each in zip(known, parts, strict=False))
 
 
 def replace_columns(schema: Schema, fields: Sequence[Field], kept: Collection[str]) -> Schema:
@@ -143,6 +157,17 @@ def replace_columns(schema: Schema, fields: Sequence[Field], kept: Collection[st
             schema = _follow_name(_swap(schema, [field], None), [field], None)
     schema = add_missing(schema, fields)
     return replace(schema, fields=tuple(schema.column(field.name) for field in fields))
+
+
+def restore_columns(schema: Schema, old: Schema) -> Schema:
+    """With the columns and the comment of an earlier schema, and with the options that describe those columns."""
+    kept = {key: text for key, text in schema.options.items() if not column_options.describes_columns(key)}
+    back = {key: text for key, text in old.options.items() if column_options.describes_columns(key)}
+    if old.vector_ids != replace(old, options=kept | back).vector_ids:
+        raise InvalidInput(
+            f"That version's vectors were stored under another `{options.VECTOR_FORMAT.key}`. Set it back first."
+        )
+    return replace(schema, fields=old.fields, comment=old.comment, options=kept | back)
 
 
 def _add(schema: Schema, parents: Sequence[Field], field: Field, first: bool, after: str | None) -> Schema:
@@ -168,6 +193,8 @@ def drop_column(state: TableState, name: str) -> Schema:
     path = _existing(state.schema, name, "dropped")
     if len(path[-2].type.fields if len(path) > 1 else state.schema.fields) == 1:
         raise InvalidInput(f"`{name}` is the only one left. Drop its struct or its table instead.")
+    if path[0] in adopted.key_fields(state.schema):
+        raise InvalidInput(f"`{name}` is the key by which the table follows its source. Call detach() first.")
     _check_unindexed(state, path[0], "drop")
     return _follow_name(_swap(state.schema, path, None), path, None)
 
@@ -260,9 +287,8 @@ def set_options(state: TableState, changes: Mapping[str, object]) -> Schema:
     old = state.schema
     given = options.as_text({key: value for key, value in changes.items() if value is not None})
     refuse_deltas_guards(given)
-    new = replace(
-        old, options={key: value for key, value in old.options.items() if key not in changes} | given
-    )
+    unchanged = {key: value for key, value in old.options.items() if key not in changes}
+    new = replace(old, options=retention.stated_for_paimon(unchanged | given))
     if options.SNAPSHOTS_MIN.key not in changes:
         new = _with_minimum_lowered(old, new)
     fixed = options.IMMUTABLE | (options.FIXED_ONCE_WRITTEN if state.snapshot else frozenset())

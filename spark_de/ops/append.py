@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
 import pyarrow as pa
 
-from spark_de.commit.change import Emptying, RowChange
+from spark_de.commit.change import Emptying, RowChange, Scope, Unchanged, reads_of
 from spark_de.format import options
-from spark_de.format.manifest import Partition
+from spark_de.format.features import check_deletable
+from spark_de.format.metadata import adopted
+from spark_de.format.metadata.manifest import Partition
+from spark_de.layout.groups import RangeGroup
+from spark_de.read.deletes import live_rows
 from spark_de.read.state import TableState
 from spark_de.read.stitch import BATCH_ROWS
 from spark_de.tasks import Runner
 from spark_de.values import large
+from spark_de.write.editor import Editor
 from spark_de.write.rolling import NewGroup, check_rows, write_rows
 from spark_de.write.target import Target
 
@@ -24,6 +30,7 @@ from spark_de.write.target import Target
 Mode = Literal["append", "overwrite", "dynamic"]
 
 _BYTES_PER_THREAD = 64 * 2**20
+#: Smaller batches are joined. An append to 400 partitions then takes a quarter of the time, and of the files.
 _SMALL_BATCH_BYTES = 2**20
 
 
@@ -49,20 +56,43 @@ def _batches(target: Target, data: pa.Table) -> Iterable[pa.RecordBatch]:
     return batches
 
 
-def new_rows(state: TableState, groups: Iterable[NewGroup], mode: Mode) -> RowChange:
+def new_rows(
+    state: TableState, groups: Iterable[NewGroup], mode: Mode, seen: TableState | None = None
+) -> RowChange:
+    """`seen` is the state of the table from which the rows may have been computed."""
     staged = tuple(groups)
     if mode == "append":
         return RowChange(state, "APPEND", new_groups=staged)
     if mode == "overwrite" or not state.schema.partition_keys:
-        return overwriting(state, staged, lambda partition: True)
+        return overwriting(state, staged, lambda partition: True, seen)
     if not staged:
         return RowChange(state, "OVERWRITE")
-    return overwriting(state, staged, {group[0].partition for group in staged}.__contains__)
+    return overwriting(state, staged, {group[0].partition for group in staged}.__contains__, seen)
 
 
 def overwriting(
-    state: TableState, groups: Iterable[NewGroup], replaced: Callable[[Partition], bool]
+    state: TableState,
+    groups: Iterable[NewGroup],
+    replaced: Callable[[Partition], bool],
+    seen: TableState | None,
 ) -> RowChange:
-    return RowChange(
-        state, "OVERWRITE", new_groups=tuple(groups), emptied=(Emptying(replaced, only_seen=False),)
-    )
+    unchanged = (Unchanged(seen, replaced),) if seen else ()
+    change = RowChange(state, "OVERWRITE", new_groups=tuple(groups), unchanged=unchanged)
+    if adopted.SOURCE_OPTION in state.schema.options:
+        return _hiding(change, [group for group in state.groups() if replaced(group.partition)])
+    return replace(change, emptied=(Emptying(replaced, only_seen=False),))
+
+
+def _hiding(change: RowChange, groups: Sequence[RangeGroup]) -> RowChange:
+    """An adopted table deletes the rows that it replaces. They must stay known, should the source rewrite them."""
+    state = change.base
+    try:
+        check_deletable(state.schema)
+        with Editor(Target(state.store, state.schema), groups, ()) as editor:
+            for group in groups:
+                editor.delete(live_rows(state.store, state.schema, group))
+            edits = tuple(editor.close())
+    except Exception:
+        change.discard()
+        raise
+    return replace(change, edits=edits, reads=reads_of(groups, ()), scopes=(Scope(None, "replace"),))

@@ -13,20 +13,24 @@ import numpy as np
 import pyarrow as pa
 
 from spark_de.catalog.log import Log
+from spark_de.commit import trail
 from spark_de.commit.comparison import Comparison
 from spark_de.errors import InvalidInput, Unsupported
 from spark_de.format import options
-from spark_de.format.nested import as_array
-from spark_de.format.snapshot import Snapshot
+from spark_de.format.metadata import moves
+from spark_de.format.metadata.snapshot import Snapshot
 from spark_de.format.types import ROW_ID, Field
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
+from spark_de.layout.rowmap import ABSENT, RowMap
 from spark_de.layout.splits import Piece
 from spark_de.read.blobs import with_bytes
 from spark_de.read.deletes import hidden_rows
-from spark_de.read.scan import Scan
+from spark_de.read.gather import gather, side_by_side
+from spark_de.read.key_copies import with_key_copy
+from spark_de.read.scan import query
+from spark_de.read.scan.rows import Scan
 from spark_de.read.state import TableState, Version, find_version, load_state
-from spark_de.scan import query
 from spark_de.values.sameness import same_rows
 
 CHANGE_TYPE = pa.field("_change_type", pa.string())
@@ -34,7 +38,7 @@ CHANGED_COLUMNS = pa.field("_changed_columns", pa.list_(pa.string()))
 
 
 class Step(NamedTuple):
-    """The rows of `group` that the groups over the same row ids on the other side of a commit lack.
+    """The rows of `group` that `others`, the groups with its rows on the other side of a commit, lack.
 
     After a commit, it also finds the rows that differ from theirs in one of `suspects`.
     """
@@ -44,7 +48,11 @@ class Step(NamedTuple):
     kind: Literal["insert", "delete"]
     group: RangeGroup
     others: Sequence[RangeGroup] = ()
+    #: The ids that its rows have in `others`, if the commit moved some.
+    moved: RowMap | None = None
     suspects: Sequence[Field] = ()
+    #: The commit's runs into the group, if they say which columns changed.
+    runs: pa.Table | None = None
 
 
 class Changed(NamedTuple):
@@ -66,7 +74,9 @@ def changes(
         raise InvalidInput(f"from_version ({first.id}) is after to_version ({last.snapshot_id}). Swap them.")
     snapshots = [find_version(log, each) for each in range(first.id + 1 if first else 1, last.snapshot_id)]
     snapshots += [last.snapshot] if last.snapshot and last.snapshot != first else []
-    layout = pa.schema([*scan.arrow_schema, CHANGE_TYPE, CHANGED_COLUMNS, ("_snapshot_id", pa.int64())])
+    layout = feed_layout(
+        scan.arrow_schema, [CHANGE_TYPE, CHANGED_COLUMNS, pa.field("_snapshot_id", pa.int64())]
+    )
 
     def batches() -> Iterator[pa.RecordBatch]:
         for step in plan(log, scan, first, snapshots):
@@ -75,6 +85,16 @@ def changes(
                 yield from loaded(scan, pa.record_batch([*rows.columns, *about], names=layout.names))
 
     return pa.RecordBatchReader.from_batches(layout, batches())
+
+
+def feed_layout(columns: Iterable[pa.Field], own: Sequence[pa.Field]) -> pa.Schema:
+    """The table's columns, followed by the feed's own."""
+    listed = list(columns)
+    if taken := {each.name.lower() for each in listed} & {each.name.lower() for each in own}:
+        raise InvalidInput(
+            f"The change feed has its own column `{min(taken)}`. Leave the table's out of `columns`, or rename it."
+        )
+    return pa.schema([*listed, *own])
 
 
 def feed_scan(state: TableState, columns: query.Columns, blobs: str | None) -> Scan:
@@ -92,19 +112,9 @@ def plan(log: Log, scan: Scan, first: Snapshot | None, snapshots: Iterable[Snaps
         after = TableState(log, snapshot, scan.schema)
         if before.snapshot is None:
             yield from (Step(snapshot.id, snapshot.time_millis, "insert", group) for group in after.groups())
-        elif not renumbers(before, after):
+        elif not trail.renumbers(log, before.snapshot, snapshot):
             yield from _steps(before, after, scan.fields)
         before = after
-
-
-def renumbers(before: TableState, after: TableState) -> bool:
-    """Whether a commit only gave old rows new ids, by materializing deletes or reassigning ids."""
-    assert after.snapshot is not None
-    if after.next_row_id == before.next_row_id:
-        return False
-    manifests = after.log.delta_manifests(after.snapshot)
-    # Java's materialized files look like appended ones; only the commit's kind tells them apart.
-    return not manifests or after.snapshot.commit_kind == "COMPACT"
 
 
 def _steps(before: TableState, after: TableState, fields: Sequence[Field]) -> Iterator[Step]:
@@ -113,17 +123,37 @@ def _steps(before: TableState, after: TableState, fields: Sequence[Field]) -> It
     if appended := _only_appended(before, after):
         yield from (Step(*about, "insert", group) for group in appended)
         return
+    move = trail.move_of(after.store, after.snapshot)
+    forward = move.rows.keeping_others() if move else None
+    backward = move.rows.inverse().keeping_others() if move else None
     for group in before.groups():
-        others = ranges.overlapping(after.groups(), group.rows)
-        if _may_lack(others, group):
-            yield Step(*about, "delete", group, others)
+        others, moved = _counterparts(group, after.groups(), forward)
+        if moved or _may_lack(others, group):
+            yield Step(*about, "delete", group, others, moved)
     seen = Comparison(before, after, {group.partition for group in after.groups()})
     stored = [field for field in fields if field.id in after.schema.by_id]
     for group in after.groups():
-        others = ranges.overlapping(before.groups(), group.rows)
-        suspects = seen.changed(group.rows, stored) if others else []
-        if suspects or _may_lack(others, group):
-            yield Step(*about, "insert", group, others, suspects)
+        others, moved = _counterparts(group, before.groups(), backward)
+        step = Step(*about, "insert", group, others, moved)
+        if move and moved:
+            yield _with_suspects(step, move.into(group.rows), stored)
+        elif (suspects := seen.changed(group.rows, stored) if others else []) or _may_lack(others, group):
+            yield step._replace(suspects=suspects)
+
+
+def _counterparts(
+    group: RangeGroup, groups: Sequence[RangeGroup], row_map: RowMap | None
+) -> tuple[Sequence[RangeGroup], RowMap | None]:
+    own = row_map.within(group.rows) if row_map else None
+    if own is None or own.moves_nothing:
+        return ranges.overlapping(groups, group.rows), None
+    return own.reached(groups), own
+
+
+def _with_suspects(step: Step, runs: pa.Table, fields: Sequence[Field]) -> Step:
+    if runs["changed"].null_count:
+        return step._replace(suspects=fields)
+    return step._replace(suspects=[f for f in fields if moves.are_changed(runs, [f.id]).any()], runs=runs)
 
 
 def _only_appended(before: TableState, after: TableState) -> list[RangeGroup]:
@@ -145,30 +175,69 @@ def _may_lack(others: Sequence[RangeGroup], group: RangeGroup) -> bool:
 
 def run(scan: Scan, step: Step, *, preimages: bool = False) -> Iterator[Changed]:
     """With `preimages`, each batch of updates follows one of the kind `preimage`, with the rows as they were."""
-    scan = replace(scan, descriptors=True)
-    live = _live(scan, step.group, step.group.rows)
-    theirs = [_live(scan, other, step.group.rows) for other in step.others]
-    is_shared = np.isin(live, np.concatenate(theirs)) if theirs else np.zeros(len(live), bool)
-    for batch in scan.batches([Piece(step.group, live[~is_shared] if theirs else None)]):
+    yield from unshared(scan, step)
+    yield from updated(scan, step, preimages=preimages)
+
+
+def unshared_piece(scan: Scan, step: Step) -> Piece:
+    """The rows that the commit inserted or deleted."""
+    if not step.others:
+        return Piece(step.group)
+    live, theirs = _paired(scan, step)
+    return Piece(step.group, live[theirs == ABSENT])
+
+
+def unshared(scan: Scan, step: Step) -> Iterator[Changed]:
+    piece = unshared_piece(scan, step)
+    for batch in replace(scan, descriptors=True).batches([piece] if piece.size else []):
         yield Changed(step.kind, batch, pa.nulls(len(batch), CHANGED_COLUMNS.type))
-    if not step.suspects or not is_shared.any():
+
+
+def updated(scan: Scan, step: Step, *, preimages: bool) -> Iterator[Changed]:
+    if not step.suspects:
         return
-    old_scan = scan if preimages else replace(scan, fields=tuple(step.suspects))
-    for batch in scan.batches([Piece(step.group, live[is_shared])]):
-        row_ids = batch.column(0).to_numpy()
-        pieces = [Piece(other, row_ids[ranges.inside(row_ids, other.rows)]) for other in step.others]
-        old = pa.Table.from_batches(old_scan.batches(piece for piece in pieces if piece.size))
-        pairs = ((field, as_array(old[field.name]), batch[field.name]) for field in step.suspects)
-        cells = np.stack([_field_differs(scan, *pair) for pair in pairs], axis=1)
+    live, theirs = _paired(scan, step)
+    is_due = theirs != ABSENT
+    if step.runs is not None:
+        is_due[is_due] = _recorded(step, live[is_due]).any(axis=1)
+    new = _gather(scan, [step.group], scan.fields, live[is_due])
+    old_fields = scan.fields if preimages else step.suspects if step.runs is None else (ROW_ID,)
+    for batch, old in side_by_side(new, _gather(scan, step.others, old_fields, theirs[is_due])):
+        if step.runs is None:
+            pairs = ((field, old[field.name], batch[field.name]) for field in step.suspects)
+            cells = np.stack([_field_differs(scan, *pair) for pair in pairs], axis=1)
+        else:
+            cells = _recorded(step, batch.column(0).to_numpy())
         rows = np.flatnonzero(cells.any(axis=1))
-        if not len(rows):
-            continue
-        names = _names_of(cells[rows], step.suspects)
-        if preimages:
-            yield Changed(
-                "preimage", pa.record_batch(list(map(as_array, old.take(rows).columns)), old.schema), names
-            )
-        yield Changed("update", batch.take(rows), names)
+        if len(rows):
+            names = _names_of(cells[rows], step.suspects)
+            if preimages:
+                yield Changed("preimage", old.take(rows), names)
+            yield Changed("update", batch.take(rows), names)
+
+
+def _gather(
+    scan: Scan, groups: Sequence[RangeGroup], fields: Sequence[Field], row_ids: np.ndarray
+) -> Iterator[pa.RecordBatch]:
+    """Without a source's file, if its keys are all that is needed."""
+    readable = [with_key_copy(scan.store, scan.schema, group, fields) for group in groups]
+    return gather(scan.store, scan.schema, readable, fields, row_ids)
+
+
+def _paired(scan: Scan, step: Step) -> tuple[np.ndarray, np.ndarray]:
+    """The group's live rows, and the id under which each is live on the other side, or `ABSENT`."""
+    live = _live(scan, step.group, step.group.rows)
+    theirs = step.moved.apply(live) if step.moved else live
+    span = range(theirs.min(), theirs.max() + 1) if len(theirs) else range(0)
+    there = np.concatenate([live[:0], *(_live(scan, other, span) for other in step.others)])
+    return live, np.where(np.isin(theirs, there), theirs, ABSENT)
+
+
+def _recorded(step: Step, row_ids: np.ndarray) -> np.ndarray:
+    """For some moved rows and each of the suspects, whether the commit says that it changed."""
+    assert step.runs is not None
+    runs = step.runs["new"].to_numpy().searchsorted(row_ids, "right") - 1
+    return np.stack([moves.are_changed(step.runs, [field.id])[runs] for field in step.suspects], axis=1)
 
 
 def loaded(scan: Scan, batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:

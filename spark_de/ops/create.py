@@ -7,14 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 
-from spark_de.catalog.log import Log, Overtaken
+from spark_de.catalog import ownership
+from spark_de.catalog.log import Log, OutcomeUnknown, Overtaken
 from spark_de.catalog.registry import NamedLog
 from spark_de.commit.draft import Alteration, Draft, drafted
-from spark_de.commit.loop import back_off
+from spark_de.commit.loop import races
 from spark_de.errors import CommitConflict, NotFound, Unsupported
 from spark_de.format import declarations, options
 from spark_de.format.features import checked
-from spark_de.format.schema import Schema, find
+from spark_de.format.metadata.schema import Schema, find
+from spark_de.format.options import retention
 from spark_de.format.types import Field, assign_ids
 from spark_de.read.state import load_state
 
@@ -30,6 +32,7 @@ def define(
     """The first schema of a new table."""
     chosen = options.NEW_TABLE_DEFAULTS | options.as_text(table_options or {})
     refuse_deltas_guards(chosen)
+    chosen = retention.stated_for_paimon(chosen)
     listed, chosen = declarations.by_options(fields, chosen)
     ids = count()
     numbered = []
@@ -67,12 +70,19 @@ def create(log: Log, schema: Schema) -> bool:
         raise NotFound(
             f"The table {log.label} has no branch {log.branch!r}. Create the table, then the branch."
         )
+    check_vacant(log)
     return log.create(schema)
+
+
+def check_vacant(log: Log) -> None:
+    """Raise if the table is new, and its folder is someone else's. Call it before any file is written there."""
+    if not log.chooses_folder and not log.exists():
+        ownership.check_vacant(log.store)
 
 
 def alter(log: Log, alteration: Alteration) -> Schema:
     """Apply `alteration` to the latest schema. Writes one schema and no snapshot."""
-    for attempt in range(_ATTEMPTS):
+    for _ in races(_ATTEMPTS):
         state = drafted(load_state(log), alteration)
         log.store.check_writable()
         try:
@@ -81,7 +91,6 @@ def alter(log: Log, alteration: Alteration) -> Schema:
         except Overtaken as overtaken:
             if overtaken.is_complete:
                 return log.latest_schema()
-        back_off(attempt)
     raise CommitConflict("Other writers keep changing the schema. Nothing was changed; try again.")
 
 
@@ -90,6 +99,8 @@ def undone_on_failure(log: Log) -> Iterator[None]:
     """For the first write to a table that was created for it. Other files in a table's own path stay."""
     try:
         yield
+    except OutcomeUnknown:
+        raise
     except Exception:
         if log.snapshot_ids():
             raise

@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from spark_de.catalog.log import Log
-from spark_de.errors import InvalidInput, NotFound
-from spark_de.format.schema import Schema
-from spark_de.format.snapshot import Snapshot
+from spark_de.errors import CorruptTable, InvalidInput, NotFound
+from spark_de.format.metadata import adopted
+from spark_de.format.metadata.manifest import Entry
+from spark_de.format.metadata.schema import Schema
+from spark_de.format.metadata.snapshot import Snapshot
+from spark_de.format.types import ROW_ID
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece
 from spark_de.ops import changes
-from spark_de.read.scan import Scan
+from spark_de.read.scan.rows import Scan
 from spark_de.read.state import TableState
+
+_WORDS = {"insert": "brought back rows", "delete": "deleted or replaced rows"}
 
 
 class Offset(NamedTuple):
@@ -55,13 +64,12 @@ def _rows_of(state: TableState, at: Offset) -> list[RangeGroup]:
         return [group for group in state.groups() if group.rows.stop > at.row_id]
     if state.snapshot.commit_kind == "COMPACT":  # materializing deletes gives old rows new ids
         return []
-    entries = (
-        e for each in state.log.delta_manifests(state.snapshot) for e in state.log.entries(each, state.schema)
-    )
-    added = [file for new, file in entries if new]
+    added = [file for is_added, file in _entries(state) if is_added]
     # A group may be half delivered, and then some of its BLOB files end below the offset.
     fresh = ranges.union(file.rows for file in added if file.kind == "normal" and file.rows.stop > at.row_id)
-    return state.group((file for file in added if fresh and file.rows.start >= fresh[0].start), {})
+    # Only an adopted file comes with deleted rows.
+    deletions = state.deletions if any(map(adopted.is_adopted, added)) else {}
+    return state.group((file for file in added if fresh and file.rows.start >= fresh[0].start), deletions)
 
 
 def _check_unbroken(log: Log, at: Offset, latest: int) -> None:
@@ -95,20 +103,110 @@ def advance(
     return at
 
 
-def between(log: Log, schema: Schema, start: Offset, end: Offset) -> list[Piece]:
-    """The rows from one offset to the next, each as the snapshot that brought it had it."""
+def between(log: Log, scan: Scan, start: Offset, end: Offset, *, skip_changes: bool = False) -> list[Piece]:
+    """The rows from one offset to the next, each as the snapshot that brought it had it.
+
+    As in Delta, a commit that changes earlier rows is an error, or with `skip_changes` is left out whole.
+    """
     if start == end:
         return []
     _check_unbroken(log, start, end.snapshot)
     at = start if start.snapshot else Offset(end.snapshot - (not end.whole), 0, True)
-    pieces = []
+    pieces: list[Piece] = []
     while at.snapshot < end.snapshot or (at.snapshot == end.snapshot and at.row_id < end.row_id):
         snapshot = _kept(log, at.snapshot)
-        for group in _rows_of(TableState(log, snapshot, schema), at):
-            if rows := ranges.common(group.rows, range(at.row_id, end.row_id)):
-                pieces.append(Piece(group, part=rows))
+        state = TableState(log, snapshot, scan.schema)
+        change = None if at.whole else _change_in(state, scan, at)
+        if change and not skip_changes:
+            raise InvalidInput(
+                f"Snapshot {snapshot.id} {change}, which a stream of appended rows cannot deliver. To follow changes, "
+                "set `readChangeFeed`. To leave such commits out, set `skipChangeCommits`. A change to a column "
+                "passes if the option `columns` leaves that column out."
+            )
+        wanted = range(at.row_id, end.row_id)
+        if _is_traced_rewrite(snapshot) and not at.whole:
+            pieces += _synced_rows(state, scan, wanted)
+        elif not change:
+            parts = ((group, ranges.common(group.rows, wanted)) for group in _rows_of(state, at))
+            pieces += [Piece(group, part=rows) for group, rows in parts if rows]
         at = _past(snapshot)
     return pieces
+
+
+def _is_traced_rewrite(snapshot: Snapshot) -> bool:
+    """Whether it is a sync that did more than append, and knows which of its rows the table had."""
+    note = snapshot.note
+    return note.get("operation") == "SYNC" and "moves" in note and snapshot.commit_kind != "APPEND"
+
+
+def _synced_rows(state: TableState, scan: Scan, wanted: range) -> Iterator[Piece]:
+    """Those that are new to the table. A sync joins many commits of the source, so they come even beside a change."""
+    for step in _steps(state, replace(scan, fields=(ROW_ID,))):
+        if step.kind == "insert" and (rows := ranges.common(step.group.rows, wanted)):
+            new = changes.unshared_piece(scan, step).only
+            piece = (
+                Piece(step.group, part=rows)
+                if new is None
+                else Piece(step.group, new[ranges.inside(new, rows)])
+            )
+            if piece.size:
+                yield piece
+
+
+def _steps(state: TableState, scan: Scan) -> Iterator[changes.Step]:
+    assert state.snapshot is not None
+    return changes.plan(state.log, scan, _kept(state.log, state.snapshot_id - 1), [state.snapshot])
+
+
+def _change_in(state: TableState, scan: Scan, at: Offset) -> str | None:
+    """In words, what the snapshot did to earlier rows, if it shows in the columns and the rows that `scan` reads."""
+    snapshot = state.snapshot
+    assert snapshot is not None
+    if snapshot.id == 1 or snapshot.commit_kind == "COMPACT":
+        return None
+    if state.log.find_snapshot(snapshot.id - 1) is None and _only_appends(state, at):
+        return None
+    first_new = _kept(state.log, snapshot.id - 1).next_row_id or 0
+    fields = (ROW_ID, *(field for field in scan.needed if field.id != ROW_ID.id))
+    whole = replace(scan, fields=fields, where=None)
+    for step in _steps(state, whole):
+        is_old = step.group.rows.start < first_new
+        unshared = changes.unshared(whole, step) if is_old else ()
+        try:
+            for kind, rows, names in chain(
+                unshared, changes.updated(whole, step, preimages=bool(scan.where))
+            ):
+                if _any_passes(scan, rows):
+                    return _WORDS.get(kind) or f"updated `{names[0][0].as_py()}`"
+        except CorruptTable:
+            if not step.group.is_adopted:
+                raise
+            return "changed rows that the source no longer has"
+    return None
+
+
+def _only_appends(state: TableState, at: Offset) -> bool:
+    """As far as the snapshot itself shows, for when the one before has expired."""
+    assert state.snapshot is not None
+    if state.snapshot.commit_kind != "APPEND":
+        return False
+    are_new = [is_added and file.rows.start >= at.row_id for is_added, file in _entries(state)]
+    return bool(are_new) and all(are_new)
+
+
+def _any_passes(scan: Scan, rows: pa.RecordBatch) -> bool:
+    """The rows have BLOBs as descriptors. A filter on one counts as passed."""
+    if scan.where is None or any(
+        field.type.has_blobs and field.name in scan.where.columns for field in scan.needed
+    ):
+        return True
+    return bool(scan.where.evaluate(rows).true_count)
+
+
+def _entries(state: TableState) -> Iterator[Entry]:
+    assert state.snapshot is not None
+    for manifest in state.log.delta_manifests(state.snapshot):
+        yield from state.log.entries(manifest, state.schema)
 
 
 def changes_between(log: Log, scan: Scan, start: Offset, end: Offset) -> Iterable[changes.Step]:

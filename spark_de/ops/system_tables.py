@@ -14,15 +14,15 @@ from spark_de.catalog.log import Log
 from spark_de.errors import unknown_name
 from spark_de.format.arrow_types import arrow_schema
 from spark_de.format.ddl import parse_columns
-from spark_de.format.manifest import DataFile, Partition, Stats
+from spark_de.format.metadata.manifest import DataFile, Partition, Stats
+from spark_de.format.metadata.schema import Schema
+from spark_de.format.metadata.snapshot import Snapshot
+from spark_de.format.metadata.statistics import read_stats
 from spark_de.format.paths import data_path, value_text
-from spark_de.format.schema import Schema
-from spark_de.format.snapshot import Snapshot
-from spark_de.format.statistics import read_stats
 from spark_de.format.types import Field, field_to_json
 from spark_de.read.deletes import live_count
+from spark_de.read.scan import query
 from spark_de.read.state import TableState, state_at
-from spark_de.scan import query
 
 Rows = Iterable[Sequence[Any]]
 
@@ -262,7 +262,7 @@ def _table_indexes(state: TableState) -> Rows:
 
 _HISTORY = """snapshot_id long, commit_time timestamp(3), operation string, columns array<string>, live_rows long,
     rows_inserted long, rows_updated long, rows_deleted long, writer string, engine string, function string,
-    function_version string"""
+    function_version string, source_version long"""
 
 
 def history(log: Log, limit: int | None = None) -> pa.Table:
@@ -293,6 +293,7 @@ def history(log: Log, limit: int | None = None) -> pa.Table:
                 "engine": snapshot.writer_version,
                 "function": function,
                 "function_version": None if version is None else str(version),
+                "source_version": note.get("source_version"),
             }
         )
         previous = snapshot

@@ -12,26 +12,28 @@ import numpy as np
 import pyarrow as pa
 
 from spark_de.errors import CorruptTable, InvalidInput, NotFound
-from spark_de.format import blob, blob_lists, options
+from spark_de.format import options
 from spark_de.format.arrow_types import BLOB_DESCRIPTOR, as_descriptors
-from spark_de.format.descriptors import as_view, encode_reference
+from spark_de.format.data import blob, blob_lists
+from spark_de.format.data.descriptors import as_view, encode_reference
 from spark_de.format.features import check_file
+from spark_de.format.metadata.schema import Schema
 from spark_de.format.nested import join_items, join_struct, null_mask, split_items
 from spark_de.format.paths import data_path
-from spark_de.format.schema import Schema
 from spark_de.layout import ranges
 from spark_de.layout.contents import GroupFile
 from spark_de.read.parquet import BATCH_BYTES
-from spark_de.read.views import resolved
+from spark_de.read.views import check_may_open, resolved
 from spark_de.storage import Store
 from spark_de.storage.damage import reading
 from spark_de.tasks import LocalRunner
 
 if TYPE_CHECKING:
-    from spark_de.format.deletion_vector import Positions
+    from spark_de.format.data.deletion_vector import Positions
 
 #: What is read, checked and copied in one step from a disk, so that it stays in the processor's cache.
 _CACHED_BYTES = 2**20
+_FIX_FOR_LINK = "The table only points at this file. Put it back, or update the rows that name it."
 
 
 class BlobColumn:
@@ -114,18 +116,42 @@ def descriptor_lengths(store: Store, descriptors: pa.Array) -> np.ndarray:
         return np.asarray(before[ends] - before[ends - counts])
     uris, offsets, lengths = descriptors.flatten()
     sizes = lengths.fill_null(0).to_numpy().copy()
-    for row in np.flatnonzero(sizes < 0):
-        with reading(store, uris[row].as_py()):
-            sizes[row] = max(store.size(uris[row].as_py()) - offsets[row].as_py(), 0)
+    rows = np.flatnonzero(sizes < 0)
+    whole = store.together([partial(_linked_size, store, uri) for uri in uris.take(rows).to_pylist()])
+    sizes[rows] = np.maximum(np.array(whole, np.int64) - offsets.take(rows).to_numpy(), 0)
     return np.asarray(sizes)
 
 
+def _linked_size(store: Store, uri: str) -> int:
+    with reading(store, uri, _FIX_FOR_LINK):
+        return store.size(uri)
+
+
+def check_links(store: Store, schema: Schema, batch: pa.RecordBatch) -> None:
+    """A descriptor that the table may not open is not handed out either, since a write would copy that file."""
+    for name, column in zip(batch.schema.names, batch.columns, strict=True):
+        if column.type == BLOB_DESCRIPTOR and schema.by_name[name].id not in schema.blob_ids:
+            check_may_open(store, column)
+
+
+def check_linked_files(store: Store, descriptors: pa.Array) -> None:
+    """Raise unless each descriptor or view leads to bytes that are there."""
+    links = resolved(store, descriptors).drop_null().to_pylist()
+    uris = list({link["uri"] for link in links})
+    sizes = dict(zip(uris, store.together([partial(_linked_size, store, uri) for uri in uris]), strict=True))
+    for link in links:
+        with reading(store, link["uri"], _FIX_FOR_LINK):
+            if link["offset"] + max(link["length"], 0) > sizes[link["uri"]]:
+                raise ValueError("it ends inside a BLOB")
+
+
 def read_all(store: Store, descriptors: pa.Array) -> pa.Array:
-    """The bytes of a column of descriptors from anywhere, at once."""
+    """The bytes of a column of descriptors that a caller gave, at once."""
     if descriptors.type != BLOB_DESCRIPTOR:
         counts, keys, items = split_items(descriptors)
         return join_items(counts, keys, read_all(store, items), null_mask(descriptors))
     descriptors = resolved(store, descriptors)
+    store = store.unconfined()
     return _fetch(store, descriptors, descriptor_lengths(store, descriptors), managed=False)
 
 
@@ -189,7 +215,7 @@ def _fetch(
     view = np.frombuffer(data, np.uint8)  # NumPy copies without holding the interpreter lock
 
     def copy(uri: str, rows: np.ndarray) -> None:
-        with reading(store, uri):
+        with reading(store, uri, None if managed else _FIX_FOR_LINK):
             if managed:
                 payloads = blob.read_blobs(store, uri, starts[rows], sizes[rows])
             else:

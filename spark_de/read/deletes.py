@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from spark_de.format.deletion_vector import FRAME, decode_vector
+from spark_de.format.data.deletion_vector import FRAME, decode_vector
+from spark_de.format.metadata.schema import Schema
 from spark_de.format.paths import index_path
-from spark_de.format.schema import Schema
 from spark_de.layout.groups import Deletion, RangeGroup
 from spark_de.storage import Store
 from spark_de.storage.damage import expect, reading
 
 if TYPE_CHECKING:
-    from spark_de.format.deletion_vector import Positions
+    from spark_de.format.data.deletion_vector import Positions
 
 
 def hidden_rows(store: Store, schema: Schema, deletion: Deletion | None, rows: range) -> Positions:
@@ -36,3 +36,9 @@ def live_count(store: Store, schema: Schema, group: RangeGroup) -> int:
         return len(group.rows)
     recorded = group.deletion.slot.cardinality
     return len(group.rows) - (recorded or len(hidden_rows(store, schema, group.deletion, group.rows)))
+
+
+def live_rows(store: Store, schema: Schema, group: RangeGroup) -> Positions:
+    """The ascending ids of the group's rows that are not deleted."""
+    hidden = hidden_rows(store, schema, group.deletion, group.rows)
+    return np.delete(np.arange(group.rows.start, group.rows.stop), hidden - group.rows.start)

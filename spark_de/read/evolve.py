@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from spark_de.errors import InvalidInput, Unsupported
 from spark_de.format.arrow_types import BLOB_DESCRIPTOR, to_arrow
-from spark_de.format.descriptors import decode_reference
+from spark_de.format.data.descriptors import decode_reference
 from spark_de.format.nested import join_list, join_struct, null_mask, split_list
 from spark_de.format.types import DataType
 from spark_de.format.widening import widens

@@ -10,12 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from spark_de.errors import Unsupported
-from spark_de.format import adopted, options, row_sidecar
+from spark_de.format import options
 from spark_de.format.arrow_types import arrow_schema
+from spark_de.format.data import row_sidecar
 from spark_de.format.features import check_file
+from spark_de.format.metadata import adopted
+from spark_de.format.metadata.schema import Schema
 from spark_de.format.nested import as_array
 from spark_de.format.paths import data_path
-from spark_de.format.schema import Schema
 from spark_de.format.types import Field
 from spark_de.layout import ranges
 from spark_de.layout.contents import GroupFile
@@ -26,7 +28,7 @@ from spark_de.storage import Store
 from spark_de.storage.damage import expect, reading
 
 if TYPE_CHECKING:
-    from spark_de.format.deletion_vector import Positions
+    from spark_de.format.data.deletion_vector import Positions
 
 _FIX_FOR_SOURCE = (
     "The table adopted this file, and its source has removed or replaced it since. Call sync() to follow the "
@@ -74,13 +76,23 @@ class OpenFile:
         stream = self.store.open_input(self.path, self.file.size)
         expect("size", stream.size(), self.file.size)
         if adopted.is_adopted(self.file):
-            # As in Spark, INT96 is read as microseconds, in which any year fits.
-            source = ParquetSource(stream, not self.store.is_local, self.threads, int96_unit="us")
+            source = ParquetSource(stream, not self.store.is_local, self.threads, as_spark=True)
             expect("footer's checksum", source.footer_checksum, adopted.footer_checksum(self.file.name))
+            if adopted.is_stamped(self.file.name) and not options.TRUST_FOOTERS(self.schema.options):
+                self._check_stamp()
             return source
         if self.file.format == "parquet":
             return ParquetSource(stream, not self.store.is_local, self.threads)
-        return OrcSource(stream) if self.file.format == "orc" else AvroSource(stream, fields)
+        if self.file.format == "orc":
+            return OrcSource(stream, fields, self.schema.options)
+        return AvroSource(stream, fields)
+
+    def _check_stamp(self) -> None:
+        """A file with other rows, or with its rows in another order, may have the size and the footer that it had."""
+        stamp = self.store.info(self.path).stamp
+        name = self.file.name
+        if not adopted.has_stamp(name, stamp) and not self.store.exists(adopted.restamp_path(name, stamp)):
+            raise ValueError("it was written anew or touched")
 
     def read(
         self, fields: Sequence[Field], spans: Sequence[range], batch_rows: int
@@ -144,6 +156,12 @@ class OpenFile:
         return data_path(self.schema, self.file, names[0]) if readable else None
 
     def _names(self, fields: Sequence[Field]) -> list[str]:
+        for field in fields:
+            if reason := adopted.why_unreadable(self.fields[field.id]):
+                raise Unsupported(
+                    f"Cannot read `{field.name}` in {self.store.url(self.path)}. {reason} To read the other "
+                    "columns, name them, or drop this one."
+                )
         names = [self.fields[field.id].name for field in fields]
         if missing := [name for name in names if name not in self.source.names]:
             raise ValueError(f"it lacks the column `{min(missing)}`")

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from spark_de.errors import Unsupported
-from spark_de.format import foreign_files
+from spark_de.expr.zones import to_wall_clock
+from spark_de.format import options
 from spark_de.format.arrow_types import to_arrow
+from spark_de.format.data import foreign_files
+from spark_de.format.nested import join_items, join_struct, null_mask, split_items
 from spark_de.format.types import DataType, Field
 from spark_de.storage import Store
 
@@ -19,9 +23,14 @@ Batches = Iterator[tuple[int, pa.RecordBatch]]
 
 
 class OrcSource:
-    def __init__(self, source: pa.NativeFile) -> None:
+    """By default Java stores an instant as if its time in UTC were a local time, and does not say of which zone."""
+
+    def __init__(self, source: pa.NativeFile, fields: Sequence[Field], stored: Mapping[str, str]) -> None:
         from pyarrow import orc
 
+        self._writer_zone = options.ORC_WRITER_ZONE(stored)
+        is_legacy = options.ORC_LEGACY_INSTANTS(stored)
+        self._shifted = {f.name: f.type for f in fields if is_legacy and _has_instants(f.type)}
         self._file = orc.ORCFile(source)
         self.names = self._file.schema.names
         self.row_count = self._file.nrows
@@ -38,9 +47,46 @@ class OrcSource:
                     "pyarrow cannot read ORC timestamps outside the years 1678 to 2261. Leave that column out, "
                     "or have Apache Paimon compact the table with `file.format` = parquet."
                 ) from error
+            stripe = pa.record_batch(
+                {name: self._corrected(name, stripe[name]) for name in stripe.schema.names}
+            )
             for offset in range(0, stripe.num_rows, batch_rows):
                 yield position + offset, stripe.slice(offset, batch_rows)
             position += stripe.num_rows
+
+    def _corrected(self, name: str, values: pa.Array) -> pa.Array:
+        if name not in self._shifted or values.null_count == len(values):
+            return values
+        if self._writer_zone is None:
+            raise Unsupported(
+                f"`{name}` has instants in an ORC file, which Java shifts by its machine's time zone. Name the zone of "
+                f"the machine that wrote them in the table option `{options.ORC_WRITER_ZONE.key}`, such as UTC."
+            )
+        return _unshifted(values, self._shifted[name], self._writer_zone)
+
+
+def _has_instants(of: DataType) -> bool:
+    return any(part.kind == "TIMESTAMP_LTZ" for part in of.walk())
+
+
+def _unshifted(array: pa.Array, of: DataType, zone: str) -> pa.Array:
+    if not _has_instants(of):
+        return array
+    if of.kind == "TIMESTAMP_LTZ":
+        micros, nanos = np.divmod(array.cast(pa.int64()).fill_null(0).to_numpy(), 1000)
+        is_null = array.is_null().to_numpy(zero_copy_only=False)
+        return pa.array(to_wall_clock(micros, zone) * 1000 + nanos, array.type, mask=is_null)
+    if of.kind == "ROW":
+        types = {member.name: member.type for member in of.fields}
+        pairs = zip(array.type.names, array.flatten(), strict=True)
+        return join_struct(
+            array.type, [_unshifted(part, types[name], zone) for name, part in pairs], null_mask(array)
+        )
+    lengths, keys, items = split_items(array)
+    if keys is None:
+        return join_items(lengths, None, _unshifted(items, of.item, zone), null_mask(array))
+    sides = [_unshifted(part, side, zone) for part, side in zip((keys, items), of.entry, strict=True)]
+    return join_items(lengths, sides[0], sides[1], null_mask(array))
 
 
 class AvroSource:

@@ -6,44 +6,48 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from spark_de.errors import Unsupported
 from spark_de.expr import ColumnStats
-from spark_de.format.statistics import chunk_stats
+from spark_de.format.metadata.statistics import chunk_stats
+from spark_de.format.nested import leaf_arrays
 from spark_de.format.types import Field
+from spark_de.internals.arrow import ParquetReader, open_parquet
 from spark_de.layout import ranges
 from spark_de.read.footers import read_footer, stored_footer
 
 BATCH_BYTES = 16 * 2**20
 _PREFETCH_BYTES = 64 * 2**20
 _PAGE_BYTES = 2**20
-#: A read of no more than these first rows of a row group fetches pages, not the whole of it.
+#: A remote read of at most these first rows fetches pages: 1 MB, where a row group of embeddings has 31 MB.
 _GLANCE_ROWS = 256
+#: The microseconds from Julian day 0 to the year 10001. Spark and Arrow overflow differently on an INT96 far outside.
+_INT96_TIMES = range(-2_440_588 * 86_400 * 10**6, 253_433_923_200 * 10**6)
 
 
 class ParquetSource:
-    def __init__(self, source: pa.NativeFile, remote: bool, threads: bool, int96_unit: str = "ns") -> None:
+    def __init__(self, source: pa.NativeFile, remote: bool, threads: bool, *, as_spark: bool = False) -> None:
+        """`as_spark` is for a file of any writer. INT96 is then read as microseconds, in which any year fits."""
         self._source = source
         self._remote = remote
         self._threads = threads
-        self._int96_unit = int96_unit
-        self._metadata, self._leaves, self.blocks, self.footer_checksum = read_footer(source)
+        self._as_spark = as_spark
+        self._footer = read_footer(source, as_spark=as_spark)
+        self._metadata, self._leaves, self.blocks, self.footer_checksum, _ = self._footer
         self._reader = self._open(buffer_size=2**23 if remote else 2**18)
         self.names = self._leaves.keys()
         self.row_count = self.blocks[-1].stop if self.blocks else 0
 
-    def _open(self, buffer_size: int) -> pq.ParquetReader:
+    def _open(self, buffer_size: int) -> ParquetReader:
         """With a buffer, pages are streamed, so that memory does not grow with the row group. Else it prefetches."""
-        reader = pq.ParquetReader()
-        reader.open(
+        return open_parquet(
             self._source,
             metadata=self._metadata,
             pre_buffer=not buffer_size,
             buffer_size=buffer_size,
             page_checksum_verification=True,
-            coerce_int96_timestamp_unit=self._int96_unit,
+            coerce_int96_timestamp_unit="us" if self._as_spark else "ns",
         )
-        return reader
 
     @cached_property
     def _schema(self) -> pa.Schema:
@@ -54,7 +58,7 @@ class ParquetSource:
 
     def stats(self, block: int, field: Field) -> ColumnStats | None:
         leaves = self._leaves.get(field.name, ())
-        if len(leaves) != 1:
+        if len(leaves) != 1 or not self._footer.is_sound(leaves[0]):
             return None
         chunk = self._metadata.row_group(block).column(leaves[0])
         return chunk_stats(chunk, field.type, self._schema.field(field.name).type, len(self.blocks[block]))
@@ -64,6 +68,7 @@ class ParquetSource:
     ) -> Iterator[tuple[int, pa.RecordBatch]]:
         """Batches that cover `spans`, and maybe more, each with its first position."""
         leaves = [leaf for name in names for leaf in self._leaves[name]]
+        int96 = [name for name in names if self._has_int96(name)] if self._as_spark else []
         for index, block in enumerate(self.blocks):
             stop = max((part.stop for span in spans if (part := ranges.common(span, block))), default=None)
             if stop is None:
@@ -81,7 +86,23 @@ class ParquetSource:
                 reader = self._open(buffer_size=0)
             position = block.start
             for batch in reader.iter_batches(rows, [index], leaves, self._threads):
+                for name in int96:
+                    _check_years(batch[name], name)
                 yield position, batch
                 position += batch.num_rows
                 if position >= stop:
                     break
+
+    def _has_int96(self, name: str) -> bool:
+        return any(self._metadata.schema.column(leaf).physical_type == "INT96" for leaf in self._leaves[name])
+
+
+def _check_years(column: pa.Array, name: str) -> None:
+    for values in leaf_arrays(column):
+        if values.type == pa.timestamp("us") and values.null_count < len(values):
+            ticks = (values.drop_null() if values.null_count else values).view(pa.int64()).to_numpy()
+            if int(ticks.min()) not in _INT96_TIMES or int(ticks.max()) not in _INT96_TIMES:
+                raise Unsupported(
+                    f"`{name}` has an INT96 timestamp before 4713 BC or after the year 10000, which only Spark reads "
+                    "rightly. Leave the column out, or read it with Spark."
+                )

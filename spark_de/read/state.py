@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import AbstractContextManager
 from functools import cache, cached_property, partial
 from itertools import chain, groupby, repeat
 from numbers import Integral
@@ -17,11 +16,12 @@ from spark_de.errors import CorruptTable, InvalidInput, NotFound
 from spark_de.expr import Expression
 from spark_de.format import options
 from spark_de.format.features import check_scannable, options_choosing_rows
-from spark_de.format.index_manifest import DELETION_VECTORS, IndexFile
-from spark_de.format.manifest import DataFile, Entries, Manifest, Partition
-from spark_de.format.overrides import overridden
-from spark_de.format.schema import Schema
-from spark_de.format.snapshot import Snapshot
+from spark_de.format.metadata.index_manifest import DELETION_VECTORS, IndexFile
+from spark_de.format.metadata.manifest import DataFile, Entries, Manifest, Partition
+from spark_de.format.metadata.schema import Schema
+from spark_de.format.metadata.snapshot import Snapshot
+from spark_de.format.options.external_paths import named_places
+from spark_de.format.options.overrides import overridden
 from spark_de.layout import prune
 from spark_de.layout.contents import Contents, GroupFile, contents_of
 from spark_de.layout.groups import Deletion, RangeGroup, build_groups, single_file_groups
@@ -33,11 +33,15 @@ Version = int | str | None
 class TableState:
     """Immutable. Manifests are read when first needed, and only those of the partitions asked for."""
 
+    #: Whether it was asked for by its version.
+    is_time_travel = False
+
     def __init__(self, log: Log, snapshot: Snapshot | None, schema: Schema) -> None:
         self.log = log
         self.store = log.store
         self.snapshot = snapshot
         self.schema = overridden(schema, log.overrides)
+        self.store.confine(named_places(self.schema.options))
         self._schemas = {schema.id: schema}
         #: The schemas up to the snapshot's own that have been read so far. Other states may share them.
         self._settled_schemas: dict[int, Schema] = _settled_schemas(log.last_state, snapshot)
@@ -91,14 +95,14 @@ class TableState:
 
     def files(self) -> list[DataFile]:
         """All live data files."""
-        with _planning(self.manifests):
+        with collector_paused():
             return self._live(self._entries(self.manifests))
 
     def groups(self, where: Expression | None = None) -> list[RangeGroup]:
         """The groups, in row-id order, of the partitions in which `where` may hold."""
         if where is None or not where.columns.intersection(self.schema.partition_keys):
             if self._all_groups is None:
-                with _planning(self.manifests):
+                with collector_paused():
                     self._all_groups = self._group_with_deletes(self.files)
             return self._all_groups
         return self._select(
@@ -149,7 +153,7 @@ class TableState:
         def read_files() -> list[DataFile]:
             return self._live([entries.of_partitions(is_wanted) for entries in self._entries(manifests)])
 
-        with _planning(manifests):
+        with collector_paused():
             return self._group_with_deletes(read_files)
 
     def _group_with_deletes(self, read_files: Callable[[], list[DataFile]]) -> list[RangeGroup]:
@@ -190,10 +194,6 @@ def _settled_schemas(last: TableState | None, snapshot: Snapshot | None) -> dict
     return dict(last._settled_schemas) if names_as_ancestor(snapshot, last.snapshot) else {}
 
 
-def _planning(manifests: Iterable[Manifest]) -> AbstractContextManager[None]:
-    return collector_paused(sum(each.added + each.deleted for each in manifests))
-
-
 def load_state(log: Log, version: Version = None) -> TableState:
     """The latest state, or the one at a snapshot id or tag under the schema it had then."""
     if version is not None:
@@ -209,7 +209,9 @@ def load_state(log: Log, version: Version = None) -> TableState:
 
 
 def state_at(log: Log, snapshot: Snapshot) -> TableState:
-    return TableState(log, snapshot, log.schema(snapshot.schema_id))
+    state = TableState(log, snapshot, log.schema(snapshot.schema_id))
+    state.is_time_travel = True
+    return state
 
 
 def find_version(log: Log, version: int | str) -> Snapshot:

@@ -13,8 +13,8 @@ import pyarrow as pa
 from spark_de.errors import CorruptTable
 from spark_de.format.arrow_types import arrow_schema, to_arrow
 from spark_de.format.features import check_columns
+from spark_de.format.metadata.schema import Schema
 from spark_de.format.nested import join_struct
-from spark_de.format.schema import Schema
 from spark_de.format.types import ROW_ID, SEQUENCE_NUMBER, DataType, Field
 from spark_de.format.values import from_internal
 from spark_de.layout import ranges
@@ -26,7 +26,7 @@ from spark_de.read.padding import has_chars, padded
 from spark_de.storage import Store
 
 if TYPE_CHECKING:
-    from spark_de.format.deletion_vector import Positions
+    from spark_de.format.data.deletion_vector import Positions
 
 BATCH_ROWS = 32_768
 #: Not a column of any table: a row's place in its group.

@@ -9,11 +9,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_de.catalog.folder import FolderLog
+from spark_de.catalog.keeper import keeper_of
+from spark_de.catalog.log import Log
+from spark_de.catalog.names import Name
+from spark_de.catalog.registry import NamedLog
 from spark_de.errors import InvalidInput, NotFound, Unsupported
-from spark_de.format.descriptors import VIEW_SCHEME, as_view
+from spark_de.format.data.descriptors import VIEW_SCHEME, as_view
+from spark_de.format.options.external_paths import named_places
 from spark_de.layout import ranges
 from spark_de.read.deletes import hidden_rows
-from spark_de.read.state import load_state
+from spark_de.read.state import TableState, load_state
 from spark_de.storage import Store
 
 _MOST_HOPS = 8
@@ -38,6 +43,12 @@ def resolved(store: Store, descriptors: pa.Array, hops: int = 0) -> pa.Array:
     return pa.concat_arrays(parts).take(order)
 
 
+def check_may_open(store: Store, descriptors: pa.Array) -> None:
+    for uri in descriptors.flatten()[0].unique().drop_null().to_pylist():
+        if not uri.startswith(VIEW_SCHEME):
+            store.check_may_open(uri)
+
+
 def _look_up(store: Store, uri: str, row_ids: np.ndarray, hops: int) -> pa.Array:
     from spark_de.read.stitch import GroupReader  # which reads BLOBs, and so imports this module
 
@@ -45,6 +56,7 @@ def _look_up(store: Store, uri: str, row_ids: np.ndarray, hops: int) -> pa.Array
     if view is None:
         raise InvalidInput(f"{uri!r} does not name a BLOB view. Make one with sys.blob_view.")
     state = load_state(_upstream(store, view.table))
+    _check_unguarded(state, view.table)
     field = state.schema.by_id.get(view.field_id)
     if field is None or field.type.kind != "BLOB":
         raise NotFound(f"A BLOB view points at a column of {view.table} that is no BLOB, or was dropped.")
@@ -61,14 +73,30 @@ def _look_up(store: Store, uri: str, row_ids: np.ndarray, hops: int) -> pa.Array
             f"A BLOB view points at `_ROW_ID` {missing[0]} of {view.table}, which was deleted or renumbered. "
             "Point the view elsewhere, or set it to NULL."
         )
-    return resolved(state.store, pa.concat_arrays(found), hops + 1)
+    descriptors = resolved(state.store, pa.concat_arrays(found), hops + 1)
+    check_may_open(state.store, descriptors)
+    store.confine([state.store.root, *named_places(state.schema.options)])
+    return descriptors
 
 
-def _upstream(store: Store, table: str) -> FolderLog:
-    """A view names its table within the warehouse that holds the view's own."""
+def _check_unguarded(state: TableState, table: str) -> None:
+    """Only a REST catalog knows who may see which rows. Its own log has asked it, and hides the option."""
+    is_by_name = isinstance(state.log, NamedLog) and state.log.registry.settings.kind == "rest"
+    has_rules = state.schema.options.get("query-auth.enabled", "").lower() == "true"
+    if has_rules or (not is_by_name and keeper_of(state.store) == "REST"):
+        raise Unsupported(
+            f"A BLOB view points at {table}, and a REST catalog decides who may read that. Open the view's table by "
+            "its name in that catalog."
+        )
+
+
+def _upstream(store: Store, table: str) -> Log:
+    """A view names its table in the catalog, or else in the warehouse folder, that holds the view's own."""
     name = _NAME.fullmatch(table)
     if not name:
         raise InvalidInput(f"A BLOB view points at {table!r}, which is not of the form database.table.")
+    if store.catalog is not None:
+        return store.catalog.log(Name(name[1], name[2]), name[3])
     database = store.root.rpartition("/")[0]
     if not database.endswith(".db"):
         raise Unsupported(

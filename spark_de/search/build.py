@@ -12,18 +12,19 @@ import pyarrow as pa
 
 from spark_de.commit.change import IndexChange, Read
 from spark_de.expr import Expression
-from spark_de.format import btree, options
-from spark_de.format.index_manifest import Coverage, IndexFile
+from spark_de.format import options
+from spark_de.format.index import btree
+from spark_de.format.metadata.index_manifest import Coverage, IndexFile
+from spark_de.format.metadata.schema import Schema
 from spark_de.format.paths import index_path
-from spark_de.format.schema import Schema
 from spark_de.format.types import ROW_ID, TEXTS, Field
 from spark_de.layout import ranges
 from spark_de.layout.splits import Piece, pack
-from spark_de.read.scan import Scan
+from spark_de.read.scan import coverage
+from spark_de.read.scan.coverage import BTREE, FULL_TEXT, VECTOR, Stretch, rows_of
+from spark_de.read.scan.partitions import PartitionFilter
+from spark_de.read.scan.rows import Scan
 from spark_de.read.state import TableState
-from spark_de.scan import coverage
-from spark_de.scan.coverage import BTREE, FULL_TEXT, VECTOR, Stretch, rows_of
-from spark_de.scan.partitions import PartitionFilter
 from spark_de.search import fulltext, vector
 from spark_de.search.definition import Index
 from spark_de.storage import Store

@@ -7,15 +7,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from spark_de.errors import CorruptTable, InvalidInput, NotFound, Unsupported, unknown_name
-from spark_de.format import btree_keys, options
+from spark_de.format import options
 from spark_de.format.ddl import to_ddl
 from spark_de.format.features import check_columns
-from spark_de.format.index_manifest import IndexFile
-from spark_de.format.schema import Schema
+from spark_de.format.index import btree_keys
+from spark_de.format.metadata.index_manifest import IndexFile
+from spark_de.format.metadata.schema import Schema
 from spark_de.format.types import TEXTS, Field
+from spark_de.read.scan import coverage
+from spark_de.read.scan.coverage import BTREE, FULL_TEXT, KINDS, TYPES, VECTOR
 from spark_de.read.state import TableState
-from spark_de.scan import coverage
-from spark_de.scan.coverage import BTREE, FULL_TEXT, KINDS, TYPES, VECTOR
 from spark_de.search import fulltext, vector, vector_settings
 
 _JAVAS_OWN = {

@@ -10,13 +10,12 @@ import pyarrow as pa
 
 from spark_de.format.types import Field
 from spark_de.layout.splits import Piece
-from spark_de.read.ahead import read_ahead
-from spark_de.read.scan import Scan
-from spark_de.search import kept
-from spark_de.search.native import Hits, best
+from spark_de.read.prefetch import read_ahead
+from spark_de.read.scan.rows import Scan
+from spark_de.search import cache
+from spark_de.search.libraries import Hits, best
 from spark_de.search.vector import as_matrix, as_scores
 
-_MANY_QUERIES = 3
 _PRODUCTS_AT_ONCE = 2**22
 #: Between these lengths, a product of two vectors neither overflows nor underflows in 32 bits.
 _SHORTEST = 1e-15
@@ -34,7 +33,7 @@ class Block(NamedTuple):
 def fit_in_memory(column: Field, rows: int, size: int) -> bool:
     """A pass over more than can be kept would only push out what the next pass needs first."""
     element_bytes = 8 if column.type.item.kind == "DOUBLE" else 4
-    return rows * (size * element_bytes + 16) <= kept.KEPT_BYTES * 0.9
+    return rows * (size * element_bytes + 16) <= cache.KEPT_BYTES * 0.9
 
 
 def blocks(scan: Scan, pieces: Sequence[Piece], size: int) -> Iterator[Block]:
@@ -47,7 +46,7 @@ def kept_blocks(scan: Scan, pieces: Sequence[Piece], size: int) -> Iterator[Bloc
     missing = {}
     for piece in pieces:
         key = _key(scan, piece, size)
-        if (found := kept.find(key)) is None:
+        if (found := cache.find(key)) is None:
             missing[key] = piece
         else:
             yield from found
@@ -55,7 +54,7 @@ def kept_blocks(scan: Scan, pieces: Sequence[Piece], size: int) -> Iterator[Bloc
     for key, batches in zip(missing, streams, strict=True):
         parts = [_block(batch, size) for batch in batches]
         joined = [Block(*map(np.concatenate, zip(*parts, strict=True)))] if parts else []
-        kept.keep(key, joined, sum(array.nbytes for block in joined for array in block))
+        cache.keep(key, joined, sum(array.nbytes for block in joined for array in block))
         yield from joined
 
 
@@ -142,10 +141,7 @@ def _shortlist(products: np.ndarray, norms: np.ndarray, query: np.ndarray, metri
 
 
 def _products(queries: np.ndarray, matrix: np.ndarray) -> Iterator[np.ndarray]:
-    """Those of each query in turn."""
-    if len(queries) < _MANY_QUERIES:
-        yield from (_row_products([matrix], query) for query in queries)
-        return
+    """The products of each query in turn with the rows of `matrix`."""
     step = max(_PRODUCTS_AT_ONCE // max(len(matrix), 1), 1)
     for start in range(0, len(queries), step):
         with np.errstate(all="ignore"):  # `_shortlist` does not use products that overflow
@@ -154,7 +150,7 @@ def _products(queries: np.ndarray, matrix: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _row_products(matrices: Sequence[np.ndarray], query: np.ndarray) -> np.ndarray:
-    """One dot product for each row. That is quicker than a matrix times a vector, and wakes no thread of BLAS."""
+    """One dot product for each row, which for small matrices wakes no thread of BLAS."""
     with np.errstate(all="ignore"):
         return np.concatenate([matrix[:, None] @ query for matrix in matrices]).ravel()
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from spark_de.expr import Expression
-from spark_de.format.index_manifest import IndexFile
+from spark_de.format.metadata.index_manifest import IndexFile
 from spark_de.format.types import Field
 from spark_de.layout import ranges
-from spark_de.read.scan import Scan
+from spark_de.read.scan import planner, query, scalar
+from spark_de.read.scan.rows import Scan
 from spark_de.read.state import TableState
-from spark_de.scan import planner, query, scalar
 from spark_de.search import search
 
 _SHOWN = 20
@@ -35,7 +35,17 @@ class IndexRead(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """`total_groups` and `total_files` count the whole table. `route` is how `to_df` would read, and why."""
+    """The result of `Table.explain`. Print it for a summary.
+
+    Attributes:
+        snapshot_id: The snapshot that would be read.
+        groups: The range groups that remain after pruning. Each has its `rows`, the `files` to open, and
+            `candidates`, which is the number of rows that indexes selected, or None for a scan.
+        indexes: The index files to read. Each has its `column`, `type`, `rows` and `file`.
+        total_groups: The number of range groups in the whole table.
+        total_files: The number of data files in the whole table.
+        route: The scan route that `to_df` would use, and why. It is empty for a search.
+    """
 
     snapshot_id: int
     groups: tuple[GroupRead, ...]
@@ -46,6 +56,7 @@ class Plan:
 
     @property
     def files(self) -> list[str]:
+        """The names of the data files to open."""
         return [name for group in self.groups for name in group.files]
 
     def __repr__(self) -> str:

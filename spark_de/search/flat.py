@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from spark_de.format import ivf_flat
-from spark_de.format.index_manifest import IndexFile
-from spark_de.scan.coverage import rows_of
-from spark_de.search import exact, kept, vector
+from spark_de.format.index import ivf_flat
+from spark_de.format.metadata.index_manifest import IndexFile
+from spark_de.read.scan.coverage import rows_of
+from spark_de.search import cache, exact, vector
 from spark_de.search.exact import Block
-from spark_de.search.native import Hits, best
+from spark_de.search.libraries import Hits, best
 from spark_de.storage import Store
 from spark_de.storage.damage import reading
 
@@ -69,10 +69,10 @@ def probe(
         is_allowed = np.zeros(len(rows_of(file)), bool)
         is_allowed[allowed] = True
     with reading(store, path):
-        lists: _Lists | None = kept.find(key)
+        lists: _Lists | None = cache.find(key)
         if lists is None:
             lists = _Lists(store, path, file)
-            kept.keep(key, lists, lists.full_bytes)
+            cache.keep(key, lists, lists.full_bytes)
         header = lists.header
         vector.check_dimension(queries, header.dimension)
         count = header.vectors if allowed is None else min(len(allowed), header.vectors)
@@ -92,5 +92,5 @@ def probe(
         try:
             return [answer(query) for query in queries]
         except Exception:
-            kept.forget([key])  # a good copy may be put back
+            cache.forget([key])  # a good copy may be put back
             raise

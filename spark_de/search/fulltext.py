@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from spark_de.errors import CorruptTable, InvalidInput
-from spark_de.format.btree import encode_bitmap
-from spark_de.format.index_manifest import IndexFile
-from spark_de.search.native import Hits, library, opened
+from spark_de.format.index.btree import encode_bitmap
+from spark_de.format.metadata.index_manifest import IndexFile
+from spark_de.internals.ftindex import safe_to_collect
+from spark_de.search.libraries import Hits, library, opened
 from spark_de.storage import Store
 
 #: Text without blanks and punctuation, but for those inside words such as 3.14, AT&T and C++.
@@ -22,8 +23,7 @@ _WORDS = re.compile(r"[^\W_]+(?:[._-][0-9][^\W_]*|&[^\W_]+)*[+#%]*")
 
 
 def _native(name: str) -> Any:
-    """A class of the library. Without `_ptr`, one that failed to open would fail again when collected."""
-    return type(name, (getattr(library("paimon_ftindex", "full-text"), name),), {"_ptr": None})
+    return safe_to_collect(getattr(library("paimon_ftindex", "full-text"), name))
 
 
 def as_query(query: Any, settings: Mapping[str, str]) -> str:

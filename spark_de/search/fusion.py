@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from spark_de.errors import unknown_name
-from spark_de.search.native import Hits, best
+from spark_de.search.libraries import Hits, best
 
 _RRF_OFFSET = 60
 

@@ -16,20 +16,20 @@ from spark_de.expr import Expression
 from spark_de.format import options
 from spark_de.format.arrow_types import arrow_schema
 from spark_de.format.ddl import to_ddl
-from spark_de.format.index_manifest import IndexFile
+from spark_de.format.metadata.index_manifest import IndexFile
+from spark_de.format.metadata.schema import Schema
 from spark_de.format.paths import index_path
-from spark_de.format.schema import Schema
 from spark_de.format.types import FLOATS, ROW_ID, TEXTS, Field
 from spark_de.layout import ranges
 from spark_de.layout.splits import Piece, pack, split
-from spark_de.read.scan import Scan
+from spark_de.read.scan import coverage, planner, query
+from spark_de.read.scan.coverage import FULL_TEXT, TYPES, VECTOR, Stretch, rows_of
+from spark_de.read.scan.rows import Scan
 from spark_de.read.state import TableState
-from spark_de.scan import coverage, planner, query
-from spark_de.scan.coverage import FULL_TEXT, TYPES, VECTOR, Stretch, rows_of
 from spark_de.search import definition, exact, flat, fulltext, vector
 from spark_de.search.build import documents, piece_of, read_column
 from spark_de.search.definition import Index
-from spark_de.search.native import Hits, best
+from spark_de.search.libraries import Hits, best
 from spark_de.storage import Store
 from spark_de.tasks import Runner
 
@@ -38,7 +38,8 @@ QUERY = "_QUERY"
 
 _RESCORED = 8  # times k, from files whose distances are estimates
 _BACKGROUND_ROWS = 4096
-_WORTH_SPARK = 1_000_000  # rows to read; below it, starting tasks costs more than they save
+#: Fewer rows are searched in this process. An empty Spark job takes 190 ms, and searching 100,000 vectors 25 ms.
+_WORTH_SPARK = 1_000_000
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,12 @@ import pyarrow as pa
 
 from spark_de.errors import InvalidInput
 from spark_de.format import options
-from spark_de.format.btree import encode_bitmap
-from spark_de.format.index_manifest import IndexFile
+from spark_de.format.index.btree import encode_bitmap
+from spark_de.format.metadata.index_manifest import IndexFile
+from spark_de.format.metadata.schema import Schema
 from spark_de.format.nested import split_list
 from spark_de.format.paths import index_path
-from spark_de.format.schema import Schema
-from spark_de.search.native import Hits, best, library, opened
+from spark_de.search.libraries import Hits, best, library, opened
 from spark_de.search.vector_settings import SAMPLE_RATIO
 from spark_de.storage import Store
 

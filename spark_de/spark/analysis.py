@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 from spark_de.errors import Error
+from spark_de.expr.sqltext.names import has_star, references
 from spark_de.format.arrow_types import arrow_schema
 from spark_de.format.types import Field, quote
 from spark_de.spark.errors import on_driver
 from spark_de.spark.types import to_spark_schema
 from spark_de.spark.unextended import unextended
-from spark_de.sqltext.names import has_star, references
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame, SparkSession

@@ -10,11 +10,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from spark_de import errors
-from spark_de.errors import Error, InvalidInput
-from spark_de.spark.worker import settle
+from spark_de.errors import Error, InvalidInput, NotFound
+from spark_de.internals.spark import error_of_both
 
 _MARK = re.compile(r"\[spark-de:(\w+):([0-9a-f]*)\]")
 _MISSING = re.compile(r"No module named '(spark_de|pyarrow|numpy|pyroaring|fsspec|pandas)")
+_NO_TABLE = re.compile(r"\[TABLE_OR_VIEW_NOT_FOUND\] The table or view (.+?) cannot be found")
+_CONDITIONS = {
+    "TABLE_OR_VIEW_NOT_FOUND": "^The catalog .* has no table ",
+    "PATH_NOT_FOUND": "^There is no Paimon table at ",
+    "UNRESOLVED_COLUMN.WITH_SUGGESTION": "^There is no column ",
+    "TABLE_OR_VIEW_ALREADY_EXISTS": "^There is already a table ",
+}
 _USERS_FAULT = ("Analysis", "Parse", "Arithmetic", "NumberFormat", "DateTime", "ArrayIndex", "SparkRuntime")
 # These print every error as JSON, even one that is caught.
 _NOISY = ("SQLQueryContextLogger", "DataFrameQueryContextLogger")
@@ -42,7 +49,6 @@ class SentToWorkers:
 @contextmanager
 def on_worker() -> Iterator[None]:
     """Tag our errors so that `on_driver` can find them again."""
-    settle()
     try:
         yield
     except Error as error:
@@ -69,12 +75,43 @@ def on_driver() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if not isinstance(error, PySparkException) and type(error).__name__ != "Py4JJavaError":
+        is_sparks = isinstance(error, PySparkException) or type(error).__name__ == "Py4JJavaError"
+        if isinstance(error, Error) or not is_sparks:
             raise
         raise _shortened(error) from (None if _MARK.search(str(error)) else error)
     finally:
         for logger in loggers:
             logger.removeFilter(is_of_another_thread)
+
+
+@contextmanager
+def as_sparks() -> Iterator[None]:
+    """Around a call of Spark's own API. What Spark would find by analysis is an `AnalysisException` too."""
+    from pyspark.errors import AnalysisException, ParseException, PySparkException
+
+    try:
+        yield
+    except (InvalidInput, NotFound) as error:
+        cause = error.__cause__
+        is_at_run_time = isinstance(cause, PySparkException) and not isinstance(cause, AnalysisException)
+        if isinstance(error, AnalysisException) or is_at_run_time:
+            raise
+        kind = NotFound if isinstance(error, NotFound) else InvalidInput
+        sparks = ParseException if isinstance(cause, ParseException) else AnalysisException
+        condition = cause.getCondition() if isinstance(cause, AnalysisException) else _condition(error)
+        both = error_of_both(kind, sparks, str(error), condition)
+        raise both.with_traceback(error.__traceback__) from cause
+
+
+def _condition(error: Error) -> str | None:
+    """Spark's name for it."""
+    return next((name for name, words in _CONDITIONS.items() if re.search(words, str(error))), None)
+
+
+def missing_table(error: Exception) -> str | None:
+    """Its name, if Spark says that there is no such table."""
+    found = _NO_TABLE.search(str(error))
+    return found[1] if found else None
 
 
 def _shortened(error: Exception) -> Error:

@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from spark_de.errors import Error
-from spark_de.spark.registration import register
-from spark_de.spark.worker import OWN_WORKERS
+from spark_de.spark.source.registration import register
 from spark_de.tasks import cpu_count
 
 if TYPE_CHECKING:
@@ -32,17 +31,17 @@ def active_session() -> SparkSession | None:
         return None
 
 
-def session() -> SparkSession:
-    """The active Spark session, or else a new one that is tuned for this machine."""
+def session(settings: Mapping[str, str] | None = None) -> SparkSession:
+    """The active Spark session, or else a new one that is tuned for this machine and has `settings`."""
     spark = active_session()
     if spark is None:
-        spark = _start()
+        spark = _start(settings or {})
         started.add(spark)
     register(spark)
     return spark
 
 
-def _start() -> SparkSession:
+def _start(settings: Mapping[str, str]) -> SparkSession:
     from pyspark.errors import PySparkRuntimeError
     from pyspark.sql import SparkSession
 
@@ -58,7 +57,7 @@ def _start() -> SparkSession:
         )
     try:
         with _this_python():
-            return builder.config(map=dict(local_settings())).getOrCreate()
+            return builder.config(map={**local_settings(), **settings}).getOrCreate()
     except PySparkRuntimeError as error:
         if error.getCondition() != "JAVA_GATEWAY_EXITED":
             raise
@@ -93,8 +92,7 @@ def local_settings() -> dict[str, str]:
         "spark.sql.execution.arrow.pyspark.enabled": "true",
         # Listing known local files in a Spark job is slower than doing it on the driver.
         "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
-        f"spark.executorEnv.{OWN_WORKERS}": "1",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
-        "spark.log.level": "FATAL",
+        "spark.log.level": "ERROR",
     }

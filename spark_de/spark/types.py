@@ -14,6 +14,7 @@ from spark_de.format.arrow_types import VARIANT, field_from_arrow
 from spark_de.format.ddl import parse_type
 from spark_de.format.nested import relabel
 from spark_de.format.types import DataType, Field, assign_ids
+from spark_de.internals.spark import from_arrow_schema
 
 if TYPE_CHECKING:
     from pyspark.sql import types as spark_types
@@ -42,9 +43,7 @@ def _layout(schema: pa.Schema) -> pa.Schema:
 
 def to_spark_schema(schema: pa.Schema) -> spark_types.StructType:
     """Every column is nullable, as in Spark's own file sources."""
-    from pyspark.sql.pandas.types import from_arrow_schema
-
-    return from_arrow_schema(_layout(schema), prefer_timestamp_ntz=True)
+    return from_arrow_schema(_layout(schema))
 
 
 def to_spark_batches(
@@ -132,13 +131,3 @@ def _from_json(of: Any, name: str) -> DataType:
     raise InvalidInput(
         f"Column `{name}` has the Spark type {shown}, which Paimon cannot store. Cast it first."
     )
-
-
-def to_arrow_schema(schema: spark_types.StructType) -> pa.Schema:
-    """The Arrow schema in which Spark sends, and expects, rows of `schema`."""
-    import inspect
-
-    from pyspark.sql.pandas import types
-
-    zoned = "timezone" in inspect.signature(types.to_arrow_schema).parameters
-    return types.to_arrow_schema(schema, **({"timezone": "UTC"} if zoned else {}))  # type: ignore[arg-type]

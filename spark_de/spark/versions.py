@@ -9,6 +9,18 @@ from spark_de.spark.unextended import unextended
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+BATCH_ROWS = "spark.sql.execution.arrow.maxRecordsPerBatch"
+NO_LIMIT = 2**31 - 1
+#: The settings that change what an expression means, besides the time zone.
+DEFAULT_SEMANTICS = {
+    "spark.sql.ansi.enabled": "true",
+    "spark.sql.ansi.doubleQuotedIdentifiers": "false",
+    "spark.sql.caseSensitive": "false",
+    "spark.sql.decimalOperations.allowPrecisionLoss": "true",
+    "spark.sql.parser.escapedStringLiterals": "false",
+    "spark.sql.timestampType": "timestamp_ltz",
+}
+
 
 def has_arrow_udfs(spark: SparkSession) -> bool:
     """Spark 4.1 and later, on both ends of a Connect session."""
@@ -19,21 +31,13 @@ def has_arrow_udfs(spark: SparkSession) -> bool:
 
 def has_default_semantics(spark: SparkSession) -> bool:
     """Whether expressions mean in this session what they mean in our subset."""
-    defaults = {
-        "spark.sql.ansi.enabled": "true",
-        "spark.sql.ansi.doubleQuotedIdentifiers": "false",
-        "spark.sql.caseSensitive": "false",
-        "spark.sql.decimalOperations.allowPrecisionLoss": "true",
-        "spark.sql.parser.escapedStringLiterals": "false",
-        "spark.sql.timestampType": "timestamp_ltz",
-    }
-    return all((setting(spark, key) or value).lower() == value for key, value in defaults.items())
+    return all((setting(spark, key) or value).lower() == value for key, value in DEFAULT_SEMANTICS.items())
 
 
 def udf_batch_rows(spark: SparkSession) -> int:
     """The most rows that a UDF gets at once."""
-    rows = int(setting(spark, "spark.sql.execution.arrow.maxRecordsPerBatch") or 10_000)
-    return rows if rows > 0 else 2**31 - 1
+    rows = int(setting(spark, BATCH_ROWS) or 10_000)
+    return rows if rows > 0 else NO_LIMIT
 
 
 def setting(spark: SparkSession, key: str) -> str | None:
@@ -44,6 +48,10 @@ def setting(spark: SparkSession, key: str) -> str | None:
         return spark.conf.get(key, None)
     except PySparkException:
         return None
+
+
+def is_on(spark: SparkSession, key: str, default: bool = False) -> bool:
+    return (setting(spark, key) or str(default)).lower() == "true"
 
 
 def time_zone(spark: SparkSession) -> str:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from spark_de import threads
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -27,6 +28,12 @@ class FileInfo:
     path: str
     size: int
     modified: float
+    etag: str | None = None
+
+    @property
+    def stamp(self) -> str:
+        """Changes when the file is written anew with other bytes."""
+        return self.etag.strip('"') if self.etag else str(int(self.modified * 1000))
 
 
 TAIL_SIZE = 64 << 10  # the end of a file, which holds most Parquet footers
@@ -40,10 +47,7 @@ def temp_name() -> str:
 
 
 def in_parallel(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    if len(items) < 2:
-        return [function(item) for item in items]
-    with ThreadPoolExecutor(min(len(items), PARALLEL_REQUESTS)) as pool:
-        return list(pool.map(function, items))
+    return threads.in_parallel(function, items, PARALLEL_REQUESTS)
 
 
 class Backend(ABC):
@@ -86,6 +90,10 @@ class Backend(ABC):
 
     @abstractmethod
     def size(self, path: str) -> int: ...
+
+    @abstractmethod
+    def info(self, path: str) -> FileInfo:
+        """With the same stamp as `walk` gives."""
 
     @abstractmethod
     def children(self, directory: str) -> list[str]: ...

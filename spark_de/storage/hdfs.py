@@ -89,10 +89,13 @@ class HdfsBackend(Backend):
         return self._service, root
 
     def size(self, path: str) -> int:
+        return self.info(path).size
+
+    def info(self, path: str) -> FileInfo:
         info = self._fs.get_file_info(path or "/")
         if info.type == arrow_fs.FileType.NotFound:
             raise FileNotFoundError(path)
-        return info.size or 0
+        return FileInfo(path, info.size or 0, (info.mtime_ns or 0) / 1e9)
 
     def _list(self, directory: str, recursive: bool) -> list[Any]:
         selector = arrow_fs.FileSelector(directory or "/", allow_not_found=True, recursive=recursive)

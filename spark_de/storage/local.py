@@ -128,6 +128,10 @@ class LocalBackend(Backend):
     def size(self, path: str) -> int:
         return os.stat(path).st_size
 
+    def info(self, path: str) -> FileInfo:
+        status = os.stat(path)
+        return FileInfo(path, status.st_size, status.st_mtime)
+
     def children(self, directory: str) -> list[str]:
         return os.listdir(directory)
 

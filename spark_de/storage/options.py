@@ -14,13 +14,36 @@ from spark_de.storage.secrets import is_secret
 _NUMERIC = re.compile(r"port$|size$|timeout|concurrency|retries|replication")
 #: Hadoop's providers of S3 credentials that look where s3fs does: in the options, the environment or the machine.
 _USUAL_PROVIDER = re.compile(r"Simple|Temporary|Default|Environment|Instance|Container|Profile|WebIdentity")
+_OF_FILE_SYSTEM = re.compile(r"^(fs|s3a?|gs|azure|dlf)\.|\.fs\.(s3a?|oss|gs|azure|cosn|obs)\.", re.I)
+_CREDENTIAL = re.compile(
+    r"(secret|password|passwd|passphrase|token|credentials?|connectionstring|authorization"
+    r"|(access|secret|account|api|private|sas|storage|shared|master)key(id)?|(storage|catalog)options|clientkwargs)$"
+    r"|^(key|pwd)$"
+)
+_LOGIN_IN_VALUE = re.compile(
+    r"://[^/@:\s]*:(?!\d+(?:/|\s|$))[^@\s,]*@|[?&;](sig|signature|x-amz-signature|password|accountkey)=", re.I
+)
 
 
 def typed_options(options: Mapping[str, Any]) -> dict[str, Any]:
     typed = {name: _typed(name, value) for name, value in options.items()}
     if not isinstance(typed.get("single_writer", False), bool):
         raise InvalidInput("The storage option `single_writer` must be true or false.")
+    if "allowed_locations" in typed:
+        typed["allowed_locations"] = _locations(typed["allowed_locations"])
     return typed
+
+
+def _locations(given: Any) -> list[Any]:
+    if isinstance(given, str):
+        return [each.strip() for each in given.split(",") if each.strip()]
+    return list(given) if isinstance(given, list | tuple) else [given]
+
+
+def is_credential(name: str, value: str) -> bool:
+    """Whether an option signs in somewhere, or belongs with one that does. Unlike `is_secret`, it spares a mere key."""
+    letters = re.sub("[^a-z]", "", name.lower())
+    return bool(_OF_FILE_SYSTEM.search(name) or _CREDENTIAL.search(letters) or _LOGIN_IN_VALUE.search(value))
 
 
 def _typed(name: str, value: Any) -> Any:

@@ -7,6 +7,7 @@ range's end as inclusive, and writes by appending, so that readers see half a fi
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -29,6 +30,10 @@ _DELETED_AT_ONCE = 1000
 _LOGIN = {"key": "OSS_ACCESS_KEY_ID", "secret": "OSS_ACCESS_KEY_SECRET", "token": "OSS_SESSION_TOKEN"}
 _ENCRYPTION = ("server_side_encryption", "server_side_encryption_key_id", "server_side_data_encryption")
 _OPTIONS = (*_LOGIN, "endpoint", "region", "anon", "use_ssl", "cname_enabled", "sld_enabled", *_ENCRYPTION)
+#: As in oss-cn-hangzhou-internal.aliyuncs.com, or in cn-hangzhou.oss.aliyuncs.com.
+_REGION_IN_ENDPOINT = re.compile(
+    r"(?:^|[/.])(?:oss-(?!accelerate)([a-z]{2,3}-[a-z0-9-]+?)(?:-internal|-pub)?|([a-z]{2,3}-[a-z0-9-]+?)(?:-internal)?\.oss)\."
+)
 
 
 def _is_passing(error: BaseException) -> bool:
@@ -62,7 +67,31 @@ def _missing_as_error(path: str) -> Iterator[None]:
         raise FileNotFoundError(path) from None
 
 
-def _auth(options: Mapping[str, Any]) -> Any:
+def _region(options: Mapping[str, Any], endpoint: str) -> str | None:
+    """A V4 signature needs it. Only a custom domain or an accelerating endpoint does not name it."""
+    if region := options.get("region"):
+        return str(region).removeprefix("oss-")
+    named = _REGION_IN_ENDPOINT.search(endpoint.lower())
+    return named and (named[1] or named[2])
+
+
+def _encryption_headers(options: Mapping[str, Any]) -> dict[str, str]:
+    """As in Paimon, a key's id or a data encryption implies KMS."""
+    given = {name: str(options[name]).strip() for name in _ENCRYPTION if name in options}
+    if not given:
+        return {}
+    method = given["server_side_encryption"] = given.get("server_side_encryption", "KMS").upper()
+    if "server_side_data_encryption" in given:
+        given["server_side_data_encryption"] = given["server_side_data_encryption"].upper()
+    if not all(given.values()) or method not in (("KMS",) if len(given) > 1 else ("AES256", "KMS", "SM4")):
+        raise InvalidInput(
+            "`fs.oss.server-side-encryption` must be AES256, KMS or SM4. A key's id or a data encryption needs KMS, "
+            "and none of the three may be blank."
+        )
+    return {f"x-oss-{name.replace('_', '-')}": value for name, value in given.items()}
+
+
+def _auth(options: Mapping[str, Any], region: str | None) -> Any:
     if options.get("anon"):
         return oss2.AnonymousAuth()
     login = options if "key" in options else {name: os.environ.get(each) for name, each in _LOGIN.items()}
@@ -72,7 +101,7 @@ def _auth(options: Mapping[str, Any]) -> Any:
             "bucket."
         )
     provider = oss2.StaticCredentialsProvider(login["key"], login["secret"], login.get("token") or "")
-    return oss2.ProviderAuthV4(provider) if options.get("region") else oss2.ProviderAuth(provider)
+    return oss2.ProviderAuthV4(provider) if region else oss2.ProviderAuth(provider)
 
 
 class OssBackend(Backend):
@@ -89,20 +118,19 @@ class OssBackend(Backend):
                 "OSS needs the storage option `fs.oss.endpoint`, such as oss-cn-hangzhou.aliyuncs.com."
             )
         style = {"is_path_style": True} if options.get("sld_enabled") else {}  # only since oss2 2.19
+        region = _region(options, endpoint)
         self._bucket = oss2.Bucket(
-            _auth(options),
+            _auth(options, region),
             with_scheme(endpoint, options.get("use_ssl", True)),
             bucket,
             is_cname=bool(options.get("cname_enabled")),
             session=_session(os.getpid()),
             app_name="spark-de",
-            region=options.get("region", "").removeprefix("oss-") or None,
+            region=region,
             **style,
         )
         self._service = ("oss", bucket, endpoint)
-        self._headers = {
-            f"x-oss-{name.replace('_', '-')}": options[name] for name in _ENCRYPTION if name in options
-        }
+        self._headers = _encryption_headers(options)
 
     @_retried
     def read(self, path: str) -> bytes:
@@ -157,8 +185,12 @@ class OssBackend(Backend):
 
     @_retried
     def size(self, path: str) -> int:
+        return self.info(path).size
+
+    def info(self, path: str) -> FileInfo:
         with _missing_as_error(path):
-            return int(self._bucket.head_object(path[1:]).content_length)
+            found = self._bucket.head_object(path[1:])
+            return FileInfo(path, int(found.content_length), found.last_modified, found.etag)
 
     def children(self, directory: str) -> list[str]:
         return [name.rstrip("/") for name, _ in self._listed(directory, "/") if name]
@@ -166,7 +198,7 @@ class OssBackend(Backend):
     def walk(self, directory: str) -> Iterator[FileInfo]:
         for name, entry in self._listed(directory, ""):
             if name and not name.endswith("/"):
-                yield FileInfo(name, entry.size, entry.last_modified)
+                yield FileInfo(name, entry.size, entry.last_modified, entry.etag)
 
     def _listed(self, directory: str, delimiter: str) -> Iterator[tuple[str, Any]]:
         prefix = f"{directory}/".lstrip("/")

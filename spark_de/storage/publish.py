@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Hashable
 from contextlib import suppress
 
 from spark_de.errors import Error, StorageError, Unsupported
+from spark_de.retrying import attempts
 from spark_de.storage.backend import Backend, temp_name
 from spark_de.storage.location import Location
 
@@ -51,9 +51,7 @@ def _refusal(place: Location, obstacle: str) -> Unsupported:
 def publish(backend: Backend, place: Location, data: bytes) -> bool:
     """Whether the file holds `data`, after creating it if it was absent."""
     failure: Exception | None = None
-    for attempt in range(_ATTEMPTS):
-        if attempt:
-            time.sleep(0.05 * 2**attempt)
+    for _ in attempts(_ATTEMPTS, pause=0.1):
         try:
             backend.create(place.path, data)
             return True

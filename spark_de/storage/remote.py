@@ -191,12 +191,20 @@ class RemoteBackend(Backend):
     def walk(self, directory: str) -> Iterator[FileInfo]:
         key = self._key(directory)
         self._fs.invalidate_cache()
-        for name, info in self._fs.find(key, detail=True).items():
+        found = self._fs.find(key, detail=True)
+        for name, info in found.items() if isinstance(found, dict) else ():  # adlfs gives a list for a file
             if (path := self._below(key, name)) and info["type"] == "file" and not name.endswith("/"):
-                modified = _modified(info)
-                if modified is None:
-                    modified = self._fs.modified(name).timestamp()
-                yield FileInfo(path, int(info["size"]), modified)
+                yield self._described(path, name, info)
+
+    def info(self, path: str) -> FileInfo:
+        key = self._key(path)
+        return self._described(path, key, self._fs.info(key))
+
+    def _described(self, path: str, key: str, info: Mapping[str, Any]) -> FileInfo:
+        modified = _modified(info)
+        if modified is None:
+            modified = self._fs.modified(key).timestamp()
+        return FileInfo(path, int(info["size"]), modified, info.get("ETag") or info.get("etag"))
 
     def delete(self, path: str) -> None:
         self._fs.rm_file(self._key(path))

@@ -7,7 +7,6 @@ import errno
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
 from functools import partial
@@ -18,12 +17,14 @@ from spark_de.errors import Error, InvalidInput, StorageError, Unsupported
 from spark_de.storage import publish, volumes
 from spark_de.storage.backend import TAIL_SIZE, Backend, FileInfo, Range
 from spark_de.storage.coalescing import read_coalesced
+from spark_de.storage.confinement import bucket_of, holds, owners_buckets
 from spark_de.storage.files import Output, RangeReader
 from spark_de.storage.hadoop_names import in_drivers_names
 from spark_de.storage.local import LocalBackend
 from spark_de.storage.location import OBJECT_STORES, Location, is_absolute, parse, parse_root
 from spark_de.storage.options import native_s3_options, typed_options
 from spark_de.storage.secrets import scrub, secret_values
+from spark_de.threads import in_parallel
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -49,6 +50,11 @@ class Store:
         self._place, login = parse_root(location)
         self._options = {**login, **typed_options(storage_options or {})}
         self._single_writer = self._options.pop("single_writer", False)
+        self._allowed = [parse_root(each)[0] for each in self._options.pop("allowed_locations", ())]
+        #: The other buckets that the table's owner has named. None while no path comes from a table's metadata.
+        self._named: set[Location] | None = None
+        #: The `Registry` that gave the table, in which its BLOB views find their tables.
+        self.catalog: Any = None
         self._why_read_only: str | None = None
         self._credentials: Callable[[], Mapping[str, str]] | None = None
         self._seen_secrets: set[str] = set()
@@ -61,7 +67,7 @@ class Store:
             self.is_local = volumes.is_mounted(self.root)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_backends": {}, "_seen_secrets": set()}
+        return {**self.__dict__, "_backends": {}, "_seen_secrets": set(), "_named": copy(self._named)}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Store) and other.root == self.root
@@ -82,7 +88,11 @@ class Store:
     @property
     def options(self) -> dict[str, Any]:
         """The `storage_options` with which `root` opens again, credentials included."""
-        return self._options | ({"single_writer": True} if self._single_writer else {})
+        own = {
+            "single_writer": self._single_writer,
+            "allowed_locations": [place.url for place in self._allowed],
+        }
+        return self._options | {name: value for name, value in own.items() if value}
 
     def folder(self, directory: str) -> Store:
         """A folder below this one, with the same credentials and connections."""
@@ -103,6 +113,32 @@ class Store:
         store = self.folder("")
         store._credentials = current
         return store
+
+    def confine(self, named: Iterable[str]) -> None:
+        """From now on, a remote store opens only its own bucket, those of `named`, and what its user allows."""
+        if self._place.scheme != "file" or self._workspace is not None:
+            if self._named is None:
+                self._named = {bucket_of(self._place)}
+            self._named.update(owners_buckets(self._place, named))
+
+    def unconfined(self) -> Store:
+        """The same folder, for paths that the caller gives."""
+        store = self.folder("")
+        store._named = None
+        return store
+
+    def check_may_open(self, path: str) -> None:
+        if self._named is None:
+            return
+        place = self._resolve(path)[0]
+        if not any(holds(folder, place) for folder in (*self._named, *self._allowed)):
+            by_owner = (
+                "" if place.scheme == "file" else ", or in the table's option `spark-de.allowed-locations`"
+            )
+            raise Unsupported(
+                f"The table at {self.root} points at {scrub(place.url)}, which it may not open with your "
+                f"permissions. If you trust it, name that folder in the storage option `allowed_locations`{by_owner}."
+            )
 
     def url(self, path: str) -> str:
         """The absolute local path or the full URI, without credentials."""
@@ -180,6 +216,9 @@ class Store:
     def size(self, path: str) -> int:
         return self._run("read", path, lambda backend, at: backend.size(at))
 
+    def info(self, path: str) -> FileInfo:
+        return self._run("read", path, lambda backend, at: backend.info(at))
+
     def list(self, directory: str) -> builtins.list[str]:
         """The sorted names of the files and folders in a directory; none if it is absent."""
         try:
@@ -192,7 +231,7 @@ class Store:
         prefix = (self.url(directory).rstrip("/") + "/").removeprefix(self.root.rstrip("/") + "/")
         files = self._run("list", directory, lambda backend, at: backend.walk(at))
         while some := self._guard("list", directory, lambda: [*islice(files, 1024)]):
-            yield from (FileInfo(prefix + file.path, file.size, file.modified) for file in some)
+            yield from (FileInfo(prefix + file.path, file.size, file.modified, file.etag) for file in some)
 
     def delete(self, path: str) -> None:
         """Remove a file if it is there."""
@@ -203,6 +242,7 @@ class Store:
         """Remove those of the files that are there, in as few requests as the store allows."""
         by_service = defaultdict(builtins.list)
         for path in paths:
+            self.check_may_open(path)
             place = self._resolve(path)[0]
             by_service[place.scheme, place.authority].append(path)
         for group in by_service.values():
@@ -233,13 +273,9 @@ class Store:
 
     def together(self, requests: Sequence[Callable[[], T]]) -> builtins.list[T]:
         """The results of independent requests, in their order. A remote store gets several at once."""
-        if self.is_local or len(requests) <= 1:
+        if self.is_local:
             return [request() for request in requests]
-        pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE, "spark-de-requests")
-        try:
-            return [*pool.map(lambda request: request(), requests)]
-        finally:
-            pool.shutdown(cancel_futures=True)
+        return in_parallel(lambda request: request(), requests, _REQUESTS_AT_ONCE)
 
     def native_s3_options(self, path: str) -> dict[str, str] | None:
         """Credentials for a library with its own S3 client; None if it could not reach `path`."""
@@ -353,6 +389,7 @@ class Store:
     def _run(self, verb: str, path: str, action: Callable[[Backend, str], T]) -> T:
         if verb in ("write", "delete"):
             self._check_allowed()
+        self.check_may_open(path)
         place, login = self._resolve(path)
         return self._guard(verb, path, lambda: action(self._backend(place, login), place.path))
 

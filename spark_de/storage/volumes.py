@@ -11,14 +11,16 @@ import os
 import posixpath
 import sys
 import tempfile
-import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from email.utils import parsedate_to_datetime
 from functools import partial
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
 from spark_de.errors import StorageError, Unsupported
+from spark_de.internals.databricks import workspace_id
+from spark_de.retrying import attempts
 from spark_de.storage.backend import Backend, FileInfo, Range, in_parallel
 from spark_de.storage.local import LocalBackend
 
@@ -27,7 +29,7 @@ ROOT = "/Volumes/"
 _LOGIN = ("host", "profile", "token", "client_id", "client_secret", "auth_type")
 #: The folders whose files are published through the API. The mount may show such a file late.
 _PUBLISHED = ("snapshot", "schema", "tag", "consumer")
-_LOOKS_AT_EMPTY_FILE = 20
+_REPLACING_SECONDS = 1
 
 _clients: dict[Hashable, Any] = {}
 
@@ -105,6 +107,8 @@ class FilesApi(Backend):
         if start >= stop:
             return b""
         headers = {"Accept": "application/octet-stream", "Range": f"bytes={start}-{stop - 1}"}
+        if workspace := workspace_id(self._client):
+            headers["X-Databricks-Workspace-Id"] = workspace
         with self._translated(path):
             answer = self._client.do("GET", f"/api/2.0/fs/files{quote(path)}", headers=headers, raw=True)
             with answer["contents"] as contents:
@@ -137,6 +141,13 @@ class FilesApi(Backend):
         with self._translated(path) as files:
             return int(files.get_metadata(path).content_length)
 
+    def info(self, path: str) -> FileInfo:
+        with self._translated(path) as files:
+            found = files.get_metadata(path)
+        return FileInfo(
+            path, int(found.content_length), parsedate_to_datetime(found.last_modified).timestamp()
+        )
+
     def children(self, directory: str) -> list[str]:
         return [entry.name for entry in self._entries(directory)]
 
@@ -144,7 +155,7 @@ class FilesApi(Backend):
         with suppress(FileNotFoundError):
             for entry in self._entries(directory):
                 if not entry.is_directory:
-                    yield FileInfo(entry.name, entry.file_size or 0, entry.last_modified / 1000)
+                    yield FileInfo(entry.name, entry.file_size or 0, entry.last_modified // 1000)
                     continue
                 for file in self.walk(f"{directory}/{entry.name}"):
                     yield FileInfo(f"{entry.name}/{file.path}", file.size, file.modified)
@@ -202,6 +213,11 @@ class _Spooled:
             self._upload(self._file)
 
 
+def _to_the_second(file: FileInfo) -> FileInfo:
+    """The Files API tells one file's time no finer, and a stamp must be the same by either way."""
+    return FileInfo(file.path, file.size, int(file.modified))
+
+
 class _Mounted(LocalBackend):
     """A process that never commits, such as a worker, needs neither the SDK nor credentials."""
 
@@ -216,10 +232,9 @@ class _Mounted(LocalBackend):
 
     def read(self, path: str) -> bytes:
         """Without a rename, a file that is being replaced is empty for a moment."""
-        for _ in range(_LOOKS_AT_EMPTY_FILE):
+        for _ in attempts(timeout=_REPLACING_SECONDS, pause=0.025, longest_pause=0.025):
             if data := self._way_to(path).read(path):
                 break
-            time.sleep(0.05)
         return data
 
     def read_ranges(self, path: str, ranges: Sequence[Range]) -> list[bytes]:
@@ -231,6 +246,9 @@ class _Mounted(LocalBackend):
     def size(self, path: str) -> int:
         return self._way_to(path).size(path)
 
+    def info(self, path: str) -> FileInfo:
+        return _to_the_second(super().info(path))
+
     def delete(self, path: str) -> None:
         self._way_to(path).delete(path)
 
@@ -238,7 +256,11 @@ class _Mounted(LocalBackend):
         return self._api.children(directory) if self._uses_api(directory) else super().children(directory)
 
     def walk(self, directory: str) -> Iterator[FileInfo]:
-        return self._api.walk(directory) if self._api.is_connected else super().walk(directory)
+        return (
+            self._api.walk(directory)
+            if self._api.is_connected
+            else map(_to_the_second, super().walk(directory))
+        )
 
     def delete_tree(self, directory: str) -> None:
         if self._api.is_connected:

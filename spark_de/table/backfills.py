@@ -2,20 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from spark_de.backfill import driver, failures
+from spark_de.backfill.calls.function import Function
+from spark_de.backfill.driver import BackfillResult
+from spark_de.backfill.job import Job
+from spark_de.backfill.run_options import Settings
 from spark_de.commit.change import Change
-from spark_de.derive import backfill, failures, udfs
-from spark_de.derive.backfill import BackfillResult
-from spark_de.derive.checkpoint import Finished
-from spark_de.derive.job import Job
 from spark_de.errors import InvalidInput
 from spark_de.format.types import DataType
+from spark_de.internals.spark import is_udf
 from spark_de.read.state import TableState
 from spark_de.table.context import Context
 from spark_de.table.types import as_type
+
+
+def new_job(
+    context: Context,
+    settings: Settings,
+    column: str | Sequence[str],
+    dtype: Any,
+    function: Callable[..., Any],
+    batch_format: str,
+    **more: Any,
+) -> Job:
+    """`more` are further fields of the `Job`."""
+    return Job(
+        function=Function.of(function, batch_format),
+        columns=typed_columns(column, dtype, function, context),
+        time_zone=context.runner().time_zone,
+        **vars(settings),
+        **more,
+    )
 
 
 def typed_columns(
@@ -24,7 +45,7 @@ def typed_columns(
     names: list[Any] = list(column) if isinstance(column, list | tuple) else [column]
     if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
         raise InvalidInput(f"`column` is a name or a list of distinct names, not {column!r}.")
-    if dtype is None and udfs.is_udf(function):
+    if dtype is None and is_udf(function):
         known = {field.name.lower() for field in context.state().schema.fields}
         dtype = {name: of for name, of in _declared_by(function, names).items() if name.lower() not in known}
     if not isinstance(dtype, Mapping):
@@ -55,7 +76,7 @@ def checked_shard(shard: Any) -> tuple[int, int]:
 def run(context: Context, job: Job) -> BackfillResult:
     if context.holds_back:
         return _stage(context, job)
-    return backfill.run(context.writable_state(), job, context.runner())
+    return driver.run(context.writable_state(), job, context.runner())
 
 
 def _stage(context: Context, job: Job) -> BackfillResult:
@@ -64,14 +85,14 @@ def _stage(context: Context, job: Job) -> BackfillResult:
     bound = job.bind(context.state())
     if bound.adds_columns:
         context.check_may_alter()
-    results: list[Finished] = []
+    staged: list[driver.Staged] = []
 
     def stage(state: TableState, kept: Change | None) -> Change:
-        change, finished = backfill.stage_once(job, bound, context.runner())
-        results.extend(finished)
-        return change
+        staged.append(driver.stage_once(job, bound, context.runner()))
+        return staged[0].change
 
     result = context.execute(stage)
+    ((_, results, effort),) = staged
     context.after_commit(partial(failures.update, bound.state, bound.outputs, results, job.policy.on_error))
-    total = BackfillResult(snapshot_id=0).plus(result, backfill.count_failures(results))
-    return backfill.warned(total, list(job.columns), job.policy.on_error)
+    total = BackfillResult(snapshot_id=0).plus(result, driver.count_failures(results)).with_effort(effort)
+    return driver.warned(total, list(job.columns), job.policy.on_error)

@@ -11,16 +11,28 @@ from spark_de.catalog.names import Name, check_database, parse_name
 from spark_de.catalog.registry import Registry
 from spark_de.catalog.settings import Settings
 from spark_de.errors import InvalidInput
+from spark_de.table.context import context_of
 
 if TYPE_CHECKING:
     from spark_de.table.table import Table
 
 
 class Catalog:
-    """A Paimon catalog: a warehouse folder, a REST catalog's http(s):// address, or a jdbc: URI.
+    """A Paimon catalog, which gives tables names.
 
-    `options` are Paimon's own catalog options, and `storage_options` go to the fsspec file system.
-    A name is `database.table`, or only `table` in the default database.
+    A name has the form `database.table`. An unqualified name refers to the default database.
+
+    Args:
+        location: A warehouse directory, the http(s):// address of a REST catalog, a jdbc: URI, or the
+            thrift:// address of a read-only Hive catalog.
+        options: Paimon's catalog options, such as `warehouse` and `token`.
+        storage_options: Credentials and settings for the fsspec file system.
+
+    Examples:
+        >>> catalog = de.Catalog("warehouse")
+        >>> reviews = catalog.create_table("ml.reviews", "id bigint, text string")
+        >>> catalog.tables()
+        ['ml.reviews']
     """
 
     def __init__(
@@ -36,34 +48,97 @@ class Catalog:
 
     @property
     def default_database(self) -> str:
-        """That of a name with one part: the option `default-database`, else `default`."""
+        """The database of unqualified names: the option `default-database`, or else `default`."""
         return self._registry.settings.default_database
 
     def table(self, name: str, **keywords: Any) -> Table:
-        """An existing table. The keywords are those of `Table`."""
+        """Open an existing table.
+
+        Args:
+            name: The table's name.
+            **keywords: Any keyword arguments of `Table`, such as `spark` or `branch`.
+
+        Returns:
+            The table.
+
+        Raises:
+            NotFound: The table does not exist.
+
+        Examples:
+            >>> catalog = de.Catalog("warehouse")
+            >>> created = catalog.create_table("ml.reviews", "id bigint")
+            >>> catalog.table("ml.reviews").schema.names
+            ['id']
+        """
         from spark_de.table.table import Table
 
         table = Table(name, catalog=self, **keywords)
-        table._log.latest_schema()
+        context_of(table).log.latest_schema()
         return table
 
     def create_table(self, name: str, schema: Any, **keywords: Any) -> Table:
-        """Create an empty table, and its database if that is absent. The keywords are those of `Table.create`."""
+        """Create an empty table, and its database if necessary.
+
+        Args:
+            name: The table's name.
+            schema: The columns, as a DDL string, a Spark `StructType` or a pyarrow schema.
+            **keywords: Any keyword arguments of `Table.create`, such as `partition_by` or `options`.
+
+        Returns:
+            The table.
+
+        Examples:
+            >>> de.Catalog("warehouse").create_table("ml.events", "id bigint, day date", partition_by="day").count()
+            0
+        """
         from spark_de.table.table import Table
 
         return Table.create(name, schema, catalog=self, **keywords)
 
     def has_table(self, name: str) -> bool:
+        """Test whether a table exists.
+
+        Args:
+            name: The table's name.
+
+        Returns:
+            True if the table exists.
+
+        Examples:
+            >>> de.Catalog("warehouse").has_table("ml.reviews")
+            False
+        """
         return open_log(name, None, None, self._registry).exists()
 
     def tables(self, database: str | None = None) -> list[str]:
-        """The full names of the tables of one database, or of all."""
+        """List tables.
+
+        Args:
+            database: The database to list. The default is all databases.
+
+        Returns:
+            The sorted, qualified names.
+
+        Examples:
+            >>> catalog = de.Catalog("warehouse")
+            >>> created = catalog.create_table("ml.reviews", "id bigint")
+            >>> catalog.tables("ml")
+            ['ml.reviews']
+        """
         databases = self.databases() if database is None else [self._existing(database)]
         names = [Name(each, table) for each in databases for table in self._registry.tables(each)]
         return [str(name) for name in sorted(names)]
 
     def drop_table(self, name: str, *, missing_ok: bool = False) -> None:
-        """Remove the table with its whole folder. The source of an adopted table stays."""
+        """Remove a table and its files. Other files in its directory are kept, as is an adopted source.
+
+        Args:
+            name: The table's name.
+            missing_ok: Do nothing if the table does not exist, instead of raising `NotFound`.
+
+        Examples:
+            >>> de.Catalog("warehouse").drop_table("ml.scratch", missing_ok=True)
+        """
         log = self._registry.log(self._whole_table(name), None)
         if log.exists():
             log.drop()
@@ -71,7 +146,19 @@ class Catalog:
             raise log.no_table()
 
     def rename_table(self, name: str, new_name: str) -> None:
-        """A new name with one part stays in the table's database. Nothing may write the table meanwhile."""
+        """Rename a table. Nothing may write to the table during the rename.
+
+        Args:
+            name: The current name.
+            new_name: The new name. If it is unqualified, the table stays in its database.
+
+        Examples:
+            >>> catalog = de.Catalog("warehouse")
+            >>> created = catalog.create_table("ml.draft", "id bigint")
+            >>> catalog.rename_table("ml.draft", "final")
+            >>> catalog.tables()
+            ['ml.final']
+        """
         old = self._whole_table(name)
         new = self._whole_table(new_name, old.database)
         if not self.has_table(str(old)):
@@ -82,14 +169,43 @@ class Catalog:
         self._registry.rename(old, new)
 
     def databases(self) -> list[str]:
+        """List the databases.
+
+        Returns:
+            The sorted names.
+
+        Examples:
+            >>> catalog = de.Catalog("warehouse")
+            >>> catalog.create_database("ml")
+            >>> catalog.databases()
+            ['ml']
+        """
         return sorted(self._registry.databases())
 
     def create_database(self, name: str, *, exist_ok: bool = False) -> None:
+        """Create an empty database.
+
+        Args:
+            name: The database's name.
+            exist_ok: Do nothing if the database exists, instead of raising `InvalidInput`.
+
+        Examples:
+            >>> de.Catalog("warehouse").create_database("ml", exist_ok=True)
+        """
         if not self._registry.create_database(check_database(name)) and not exist_ok:
             raise InvalidInput(f"There is already a database {name!r}. Use it, or choose another name.")
 
     def drop_database(self, name: str, *, missing_ok: bool = False, cascade: bool = False) -> None:
-        """Remove an empty database; with `cascade`, its tables first."""
+        """Remove a database.
+
+        Args:
+            name: The database's name.
+            missing_ok: Do nothing if the database does not exist, instead of raising `NotFound`.
+            cascade: Drop its tables first. Without this, the database must be empty.
+
+        Examples:
+            >>> de.Catalog("warehouse").drop_database("scratch", missing_ok=True, cascade=True)
+        """
         if missing_ok and not self._registry.has_database(check_database(name)):
             return
         tables = self._registry.tables(self._existing(name))
@@ -113,7 +229,8 @@ class Catalog:
         return name
 
 
-def registry_of(catalog: Catalog | None) -> Registry | None:
-    if not isinstance(catalog, Catalog | None):
+def registry_of(catalog: Catalog) -> Registry:
+    """The internal interface of a `Catalog`."""
+    if not isinstance(catalog, Catalog):
         raise InvalidInput("`catalog` must be a de.Catalog. Make one with de.Catalog(location).")
-    return None if catalog is None else catalog._registry
+    return catalog._registry

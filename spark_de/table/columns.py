@@ -10,24 +10,26 @@ from typing import Any
 import pyarrow as pa
 
 from spark_de import expr
+from spark_de.backfill.calls.credentials import holds_secret
+from spark_de.backfill.driver import BackfillResult
+from spark_de.backfill.job import Evaluate, with_columns
+from spark_de.columns import definitions, function_changes, transfer
+from spark_de.columns.definitions import Analysed, Declared, Definition
+from spark_de.columns.promote import Promotion, whole_columns
+from spark_de.columns.refresh import Refresh
+from spark_de.columns.transfer import Side
 from spark_de.commit.change import Change, WriteResult
 from spark_de.commit.rerun import ATTEMPTS
-from spark_de.derive import definitions, transfer
-from spark_de.derive.backfill import BackfillResult
-from spark_de.derive.definitions import Analysed, Declared, Definition
-from spark_de.derive.job import Evaluate, with_columns
-from spark_de.derive.promote import Promotion, whole_columns
-from spark_de.derive.refresh import Refresh
-from spark_de.derive.transfer import Side
 from spark_de.errors import InvalidInput, Unsupported
 from spark_de.format.arrow_types import field_from_arrow
 from spark_de.format.ddl import to_ddl
-from spark_de.format.schema import Schema
-from spark_de.format.types import INTEGERS, DataType, quote
+from spark_de.format.metadata.schema import Schema
+from spark_de.format.types import INTEGERS, DataType, Field, quote
 from spark_de.format.widening import widens
-from spark_de.ops import alter, clauses, create
+from spark_de.ops import alter, create
+from spark_de.ops.edit import clauses
+from spark_de.read.scan import query
 from spark_de.read.state import TableState, find_version
-from spark_de.scan import query
 from spark_de.table import backfills, edits
 from spark_de.table.context import Context
 from spark_de.table.indexes import reindexing
@@ -58,27 +60,38 @@ def define(
     inputs: query.Columns,
     dtype: Any,
     settings: Definition,
+    *,
+    has_version: bool,
 ) -> None:
     columns = backfills.typed_columns(name, dtype, how, context)
 
     def defined(state: TableState) -> Schema:
         schema = state.schema
         if not isinstance(how, str):
-            return definitions.define_function(schema, columns, how, inputs, settings)
+            schema = definitions.define_function(
+                schema, columns, how, inputs, settings, has_version=has_version
+            )
+            return function_changes.redefined(state, schema, list(columns), context.runner())
         if len(columns) != 1:
             raise InvalidInput("SQL gives one column. Declare each on its own.")
         ((column, of),) = columns.items()
+        if holds_secret(how):
+            raise InvalidInput(
+                f"The SQL of `{column}` holds a key or a password, and every reader of the table could see its "
+                "definition. Declare a function that gets the secret when it runs, or use with_column()."
+            )
         own = replace(settings, sql=how, time_zone=context.runner().time_zone)
         if value := _in_subset(context, schema, how):
             fields = query.select(schema, sorted(value.columns)) if value.columns else ()
             found = Analysed(fields, _stored_type(column, value))
             return definitions.define_sql(schema, column, of, found, inputs, own)
-        from spark_de.spark import derived, versions
+        from spark_de.spark import versions
+        from spark_de.spark.edits import sql_columns
 
         spark = context.spark()
         own = replace(own, needs_spark=True, time_zone=versions.time_zone(spark))
         return definitions.define_sql(
-            schema, column, of, derived.analyse(spark, schema, column, how), inputs, own
+            schema, column, of, sql_columns.analyse(spark, schema, column, how), inputs, own
         )
 
     create.alter(context.log, defined)
@@ -90,9 +103,9 @@ def _stored_type(name: str, value: expr.Expression) -> DataType | None:
 
 def refresh(context: Context, request: Refresh) -> BackfillResult:
     def on_spark(column: Declared) -> Evaluate:
-        from spark_de.spark import derived
+        from spark_de.spark.edits import sql_columns
 
-        return derived.evaluator(context.spark(), column)
+        return sql_columns.evaluator(context.spark(), column)
 
     return request.run(context.writable_state(), context.runner(), on_spark, partial(reindexing, context))
 
@@ -106,9 +119,9 @@ def with_column(context: Context, name: str, expression: Any) -> WriteResult:
     def fitted(state: TableState) -> Schema:
         if parsed := _in_subset(context, state.schema, value):
             return _fitted(state, name, _stored_type(name, parsed))
-        from spark_de.spark import derived
+        from spark_de.spark.edits import sql_columns
 
-        return _fitted(state, name, derived.type_of(context.spark(), state.schema, name, value))
+        return _fitted(state, name, sql_columns.type_of(context.spark(), state.schema, name, value))
 
     return edits.run(context, clauses.update(values, None), alteration=fitted)
 
@@ -146,7 +159,6 @@ def promote(context: Context, columns: Sequence[str] | str, branch: str) -> Writ
 
         result = context.execute(stage, attempts=_PROMOTE_ATTEMPTS, state=start)
         promotion.follow_up(result.snapshot_id, schemas[-1])
-    transfer.warn_if_renumbered(promotion.origin, start, promotion.source)
     return result
 
 
@@ -157,15 +169,27 @@ def restore(context: Context, version: int | str, columns: Sequence[str] | str) 
 
         def stage(state: TableState, kept: Change | None) -> Change:
             fields = whole_columns(state.schema, columns)
+            _check_same_columns(fields, state.schema_of(snapshot.schema_id), snapshot.id)
             old = TableState(state.log, snapshot, state.schema)
-            shared = range(old.next_row_id)
+            shared = transfer.later_ids(old, state).inverse()
             return transfer.stage_copy(
                 "RESTORE COLUMNS", Side(state, fields), Side(old, fields), shared, reindexed, context.runner()
             )
 
-        result = context.execute(stage, attempts=ATTEMPTS, state=start)
-    transfer.warn_if_renumbered(TableState(start.log, snapshot, start.schema), start)
-    return result
+        return context.execute(stage, attempts=ATTEMPTS, state=start)
+
+
+def _check_same_columns(fields: Sequence[Field], then: Schema, snapshot_id: int) -> None:
+    """A column that took the name of a dropped one had no values in that snapshot, though it seems to."""
+    later = tuple(each for each in fields if each.id not in then.by_id)
+    pairs = [(DataType("ROW", fields=later), DataType("ROW", fields=then.fields))]
+    pairs += [(each.type, then.by_id[each.id].type) for each in fields if each.id in then.by_id]
+    for own, old in pairs:
+        if name := transfer.replaced_member(own, old, then.highest_field_id):
+            raise InvalidInput(
+                f"Snapshot {snapshot_id} has another `{name}`, which was dropped or renamed since. Nothing was "
+                "committed. Restore the whole version, or read its values and merge() them."
+            )
 
 
 def _named(columns: Sequence[str] | str) -> Sequence[str] | str:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from copy import copy
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from spark_de.catalog.log import Log
 from spark_de.commit.change import WriteResult
-from spark_de.commit.history import keyed_writer
 from spark_de.commit.rerun import Stage, run_statement
+from spark_de.commit.writers import keyed_writer
 from spark_de.format.features import check_writable
 from spark_de.read.state import TableState, Version, find_version, load_state
 from spark_de.tasks import LocalRunner, Runner
@@ -18,6 +19,7 @@ from spark_de.values.columns import is_from
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
+T = TypeVar("T", bound="HasContext")
 
 #: They mostly wait, so there may be more of them than cores.
 _REMOTE_READS = 8
@@ -44,6 +46,7 @@ class Context:
         """With `read_version`, that snapshot under the latest schema."""
         state = self.state()
         check_writable(state.schema)
+        self.log.check_keeper()
         state.store.check_writable()
         if read_version is None:
             return state
@@ -67,7 +70,7 @@ class Context:
         spark = self.session()
         if spark is None:
             return LocalRunner()
-        from spark_de.spark.runner import SparkRunner
+        from spark_de.spark.runner.spark_runner import SparkRunner
 
         return SparkRunner(spark).local if self.is_local else SparkRunner(spark)
 
@@ -79,15 +82,41 @@ class Context:
         """Raises if a statement may not change the schema."""
 
     def execute(
-        self, stage: Stage, *, attempts: int = 1, key: str | None = None, state: TableState | None = None
+        self,
+        stage: Stage,
+        *,
+        attempts: int = 1,
+        wait: float = 0,
+        key: str | None = None,
+        state: TableState | None = None,
     ) -> WriteResult:
         """Plan, run and commit a statement."""
         start = state or self.writable_state()
-        return run_statement(start, stage, self.runner(), attempts=attempts, writer=keyed_writer(key)).result
+        return run_statement(
+            start, stage, self.runner(), attempts=attempts, wait=wait, writer=keyed_writer(key)
+        ).result
 
     def after_commit(self, action: Callable[[], None]) -> None:
         """Run `action` once the statements so far are committed."""
         action()
+
+
+class HasContext:
+    """The base of `Table`."""
+
+    _context: Context
+
+
+def context_of(table: HasContext) -> Context:
+    """The internal interface of a `Table`: its log, its states and its runner."""
+    return table._context
+
+
+def with_context(table: T, context: Context) -> T:
+    """A copy of a `Table` whose statements go through `context`."""
+    other = copy(table)
+    other._context = context
+    return other
 
 
 def is_spark_frame(data: object) -> bool:

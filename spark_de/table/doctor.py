@@ -11,17 +11,20 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from importlib.metadata import PackageNotFoundError, version
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spark_de import __version__
 from spark_de.catalog.names import Name, check_database
 from spark_de.errors import Error
+from spark_de.ops import create
 from spark_de.storage import Store
 from spark_de.table.catalog import Catalog
+from spark_de.table.context import context_of
 from spark_de.table.table import Table
+from spark_de.table.types import as_fields
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -36,7 +39,14 @@ _MOST_TASKS = 8
 
 @dataclass(frozen=True)
 class Check:
-    """`ok` is None for one that was not tried."""
+    """The result of one of the checks of `doctor`.
+
+    Attributes:
+        name: What was checked, such as "storage" or "racing commits".
+        ok: Whether the check passed, or None if it was skipped.
+        detail: What the check found.
+        seconds: How long the check took.
+    """
 
     name: str
     ok: bool | None
@@ -46,10 +56,17 @@ class Check:
 
 @dataclass(frozen=True, repr=False)
 class Report:
+    """The result of `doctor`.
+
+    Attributes:
+        checks: The individual checks, in the order in which they ran.
+    """
+
     checks: tuple[Check, ...]
 
     @property
     def ok(self) -> bool:
+        """Whether every check that ran has passed."""
         return all(check.ok is not False for check in self.checks)
 
     def __repr__(self) -> str:
@@ -64,9 +81,25 @@ def doctor(
     *,
     catalog: Catalog | None = None,
 ) -> Report:
-    """Try, in under a minute, whether tables work below `path` and on `spark`, or else the active session.
+    """Test whether tables work on a storage location and a Spark session, in under a minute.
 
-    It prints a line for each check, and removes its scratch folder. With `catalog`, `path` is a database.
+    It works in a temporary directory, which it removes, and prints one line per check.
+
+    Args:
+        path: The location to test. With `catalog`, a database name.
+        spark: The session to test. The default is the active session. Without one, the Spark checks are
+            skipped.
+        storage_options: Credentials and settings for the fsspec file system.
+        catalog: The catalog to test.
+
+    Returns:
+        The result of each check.
+
+    Examples:
+        >>> report = de.doctor("scratch")
+        ok...
+        >>> report.ok
+        True
     """
     report = examine(path, spark, storage_options, catalog, print_check)
     print(repr(report))
@@ -142,17 +175,13 @@ def _expect(what: str, found: object, wanted: object) -> None:
 
 
 def _versions() -> dict[str, str]:
-    try:
-        own = version("spark-de")
-    except PackageNotFoundError:  # shipped as plain files
-        own = "unknown"
-    return {"Python": platform.python_version(), "spark-de": own, "pyarrow": pa.__version__}
+    return {"Python": platform.python_version(), "spark-de": __version__, "pyarrow": pa.__version__}
 
 
 def _visit(store: Store, number: int) -> tuple[bytes, dict[str, str]]:
     """On a worker."""
-    store.write(f"_doctor/worker-{number}", b"from a worker")
-    return store.read("_doctor/driver"), _versions()
+    store.write(f"_spark_de/doctor/worker-{number}", b"from a worker")
+    return store.read("_spark_de/doctor/driver"), _versions()
 
 
 def _doubled(batch: pa.RecordBatch) -> pa.Array:
@@ -178,19 +207,23 @@ class _Trial:
             self._place = str(Name(check_database(os.fspath(path)), scratch))
         self._where: dict[str, Any] = {"storage_options": storage_options, "catalog": catalog}
         self._table = Table(self._place, **self._where)
-        self.spark = spark or self._table._context.session()  # now, as the active one belongs to this thread
+        self.spark = (
+            spark or context_of(self._table).session()
+        )  # now, as the active one belongs to this thread
         self._ids = list(range(_WRITERS * _ROWS_EACH))
 
     def storage(self) -> str:
-        Table.create(self._place, "id bigint", **self._where)
-        store = self._table._log.store
-        store.write("_doctor/driver", b"0123456789")
-        _expect("bytes 3 to 5 of a file", store.read_range("_doctor/driver", 3, 3), b"345")
-        _expect("a folder's listing", store.list("_doctor"), ["driver"])
+        log = context_of(self._table).log
+        # Unlike a user's table, this one may lie inside another.
+        log.create(create.define(as_fields("id bigint"), (), create.new_options(log, None)))
+        store = log.store
+        store.write("_spark_de/doctor/driver", b"0123456789")
+        _expect("bytes 3 to 5 of a file", store.read_range("_spark_de/doctor/driver", 3, 3), b"345")
+        _expect("a folder's listing", store.list("_spark_de/doctor"), ["driver"])
         return f"Wrote, read and listed {store.root}."
 
     def racing_commits(self) -> str:
-        store = self._table._log.store
+        store = context_of(self._table).log.store
         is_alone = store.options.get("single_writer", False)
         at_once = 1 if is_alone else _WRITERS
         # One commit comes first, so that the writers start together and not as their imports end.
@@ -199,7 +232,7 @@ class _Trial:
 
         def claim(writer: int) -> bool:
             barrier.wait()
-            return store.publish("_doctor/claim", bytes([writer]))
+            return store.publish("_spark_de/doctor/claim", bytes([writer]))
 
         def append(writer: int) -> None:
             table = Table(self._place, local=True, **self._where)
@@ -217,15 +250,15 @@ class _Trial:
         return f"{_WRITERS} writers committed at once, and no commit was lost."
 
     def workers(self) -> str:
-        store = self._table._log.store
-        runner = self._on_spark()._context.runner()
+        store = context_of(self._table).log.store
+        runner = context_of(self._on_spark()).runner()
         count = min(runner.slots, _MOST_TASKS)
         own = _versions()
         visits = runner.run([partial(_visit, store, number) for number in range(count)])
         for number, (seen, theirs) in enumerate(visits):
             _expect("the driver's file, as a worker reads it,", seen, b"0123456789")
             _expect("the workers' spark-de", theirs["spark-de"], own["spark-de"])
-            if not store.exists(f"_doctor/worker-{number}"):
+            if not store.exists(f"_spark_de/doctor/worker-{number}"):
                 raise Error(
                     "The driver cannot see a file that a worker wrote. Use storage that all nodes share."
                 )
@@ -253,10 +286,10 @@ class _Trial:
 
     def data_source(self) -> str:
         from spark_de.spark.errors import on_driver
-        from spark_de.spark.options import reopening
+        from spark_de.spark.source.options import reopening
 
         assert self.spark is not None
-        options = reopening(self._on_spark()._log)
+        options = reopening(context_of(self._on_spark()).log)
         with on_driver():
             # createDataFrame makes the session this thread's active one, where Spark looks for the format.
             row = self.spark.createDataFrame(pa.table({"id": [-1]})).coalesce(1)
@@ -266,7 +299,7 @@ class _Trial:
         return "The format paimon_de committed a row, and read it back."
 
     def clean_up(self) -> str:
-        log = self._table._log
+        log = context_of(self._table).log
         try:
             if log.exists():
                 log.drop()

@@ -6,20 +6,22 @@ from typing import TYPE_CHECKING, Any
 
 from spark_de.commit.change import Change, WriteResult
 from spark_de.commit.draft import Alteration, drafted
-from spark_de.commit.rerun import ATTEMPTS
 from spark_de.errors import InvalidInput, Unsupported
-from spark_de.ops import alter, edit, edit_plan
-from spark_de.ops.clauses import Merge
-from spark_de.ops.edit import Evaluator
-from spark_de.ops.edit_plan import EditPlan
-from spark_de.ops.in_tasks import InTasks, joins_by_row_id
-from spark_de.ops.source import LocalSource
+from spark_de.format import options
+from spark_de.ops import alter
+from spark_de.ops.edit import edit_plan, planner
+from spark_de.ops.edit.clauses import Merge
+from spark_de.ops.edit.edit_plan import EditPlan
+from spark_de.ops.edit.in_tasks import InTasks, joins_by_row_id
+from spark_de.ops.edit.planner import Evaluator
+from spark_de.ops.edit.source import LocalSource
 from spark_de.read.state import TableState, Version
 from spark_de.table.context import Context, is_spark_frame
+from spark_de.tasks import named_jobs
 from spark_de.values.tables import as_table
 
 if TYPE_CHECKING:
-    from spark_de.spark.merge_source import FrameSource
+    from spark_de.spark.edits.merge_source import FrameSource
 
 #: Each task that looks for matches gets the source's keys, so a cluster joins a larger source in its own way.
 _MOST_SENT_BYTES = 64 * 2**20
@@ -50,20 +52,23 @@ def run(
             state = drafted(state, lambda now: alter.add_missing(now.schema, added))
         plan = edit_plan.bind(state.schema, merge, source)
         try:
-            return edit.stage(state, plan, _evaluator(context, state, plan, source), kept)
+            return planner.stage(state, plan, _evaluator(context, state, plan, source), kept)
         finally:
             if not isinstance(source, LocalSource | None):
                 source.release()
 
+    start = context.writable_state(read_version)
     # A source may have been computed from the rows that another writer has just changed.
-    attempts = ATTEMPTS if merge.on is None else 1
-    return context.execute(stage, attempts=attempts, key=key, state=context.writable_state(read_version))
+    attempts = max(options.RETRY_ATTEMPTS(start.schema.options), 1) if merge.on is None else 1
+    wait = max(options.RETRY_WAIT(start.schema.options), 0) / 1000
+    with named_jobs(f"{merge.operation} of {context.log.label}"):
+        return context.execute(stage, attempts=attempts, wait=wait, key=key, state=start)
 
 
 def _source(data: Any, state: TableState) -> LocalSource | FrameSource:
     if not is_spark_frame(data):
         return LocalSource(as_table(data, state.schema))
-    from spark_de.spark.merge_source import FrameSource
+    from spark_de.spark.edits.merge_source import FrameSource
 
     return FrameSource(data, state.store)
 
@@ -88,7 +93,7 @@ def _evaluator(
         if in_tasks := _with_fetched_source(state, plan, source):
             return in_tasks
         spark = source.frame.sparkSession
-    from spark_de.spark.edit import OnSpark
+    from spark_de.spark.edits.edit import OnSpark
 
     return OnSpark(spark, state, plan, source, refusal)
 
@@ -112,7 +117,7 @@ def _in_tasks(
 
 def _with_fetched_source(state: TableState, plan: EditPlan, source: FrameSource) -> InTasks | None:
     """A small DataFrame is brought to this process, as for a broadcast join. That spares Spark's shuffles."""
-    from spark_de.spark.runner import SparkRunner
+    from spark_de.spark.runner.spark_runner import SparkRunner
 
     if not source.may_be_fetched():
         return None

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from spark_de.commit.change import Change, IndexChange, WriteResult
 from spark_de.commit.draft import drafted
 from spark_de.format import options
-from spark_de.format.index_manifest import IndexFile
-from spark_de.format.schema import Schema
+from spark_de.format.metadata.index_manifest import IndexFile
+from spark_de.format.metadata.schema import Schema
 from spark_de.format.types import Field
 from spark_de.maintenance.scope import partition_filter
+from spark_de.read.scan.coverage import KINDS, TYPES
+from spark_de.read.scan.partitions import PartitionFilter
 from spark_de.read.state import TableState
-from spark_de.scan.coverage import KINDS, TYPES
-from spark_de.scan.partitions import PartitionFilter
 from spark_de.search import build, definition
 from spark_de.search.definition import Index
 from spark_de.table.context import Context

@@ -11,14 +11,14 @@ import pyarrow as pa
 
 from spark_de.errors import InvalidInput
 from spark_de.expr import Expression
-from spark_de.format.descriptors import decode_reference, is_reference
-from spark_de.handover.source import Source
+from spark_de.format.data.descriptors import decode_reference, is_reference
+from spark_de.interop.source import Source
 from spark_de.layout.splits import Piece
-from spark_de.read.scan import Scan
+from spark_de.read.scan import planner, query
+from spark_de.read.scan.query import Columns
+from spark_de.read.scan.rows import Scan
 from spark_de.read.state import TableState
 from spark_de.read.stitch import BATCH_ROWS
-from spark_de.scan import planner, query
-from spark_de.scan.query import Columns
 from spark_de.table.context import Context
 
 #: How BLOB columns are read: as their bytes, or as a struct of uri, offset and length.

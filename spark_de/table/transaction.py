@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from copy import copy
 from functools import wraps
 from types import TracebackType
 from typing import Concatenate, NoReturn, ParamSpec, TypeVar
 
 from spark_de.commit.change import RowChange, Writer, WriteResult
 from spark_de.commit.combine import combine
-from spark_de.commit.history import keyed_writer
 from spark_de.commit.loop import commit
 from spark_de.commit.rerun import Stage
+from spark_de.commit.writers import keyed_writer
 from spark_de.errors import InvalidInput
 from spark_de.read.state import TableState, Version
-from spark_de.table.context import Context
+from spark_de.table.context import Context, context_of, with_context
 from spark_de.table.table import Table
 
 P = ParamSpec("P")
@@ -51,7 +50,13 @@ class _Staging(Context):
         return self.change
 
     def execute(
-        self, stage: Stage, *, attempts: int = 1, key: str | None = None, state: TableState | None = None
+        self,
+        stage: Stage,
+        *,
+        attempts: int = 1,
+        wait: float = 0,
+        key: str | None = None,
+        state: TableState | None = None,
     ) -> WriteResult:
         so_far = self.so_far()
         if key is not None:
@@ -63,10 +68,11 @@ class _Staging(Context):
         change = stage(self._base, None)
         assert isinstance(change, RowChange)
         try:
-            self.change = combine(so_far, change)
-        except InvalidInput:
+            self.change = combine(so_far, change, self.runner())
+        except Exception:
             change.discard()
             raise
+        so_far.discard(keep=self.change)
         files = list(change.staged_files())
         return WriteResult(
             snapshot_id=self._base.snapshot_id,
@@ -89,15 +95,26 @@ def _staged(method: Callable[Concatenate[Table, P], T]) -> Callable[Concatenate[
 
 
 class Transaction:
-    """Every statement sees the snapshot at which the transaction began, and none sees another.
+    """Several statements that commit as one snapshot, as returned by `Table.transaction`.
 
-    A statement's result counts what it staged. As a context manager it commits, or on an error aborts.
+    `append`, `overwrite`, `update`, `delete`, `update_by_row_id`, `merge` and `backfill` work as on a
+    `Table`, except that they stage their changes and take no idempotency key. Every statement reads the
+    snapshot at which the transaction began, so one that would need to see an earlier statement's changes is
+    rejected.
+
+    As a context manager, a transaction commits at the end of the block, and aborts on an exception.
+
+    Examples:
+        >>> with t.transaction(idempotency_key="2026-01-03") as tx:
+        ...     updated = tx.update({"text": "upper(text)"})
+        ...     added = tx.append({"id": [5], "dt": ["2026-01-03"]})
+        >>> t.version, t.count()
+        (2, 5)
     """
 
     def __init__(self, table: Table, idempotency_key: str | None = None) -> None:
-        self._staging = _Staging(table._context, keyed_writer(idempotency_key))
-        self._table = copy(table)
-        self._table._context = self._staging
+        self._staging = _Staging(context_of(table), keyed_writer(idempotency_key))
+        self._table = with_context(table, self._staging)
 
     append = _staged(Table.append)
     overwrite = _staged(Table.overwrite)
@@ -108,6 +125,20 @@ class Transaction:
     backfill = _staged(Table.backfill)
 
     def commit(self) -> WriteResult:
+        """Commit the staged statements, and end the transaction.
+
+        Returns:
+            The new snapshot, and the counts of rows and files.
+
+        Raises:
+            CommitConflict: Another writer changed data that a statement read or wrote.
+
+        Examples:
+            >>> tx = t.transaction()
+            >>> staged = tx.delete("id = 4")
+            >>> tx.commit().rows_deleted
+            1
+        """
         change = self._staging.so_far()
         self._staging.change = None
         result = commit(change, self._staging.runner()).result
@@ -116,7 +147,15 @@ class Transaction:
         return result
 
     def abort(self) -> None:
-        """Remove the staged files. Does nothing once the transaction has ended."""
+        """Remove the staged files, and end the transaction. If it has already ended, do nothing.
+
+        Examples:
+            >>> tx = t.transaction()
+            >>> staged = tx.delete("id = 4")
+            >>> tx.abort()
+            >>> t.count()
+            4
+        """
         if change := self._staging.change:
             self._staging.change = None
             change.discard()
@@ -128,8 +167,3 @@ class Transaction:
         if kind is None and self._staging.change:
             self.commit()
         self.abort()
-
-    def _refuse_to_alter(self, *arguments: object, **keywords: object) -> NoReturn:
-        self._staging.check_may_alter()
-
-    add_column = drop_column = rename_column = alter_column = set_options = _refuse_to_alter

@@ -12,8 +12,8 @@ from spark_de import expr
 from spark_de.errors import InvalidInput
 from spark_de.format.arrow_types import BLOB_DESCRIPTOR, is_bytes, is_list, is_text, to_arrow
 from spark_de.format.ddl import to_ddl
+from spark_de.format.metadata.schema import find
 from spark_de.format.nested import as_array, join_items, join_list, join_struct, null_mask, split_list
-from spark_de.format.schema import find
 from spark_de.format.types import BINARIES, FLOATS, INTEGERS, TEXTS, TIMESTAMPS, DataType, Field
 from spark_de.format.values import NANOS_PER_UNIT
 from spark_de.values.plain import owned, plain

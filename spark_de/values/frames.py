@@ -16,13 +16,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def to_pandas(table: pa.Table, *, written_back: bool = False) -> pd.DataFrame:
-    """With `written_back`, NaN is told from NULL even in a column that has no NULL."""
+def to_pandas(table: pa.Table) -> pd.DataFrame:
     import pandas as pd
 
     exact = {}
     for name, column in zip(table.column_names, table.columns, strict=True):
-        if (values := _exact_column(column, written_back)) is not None:
+        if (values := _exact_column(column)) is not None:
             exact[name] = values
     usual = table.drop_columns(list(exact)).to_pandas()
     if not exact:
@@ -31,14 +30,14 @@ def to_pandas(table: pa.Table, *, written_back: bool = False) -> pd.DataFrame:
     return pd.DataFrame(columns, copy=False)
 
 
-def _exact_column(column: pa.ChunkedArray, written_back: bool) -> Any:
+def _exact_column(column: pa.ChunkedArray) -> Any:
     """None if Arrow's own conversion will do."""
     import pandas as pd
 
     of = column.type
     if pa.types.is_integer(of) and column.null_count:  # floats would round large ones
         return pd.api.types.pandas_dtype(f"Int{of.bit_width}").__from_arrow__(column)
-    if pa.types.is_floating(of) and (column.null_count or written_back) and pc.any(pc.is_nan(column)).as_py():
+    if pa.types.is_floating(of) and pc.any(pc.is_nan(column)).as_py():  # in NumPy's floats, NaN is NULL
         return pd.arrays.ArrowExtensionArray(column)
     if pa.types.is_date32(of) and _has_far_dates(column):
         return pd.arrays.ArrowExtensionArray(column)

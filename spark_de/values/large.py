@@ -16,6 +16,11 @@ from spark_de.format.nested import split_list
 MOST_BYTES = 256 * 2**20
 
 
+def rows_that_repeat(constant_bytes: int) -> int:
+    """How many rows a batch may have if each gets its own copy of some constants."""
+    return max(MOST_BYTES // 4 // max(constant_bytes, 1), 1)
+
+
 def cut(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """Slices of bounded size, unless a single row is larger."""
     if len(batch) < 2 or batch.get_total_buffer_size() <= MOST_BYTES or batch.nbytes <= MOST_BYTES:

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from spark_de.errors import InvalidInput
-from spark_de.format.schema import Schema
+from spark_de.format.metadata.schema import Schema
 from spark_de.format.types import DataType
 from spark_de.values import large
 from spark_de.values.columns import is_column, is_from, to_column

@@ -9,15 +9,15 @@ import pyarrow as pa
 
 from spark_de.format import options
 from spark_de.format.features import check_columns
-from spark_de.format.manifest import DataFile, Partition
+from spark_de.format.metadata.manifest import DataFile, Partition
 from spark_de.format.types import Field
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.read.cursor import GroupCursor
 from spark_de.read.stitch import GroupReader
 from spark_de.write.blobs import BlobWriter
+from spark_de.write.chunk_source import find_chunk_source
 from spark_de.write.columnar import ColumnarWriter
-from spark_de.write.donor import find_donor
 from spark_de.write.splice import SplicingWriter
 from spark_de.write.target import Target
 
@@ -52,9 +52,11 @@ class AlignedWriter:
         self.rows = 0
         self._limits = [limit for held, limit in kinds if held]
         is_one_file = len(self._limits) == 1 and not any(field.id in schema.blob_ids for field in fields)
-        self._donor = find_donor(target, replaced, fields) if replaced and is_one_file else None
+        self._chunk_source = find_chunk_source(target, replaced, fields) if replaced and is_one_file else None
         self.columnar = [
-            ColumnarWriter(target, partition, held, first_row_id, limit if rolling else None, self._donor)
+            ColumnarWriter(
+                target, partition, held, first_row_id, limit if rolling else None, self._chunk_source
+            )
             for held, limit in kinds
             if held
         ]
@@ -80,8 +82,8 @@ class AlignedWriter:
 
     @property
     def splicer(self) -> SplicingWriter | None:
-        """It knows what `copy` can take from the replaced group, if anything."""
-        splicer = self.columnar[0].splicer if self._donor else None
+        """The writer that copies chunks from the replaced group, or None if no column can be copied."""
+        splicer = self.columnar[0].splicer if self._chunk_source else None
         return splicer if splicer and splicer.copyable else None
 
     def copy(self, block: range, others: Mapping[int, Sequence[pa.Array]]) -> None:
@@ -132,7 +134,7 @@ def rewrite_range(
             copied = {field.id for field in splicer.copyable}
             others = [field for field in fields if field.id not in copied]
             cursor = GroupCursor(GroupReader(target.store, target.schema, first, others))
-            for block in splicer.donor.blocks:
+            for block in splicer.chunk_source.blocks:
                 parts = [batch for _, batch in cursor.span(block)]
                 writer.copy(block, {f.id: [part.column(n) for part in parts] for n, f in enumerate(others)})
         else:

@@ -12,12 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_de.errors import CorruptTable, InvalidInput
-from spark_de.format import blob, blob_lists, external_paths, options
+from spark_de.format import options
 from spark_de.format.arrow_types import BLOB_DESCRIPTOR, holds_descriptors
-from spark_de.format.descriptors import as_view, decode_reference, is_reference
-from spark_de.format.manifest import DataFile, Partition
+from spark_de.format.data import blob, blob_lists
+from spark_de.format.data.descriptors import as_view, decode_reference, is_reference
+from spark_de.format.metadata.manifest import DataFile, Partition
+from spark_de.format.metadata.schema import Schema
 from spark_de.format.nested import split_items
-from spark_de.format.schema import Schema
+from spark_de.format.options import external_paths
+from spark_de.format.options.overrides import overrides_in
 from spark_de.format.types import Field
 from spark_de.read.blobs import list_records, open_payload
 from spark_de.read.views import resolved
@@ -37,10 +40,7 @@ class _Place(NamedTuple):
 
 
 class BlobWriter:
-    """Takes bytes, or descriptors whose bytes it streams, so that a BLOB may exceed memory.
-
-    As in Paimon, bytes that are a serialized descriptor or view stand for what they point at.
-    """
+    """Takes bytes, or descriptors whose bytes it streams, so that a BLOB may exceed memory."""
 
     def __init__(self, target: Target, partition: Partition, field: Field, first_row_id: int) -> None:
         self.field = field
@@ -52,6 +52,7 @@ class BlobWriter:
         outside = [target.store.url(root) for root, _ in external_paths.weighted_roots(schema.options)]
         self._own_folders = (target.store.root, *outside)
         self._may_meet_lists = any(schema.by_id[key].type.kind != "BLOB" for key in schema.blob_ids)
+        self._takes_serialized = _takes_serialized(schema)
         self._files: list[DataFile] = []
         self._sink: Any = None
 
@@ -110,10 +111,10 @@ class BlobWriter:
         for value in values:
             if not value.is_valid:
                 yield None
-            elif is_reference(memoryview(data := value.as_buffer())):
-                yield from self._payloads(_references([data], self.field.name))
+            elif self._takes_serialized and is_reference(memoryview(value.as_buffer())):
+                yield from self._payloads(_references([value.as_buffer()], self.field.name))
             else:
-                yield data
+                yield value.as_buffer()
 
     def _list_payloads(self, values: pa.Array) -> Iterator[_Payload]:
         counts, keys, items = split_items(values)
@@ -168,7 +169,7 @@ class BlobWriter:
         yield blob_lists.frame(keys, lengths)[1]
 
     def _in_own_files(self, places: Sequence[_Place | None]) -> dict[str, dict[int, _Place]]:
-        """Those of known length in the table's BLOB files: by file, then by their number."""
+        """The places of known length in the table's BLOB files: by file, then by their number."""
         found: dict[str, dict[int, _Place]] = {}
         for number, place in enumerate(places):
             if place and place.offset > 0 and place.length >= 0:
@@ -206,7 +207,7 @@ class BlobWriter:
             yield from blob.iter_blob(self._target.store, *place)
 
     def _streamed(self, place: _Place) -> Iterator[bytes]:
-        with open_payload(self._target.store, *place) as stream:
+        with open_payload(self._target.store.unconfined(), *place) as stream:
             while chunk := stream.read(_CHUNK):
                 yield chunk
 
@@ -224,6 +225,11 @@ def _in_steps(values: pa.Array) -> Iterator[pa.Array]:
     steps = before[np.cumsum(counts) - counts] // _CHUNK
     for start, stop in pairwise([0, *(np.flatnonzero(np.diff(steps)) + 1), len(values)]):
         yield values[start:stop]
+
+
+def _takes_serialized(schema: Schema) -> bool:
+    """Bytes may be anyone's upload, so only the caller's own setting makes them stand for a file."""
+    return options.BLOB_AS_DESCRIPTOR(overrides_in(schema))
 
 
 def _references(values: Iterable[Any], name: str) -> pa.Array:
@@ -247,6 +253,8 @@ def inline_references(values: pa.Array, field: Field, schema: Schema) -> pa.Arra
         f"references. Give it {takes}."
     )
     if values.type != BLOB_DESCRIPTOR:
+        if values.null_count < len(values) and not is_view and not _takes_serialized(schema):
+            raise wrong
         try:
             values = _references(values.to_pylist(), field.name)
         except InvalidInput:

@@ -8,15 +8,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from spark_de.format import foreign_files, options, row_sidecar
+from spark_de.format import options
 from spark_de.format.arrow_types import arrow_schema
-from spark_de.format.manifest import DataFile, Partition
-from spark_de.format.statistics import file_stats
+from spark_de.format.data import foreign_files, row_sidecar
+from spark_de.format.metadata.manifest import DataFile, Partition
+from spark_de.format.metadata.statistics import file_stats
 from spark_de.format.types import Field
 from spark_de.layout.contents import is_partial, write_cols_of
 from spark_de.read.blobs import serialized
 from spark_de.write.blobs import inline_references
-from spark_de.write.donor import Donor
+from spark_de.write.chunk_source import ChunkSource
 from spark_de.write.parquet import ParquetFileWriter
 from spark_de.write.splice import SplicingWriter
 from spark_de.write.target import Target
@@ -32,7 +33,7 @@ class ColumnarWriter:
         fields: Sequence[Field],
         first_row_id: int,
         file_size: int | None,
-        donor: Donor | None = None,
+        chunk_source: ChunkSource | None = None,
     ) -> None:
         self.fields = fields
         self._target = target
@@ -44,9 +45,9 @@ class ColumnarWriter:
         self._file = target.new_file(partition, f"vector.{kind}" if self._vectors else kind, first_row_id)
         self._layout = arrow_schema(fields)
         (path,) = target.paths(self._file)
-        self.splicer = SplicingWriter(target, path, fields, donor) if donor else None
+        self.splicer = SplicingWriter(target, path, fields, chunk_source) if chunk_source else None
         self._parquet: ParquetFileWriter | None = self.splicer
-        if kind == "parquet" and not donor:
+        if kind == "parquet" and not chunk_source:
             self._parquet = ParquetFileWriter(target, path, fields, file_size)
         self._foreign = (
             None if self._parquet else foreign_files.open_writer(target.store, path, kind, self._layout)

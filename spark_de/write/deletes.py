@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from spark_de.format import options
-from spark_de.format.deletion_vector import encode_vectors
-from spark_de.format.index_manifest import DELETION_VECTORS, IndexFile
-from spark_de.format.manifest import Partition
+from spark_de.format.data.deletion_vector import encode_vectors
+from spark_de.format.metadata.index_manifest import DELETION_VECTORS, IndexFile
+from spark_de.format.metadata.manifest import Partition
 from spark_de.format.paths import index_path
 from spark_de.write.target import Target
 
 if TYPE_CHECKING:
-    from spark_de.format.deletion_vector import Positions
+    from spark_de.format.data.deletion_vector import Positions
 
 
 def write_deletions(target: Target, partition: Partition, vectors: Mapping[str, Positions]) -> IndexFile:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from types import TracebackType
 from typing import TYPE_CHECKING
 
-from spark_de.format.index_manifest import IndexFile
-from spark_de.format.manifest import DataFile, Partition
+from spark_de.format.metadata.index_manifest import IndexFile
+from spark_de.format.metadata.manifest import DataFile, Partition
 from spark_de.format.paths import index_path
 from spark_de.format.types import Field
 from spark_de.layout import ranges
@@ -19,7 +19,7 @@ from spark_de.write.patch import Assignment, GroupPatcher, Path
 from spark_de.write.target import Target, discard_paths
 
 if TYPE_CHECKING:
-    from spark_de.format.deletion_vector import Positions
+    from spark_de.format.data.deletion_vector import Positions
 
 
 @dataclass(frozen=True)

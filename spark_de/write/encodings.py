@@ -17,7 +17,8 @@ DELTA = "DELTA_BINARY_PACKED"
 PLAIN = "PLAIN"
 _SAMPLE = 4096
 _MINIBLOCK = 64  # deltas that share one bit width
-_MOST_DELTA_BITS = 40  # wider ones are hashes or coarse times, which the codec packs as well
+#: Wider deltas are hashes or coarse times. Plain values are as small, and are written 1.5 times as fast.
+_MOST_DELTA_BITS = 40
 
 
 def choose_encodings(rows: pa.Table) -> dict[str, str]:

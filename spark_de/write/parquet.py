@@ -13,8 +13,8 @@ from spark_de.expr import ColumnStats
 from spark_de.format import options
 from spark_de.format.arrow_types import to_arrow
 from spark_de.format.features import parquet_codec
+from spark_de.format.metadata.statistics import chunk_stats
 from spark_de.format.nested import relabel
-from spark_de.format.statistics import chunk_stats
 from spark_de.format.types import FLOATS, ORDERED, DataType, Field
 from spark_de.write.encodings import DELTA, DICTIONARY, choose_encodings
 from spark_de.write.target import Target

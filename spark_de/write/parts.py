@@ -41,12 +41,19 @@ def is_large(piece: Piece, share: float) -> bool:
 
 
 def cut(piece: Piece, share: float) -> list[Piece]:
-    group = piece.group
-    only = piece.only
     count = max(round(piece.size / share), 2)
     if abs(piece.size / count - share) >= 0.05 * share:
         count *= 4  # finer parts pack more evenly
-    edges = sorted({piece.size * step // count for step in range(count + 1)})
+    return _cut_at(piece, sorted({piece.size * step // count for step in range(count + 1)}))
+
+
+def cut_every(piece: Piece, rows: int) -> list[Piece]:
+    return _cut_at(piece, [*range(0, piece.size, rows), piece.size])
+
+
+def _cut_at(piece: Piece, edges: Sequence[int]) -> list[Piece]:
+    group = piece.group
+    only = piece.only
     if only is None:
         return [Piece(group, part=piece.rows[start:stop]) for start, stop in pairwise(edges)]
     return [

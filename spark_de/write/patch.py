@@ -12,22 +12,23 @@ import pyarrow.compute as pc
 
 from spark_de.errors import InvalidInput
 from spark_de.format import options
-from spark_de.format.manifest import DataFile
+from spark_de.format.metadata.manifest import DataFile
+from spark_de.format.metadata.schema import Schema
 from spark_de.format.nested import join_struct
-from spark_de.format.schema import Schema
 from spark_de.format.types import Field
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.read.cursor import GroupCursor
 from spark_de.read.stitch import BATCH_ROWS, GroupReader
 from spark_de.values.conform import conform
+from spark_de.write import source_cells
 from spark_de.write.aligned import AlignedWriter
 from spark_de.write.blobs import inline_references
 from spark_de.write.splice import SplicingWriter
 from spark_de.write.target import Target
 
 if TYPE_CHECKING:
-    from spark_de.format.deletion_vector import Positions
+    from spark_de.format.data.deletion_vector import Positions
 
 #: A column, then the struct members that lead to the assigned value. If that is a struct which is cut to
 #: some of its members, the others keep their values.
@@ -92,6 +93,8 @@ class GroupPatcher:
         schema = target.schema
         self.group = group
         self.fields = _with_shared_vectors(schema, group, written_fields(schema, paths))
+        if group.is_adopted:
+            source_cells.keep(target, group, self.fields)
         self._target = target
         self._position = group.rows.start
         self._columns = [field for field in self.fields if field.id not in schema.blob_ids]
@@ -144,7 +147,7 @@ class GroupPatcher:
 
     @property
     def _splicer(self) -> SplicingWriter | None:
-        """Only one that can copy every column."""
+        """The splicing writer, if it can copy every column."""
         splicer = self._writer.splicer
         return splicer if splicer and len(splicer.copyable) == len(self._columns) else None
 

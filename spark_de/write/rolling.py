@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 
 from spark_de.errors import InvalidInput
 from spark_de.format import options
-from spark_de.format.arrow_types import to_arrow
 from spark_de.format.defaults import default_of
 from spark_de.format.features import check_columns, unwritable_column
-from spark_de.format.manifest import DataFile, Partition
-from spark_de.format.schema import Schema
+from spark_de.format.metadata.manifest import DataFile, Partition
+from spark_de.format.metadata.schema import Schema
 from spark_de.format.types import SYSTEM_FIELDS, Field
 from spark_de.format.values import to_internal
+from spark_de.values import large
 from spark_de.values.conform import check_assignable, conform, match_columns
 from spark_de.write.aligned import AlignedWriter
 from spark_de.write.target import Target
@@ -89,8 +89,13 @@ class RollingWriter:
 
     def write_columns(self, given: Mapping[int, pa.Array], count: int) -> None:
         """`count` rows, as columns by field id."""
-        if not count:
-            return
+        defaults = [f.default_value for f in self._schema.fields if f.default_value and f.id not in given]
+        step = large.rows_that_repeat(sum(len(text.encode()) for text in defaults))
+        for start in range(0, count, step):
+            part = given if count <= step else {key: c.slice(start, step) for key, c in given.items()}
+            self._write_step(part, min(step, count - start))
+
+    def _write_step(self, given: Mapping[int, pa.Array], count: int) -> None:
         columns = {field.id: self._filled(field, given.get(field.id), count) for field in self._schema.fields}
         for field in self._lacking:  # a column that no file holds is NULL
             if columns.pop(field.id).null_count < count:
@@ -116,18 +121,13 @@ class RollingWriter:
         return self._done
 
     def _filled(self, field: Field, given: pa.Array | None, count: int) -> pa.Array:
-        """As in Java, a default also takes the place of an explicit NULL, where the column allows NULLs."""
+        """A default is for a column that is left out. Unlike in Java, an explicit NULL stays NULL."""
         zone = self._target.time_zone
-        if field.default_value is None:
-            return conform(pa.nulls(count) if given is None else given, field.type, field.name, zone)
-        values = pa.nulls(count, to_arrow(field.type))
-        if given is not None:
-            values = conform(given, field.type, field.name, zone)
-        if not values.null_count:
-            return values
-        default = conform(default_of(field, zone), field.type, field.name, zone)
-        is_null = values.is_null().to_numpy(zero_copy_only=False)
-        return pa.concat_arrays([values, default]).take(np.where(is_null, count, np.arange(count)))
+        if given is None and field.default_value is not None:
+            return conform(default_of(field, zone), field.type, field.name, zone).take(
+                np.zeros(count, np.int32)
+            )
+        return conform(pa.nulls(count) if given is None else given, field.type, field.name, zone)
 
     def _writer(self, partition: Partition) -> AlignedWriter:
         if partition not in self._open:

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from typing import TypeVar
 
-from spark_de.format import external_paths
-from spark_de.format.manifest import DataFile, Partition, Traits
-from spark_de.format.options import Option
+from spark_de.format.metadata.manifest import DataFile, Partition, Traits
+from spark_de.format.metadata.schema import Schema
+from spark_de.format.options import Option, external_paths
 from spark_de.format.paths import bucket_directory, data_path
-from spark_de.format.schema import Schema
 from spark_de.storage import Store
 
 T = TypeVar("T")

@@ -1,4 +1,5 @@
 import base64
+import io
 import json
 import signal
 import subprocess
@@ -11,7 +12,7 @@ import pytest
 
 import spark_de as de
 from spark_de.cli.main import main
-from tests.support.s3 import SECRET, s3  # noqa: F401
+from tests.support.servers.s3 import SECRET, s3  # noqa: F401
 from tests.support.tables import filled
 
 COMMAND = [sys.executable, "-m", "spark_de"]
@@ -183,14 +184,26 @@ def test_a_closed_pipe_or_ctrl_c_prints_no_stack_trace(path, format, interrupt):
     assert outcome == ((b"spark-de: interrupted\n", 130) if interrupt else (b"", 141))
 
 
-def test_csv_export_warns_of_formulas_or_keeps_them_as_text(path, capfd):
+def test_csv_export_writes_no_formula_until_the_user_chooses(path, tmp_path, capfd):
     texts = ["=1+1", " @x", "-", "\tTab", "a=b", None]
     de.Table.create(path, "`+n` int, s string", local=True).append({"+n": [-1] * 6, "s": texts})
-    assert main(["export", path, "-", "--columns", "s"]) == 0
+    assert main(["export", path, "-", "--columns", "s"]) == 2
     out, err = capfd.readouterr()
-    assert '"=1+1"' in out and err.count("--escape-formulas") == 1 and "`s`" in err
+    assert "=1+1" not in out and "--escape-formulas" in err and "`s`" in err
+    assert main(["export", path, str(tmp_path / "out.csv"), "--columns", "`+n`"]) == 2
+    assert "the header" in capfd.readouterr().err and not (tmp_path / "out.csv").exists()
+    assert main(["export", path, "-", "--keep-formulas"]) == 0
+    assert '-1,"=1+1"' in capfd.readouterr().out
     assert main(["export", path, "-", "--escape-formulas"]) == 0
     out, err = capfd.readouterr()
     escaped = ['"\'=1+1"', '"\' @x"', '"\'-"', '"\'\tTab"', '"a=b"', ""]
     assert (out.splitlines(), err) == (['"\'+n","s"', *(f"-1,{each}" for each in escaped)], "")
     assert main(["export", path, "-", "--json", "--escape-formulas"]) == 2
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
+def test_json_is_utf8_whatever_the_locale(path, monkeypatch, encoding):
+    de.Table.create(path, "s string", local=True).append({"s": ["Zoë 😀"]})
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding))
+    assert main(["show", path, "--json"]) == 0
+    assert json.loads(sys.stdout.buffer.getvalue()) == {"s": "Zoë 😀"}

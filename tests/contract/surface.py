@@ -5,17 +5,28 @@ import inspect
 from pathlib import Path
 
 import spark_de as de
+from spark_de.backfill.run_options import NOT_FOR_A_PREVIEW, NOT_FOR_A_SHARD, Settings
 from spark_de.cli.arguments import parser
-from spark_de.spark.options import OPTIONS
-from spark_de.table.merge import MergeBuilder
-from spark_de.table.transaction import Transaction
+from spark_de.spark.source.options import OPTIONS
 
 RECORD = Path(__file__).with_name("surface.txt")
+
+
+def run_options(name):
+    """The `RunOptions` that a method takes, with their defaults."""
+    refused = {"Table.preview": NOT_FOR_A_PREVIEW, "Table.backfill_shard": NOT_FOR_A_SHARD}.get(name, ())
+    defaults = vars(Settings()) | vars(Settings().policy)
+    return (
+        f"{name} * {each}={defaults[each]!r}" for each in de.RunOptions.__annotations__ if each not in refused
+    )
 
 
 def arguments(name, function):
     """Each argument with its position, unless it is keyword-only, and its default."""
     given = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    if given and given[-1].annotation == "Unpack[RunOptions]":
+        given.pop()
+        yield from run_options(name)
     required = [each.name for each in given if each.default is each.empty]
     yield f"{name}({', '.join(required)})"
     for position, each in enumerate(given):
@@ -53,10 +64,10 @@ def surface():
         de.Catalog,
     ):
         yield from arguments(f"de.{function.__name__}", function)
-    for kind in (de.Table, de.Catalog, MergeBuilder, Transaction):
+    for kind in (de.Table, de.Catalog, de.MergeBuilder, de.Transaction):
         for name in (name for name in dir(kind) if not name.startswith("_")):
             member, label = getattr(kind, name), f"{kind.__name__}.{name}"
-            own = kind is not Transaction or name in ("commit", "abort")
+            own = kind is not de.Transaction or name in ("commit", "abort")
             yield from arguments(label, member) if callable(member) and own else [label]
 
 

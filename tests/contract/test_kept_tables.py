@@ -1,10 +1,17 @@
 """Tables stored by earlier releases keep opening. The archives in `tables` are never rewritten."""
 
+import io
 import zipfile
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
 import spark_de as de
 from spark_de.storage import Store
+from spark_de.table.context import context_of
+from spark_de.tasks import LocalRunner
 from tests.support.samples import rows
 
 COLUMNS = ["_ROW_ID", "id", "p", "words", "s", "image", "e", "length"]
@@ -29,6 +36,32 @@ def test_a_table_of_release_0_1_opens_whole_and_takes_writes(tmp_path):
     assert rows(table, ["length"], where="id = 3") == [(6,)]
 
 
+@pytest.mark.parametrize("version", [None, "1"])
+def test_the_functions_of_release_0_1_repeat_no_call(tmp_path, version):
+    """A refresh of `a` and backfills of `b`, with a version, and of `c`, with checkpoint=True, each stopped at
+    the third row. The column `d` is declared and fresh."""
+    zipfile.ZipFile(Path(__file__).with_name("tables") / "functions.zip").extractall(tmp_path)
+    table = de.Table(tmp_path, local=True)
+    context_of(table).runner = lambda: LocalRunner(time_zone="Etc/UTC")  # the zone is part of a call
+    seen = []
+
+    def tenfold(row):
+        seen.append(row["id"])
+        return row["id"] * 10
+
+    call = {"inputs": ["id"], "batch_format": "row"}
+    if version:
+        table.define_column("a", tenfold, version=version, **call)
+    table.refresh_columns({"a": tenfold, "d": tenfold})
+    table.backfill("b", tenfold, version="7", **call)
+    table.backfill("c", tenfold, checkpoint=True, **call)
+    assert (seen, table.checkpoints()) == ([2, 2, 2], [])
+    assert rows(table) == [(n, *[n * 10] * 4) for n in range(3)]
+    tenfold.__code__ = (lambda row: seen).__code__
+    with pytest.raises(de.InvalidInput, match="not the same function"):
+        table.refresh_columns({"d": tenfold})
+
+
 def test_an_adopted_table_opens_and_follows_its_source():
     """It lists its source's files by their whole paths, so both lie in memory. It has a key, a column and a delete."""
     store = Store("memory://kept-adopted")
@@ -42,7 +75,41 @@ def test_an_adopted_table_opens_and_follows_its_source():
     store.delete("source/day=1/0.parquet")
     assert table.sync().rows_carried == 2
     assert sorted(rows(table)) == expected
+    assert all(b"tag.callbacks" in store.read(file.path) for file in store.walk("table/schema"))
     table.verify(deep=True)
+
+
+@pytest.mark.parametrize("syncs_first", [True, False])
+def test_an_adopted_table_with_updates_follows_a_rewrite_and_repeats_no_call(syncs_first):
+    """It has a key, a delete and a declared column, and has updated the source's `text` in two rows."""
+    store = Store("memory://kept-updated")
+    store.delete_tree("")
+    archive = zipfile.ZipFile(Path(__file__).with_name("tables") / "adopted-updated.zip")
+    for name in archive.namelist():
+        store.write(name, archive.read(name))
+    table = de.Table(store.url("table"), local=True)
+    if syncs_first:
+        table.sync()
+    rewritten = io.BytesIO()
+    pq.write_table(
+        pa.table({"id": [6, 5, 4, 3, 2, 1], "text": ["f", "eeeee", "dddd", "ccc", "bb", "a"]}), rewritten
+    )
+    store.delete_tree("source")
+    store.write("source/all.parquet", rewritten.getvalue())
+    if not syncs_first:  # the old files are gone before any cell of theirs was noted
+        with pytest.raises(de.InvalidInput, match="keep-own-values"):
+            table.sync()
+        table.set_options({"spark-de.sync.keep-own-values": True})
+    table.sync()
+    calls = []
+
+    def length(row):
+        calls.append(row["text"])
+        return len(row["text"])
+
+    table.refresh_columns({"n": length})
+    assert calls == ["f"]
+    assert sorted(rows(table)) == [(1, "A", 1), (3, "ccc", 3), (4, "DDDD", 4), (5, "eeeee", 5), (6, "f", 1)]
 
 
 def test_a_catalog_with_defaults_lists_of_blobs_and_a_purge_opens(tmp_path):

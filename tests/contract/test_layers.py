@@ -6,24 +6,24 @@ import spark_de
 
 LAYERS = [
     "cli __main__",
-    "extension",
-    "ingest script",
+    "sessions",
     "table",
-    "spark display handover adopt",
-    "derive maintenance search",
+    "spark",
+    "interop",
+    "maintenance",
+    "columns",
+    "backfill search",
     "ops",
     "commit",
     "write",
-    "scan",
     "read",
     "catalog",
     "layout tasks",
     "values",
     "format",
     "expr",
-    "sqltext",
     "storage",
-    "errors",
+    "errors internals retrying threads",
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names.split()}
 ROOT = Path(spark_de.__file__).parent
@@ -45,6 +45,7 @@ def imports():
 
 def test_imports_point_down():
     ours = [(part, name.split(".")[1]) for part, name, _ in imports() if name.startswith("spark_de.")]
+    ours = [(part, other) for part, other in ours if other != "__version__"]
     assert len(ours) > 100
     # A name that is no layer is one of the package's public names, which only the command line may use.
     assert {(part, other) for part, other in ours if DEPTH.get(other, 0) < DEPTH[part]} == set()
@@ -60,17 +61,30 @@ def test_no_layers_import_each_other_within_a_rank():
 
 def test_only_the_spark_layer_imports_pyspark():
     assert {part for part, name, typing in imports() if name.startswith("pyspark") and not typing} == {
-        "spark"
+        "spark",
+        "internals",
     }
 
 
 def test_the_spark_layer_uses_nothing_that_connect_lacks():
-    only_on_classic = ROOT / "spark" / "weighing.py"  # it does nothing in other sessions
+    know_the_difference = {
+        ROOT / f"{name}.py"
+        for name in ("spark/runner/batch_limit", "spark/runner/description", "internals/spark")
+    }
     used = {
         node.attr
-        for file in set(ROOT.rglob("*.py")) - {only_on_classic}
+        for file in set(ROOT.rglob("*.py")) - know_the_difference
         for node in ast.walk(ast.parse(file.read_text()))
         if isinstance(node, ast.Attribute)
     }
     assert "mapInArrow" in used
     assert not used & {"rdd", "_jvm", "_jdf", "_jsparkSession", "sparkContext"}
+
+
+def test_only_a_table_and_a_catalog_use_their_private_members():
+    """Other code calls `context_of` and `registry_of`."""
+    owners = {ROOT / "table" / name for name in ("context.py", "table.py", "catalog.py")}
+    for file in set(ROOT.rglob("*.py")) - owners:
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Attribute) and node.attr in ("_context", "_registry"):
+                assert ast.unparse(node.value) == "self", f"{file.name}:{node.lineno}"

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyspark
 
 from tests.support.environments import environment_for
-from tests.support.loopback import LOOPBACK, SMALL_JVM, Program, free_port
+from tests.support.servers.loopback import LOOPBACK, SMALL_JVM, Program, free_port
 
 ROOT = Path(__file__).parents[2]
 _SPARK_HOME = Path(pyspark.__file__).parent

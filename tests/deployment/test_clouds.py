@@ -18,9 +18,10 @@ import pytest
 
 import spark_de as de
 from spark_de.storage import Store, publish, remote, volumes
-from tests.support import services
-from tests.support.clouds import FilesApi, Gcs, Oss
-from tests.support.loopback import serving
+from tests.support.servers import services
+from tests.support.servers.clouds import FilesApi, Gcs, Oss
+from tests.support.servers.loopback import serving
+from tests.support.sources import DeltaLog, column, contents
 from tests.unit.test_storage import (  # noqa: F401
     test_empty_file_is_readable,
     test_failed_output_leaves_no_file,
@@ -126,6 +127,16 @@ def test_a_table_lives_its_whole_life(place):
     assert list(Store(*place).walk()) == []
 
 
+def test_a_delta_table_and_a_single_file_are_adopted(place, store, tmp_path):
+    log = DeltaLog(tmp_path / "delta", [column("id", "long")])
+    log.commit(log.add("0.parquet", {"id": [1, 2]}, deletionVector=log.vector("u", [0])))
+    for file in contents(log.folder):
+        store.write(f"delta/{file.relative_to(log.folder)}", file.read_bytes())
+    for name, source, expected in (("a", "delta", [2]), ("b", "delta/0.parquet", [1, 2])):
+        table = de.Table.adopt(store.url(name), store.url(source), storage_options=place[1], local=True)
+        assert table.to_arrow()["id"].to_pylist() == expected
+
+
 def test_one_of_three_writers_wins(store):
     """SeaweedFS makes each further one wait for seconds."""
     store.check_writable()
@@ -168,6 +179,56 @@ def test_oss_says_what_it_lacks_and_hides_its_token(oss, oss_service, monkeypatc
     assert token not in "".join(traceback.format_exception(caught.value))
 
 
+@pytest.mark.parametrize(
+    ("endpoint", "region"),
+    [
+        ("oss-cn-hangzhou.localhost", "cn-hangzhou"),
+        ("https://oss-ap-southeast-1-internal.localhost", "ap-southeast-1"),
+        ("eu-central-1.oss.localhost", "eu-central-1"),
+    ],
+)
+def test_oss_signs_with_v4_for_the_region_of_its_endpoint(monkeypatch, endpoint, region):
+    def send(session, request, **_):
+        raise de.NotFound(request.headers["authorization"])
+
+    monkeypatch.setattr("requests.Session.send", send)
+    with pytest.raises(de.NotFound, match=f"OSS4-HMAC-SHA256 .*/{region}/oss/"):
+        Store("oss://tables", {"key": Oss.KEY, "secret": Oss.SECRET, "endpoint": endpoint}).read("f")
+
+
+def test_the_id_of_an_oss_key_asks_for_kms(oss_service):
+    asked = []
+
+    def noting(request):
+        asked.append(request.headers.get("x-oss-server-side-encryption"))
+        return oss_service(request)
+
+    with serving(noting) as endpoint:
+        options = {"key": Oss.KEY, "secret": Oss.SECRET, "endpoint": endpoint}
+        options["fs.oss.server-side-encryption-key-id"] = "my-key"
+        Store("oss://tables", options).write("f", b"1")
+        with pytest.raises(de.InvalidInput, match="needs KMS"):
+            Store("oss://tables", options | {"fs.oss.server-side-encryption": "AES256"}).write("f", b"1")
+    assert asked == ["KMS"]
+
+
+def test_every_request_for_a_volumes_file_names_the_workspace(tmp_path, monkeypatch):
+    service = FilesApi(tmp_path)
+    named = set()
+
+    def noting(request):
+        if "/Volumes/" in request.path:
+            named.add(request.headers.get("X-Databricks-Workspace-Id"))
+        return service(request)
+
+    monkeypatch.setenv("DATABRICKS_WORKSPACE_ID", "123")
+    with serving(noting) as endpoint:
+        store = Store("/Volumes/no-such-catalog/schema/volume", workspace(endpoint))
+        store.write("f", b"abc")
+        assert store.read_range("f", 1, 1) == b"b"
+    assert named == {"123"}
+
+
 def test_a_volume_is_read_and_given_data_files_without_the_api(mounted_volume, monkeypatch):
     """As by a worker, which has no credentials."""
     path, options = mounted_volume
@@ -184,7 +245,7 @@ def test_a_file_of_a_volume_is_not_read_while_it_is_replaced(mounted_volume, mon
     store = Store(*mounted_volume)
     with store.open_output("_spark_de/counts") as replacement:
         replacement.write(b"new")
-        monkeypatch.setattr(volumes, "time", SimpleNamespace(sleep=lambda _: replacement.close()))
+        monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=lambda _: replacement.close()))
         assert store.read("_spark_de/counts") == b"new"
 
 

@@ -13,7 +13,7 @@ import pytest
 import spark_de as de
 from tests.deployment.servers import LOOPBACK, ROOT, SMALL_JVM, Server, environment, free_port
 from tests.support.environments import java_paimon_python
-from tests.support.s3 import KEY, SECRET, s3  # noqa: F401
+from tests.support.servers.s3 import KEY, SECRET, s3  # noqa: F401
 from tests.support.tables import tuples
 
 TIME_LIMIT = 500

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import spark_de as de
 from tests.peers.process import PeerProcess
 from tests.support import environments
-from tests.support.loopback import SMALL_JVM
+from tests.support.servers.loopback import SMALL_JVM
 
 
 def test_flink_appends_and_merges_a_column_and_reads_our_backfill(tmp_path, monkeypatch):

@@ -9,11 +9,12 @@ import pytest
 
 import spark_de as de
 from spark_de.catalog.log import MAX_AVRO_BYTES, MAX_JSON_BYTES
-from spark_de.format.manifest import MAX_FILE_ROWS
+from spark_de.format.metadata.manifest import MAX_FILE_ROWS
 from spark_de.format.paths import data_path, index_path
 from spark_de.format.types import MAX_NESTING
+from spark_de.table.context import context_of
+from tests.maintenance.test_verify import force_files
 from tests.support.tables import filled, filled_media, groups, reopen, stored
-from tests.table.test_verify import force_files
 
 
 def build(path, size):
@@ -24,7 +25,7 @@ def build(path, size):
 
 
 def paths(t):
-    state = t._state()
+    state = context_of(t).state()
     snapshot, group = state.snapshot, groups(t)[0]
     return {
         "schema": "schema/schema-0",
@@ -87,7 +88,7 @@ def test_a_foreign_list_of_the_recorded_size_fails_on_the_manifest_that_it_names
     snapshot = copy / paths(own)["snapshot"]
     recorded = json.loads(snapshot.read_text()) | {"baseManifestListSize": foreign.stat().st_size}
     snapshot.write_text(json.dumps(recorded))
-    with pytest.raises(de.CorruptTable, match=f"{other._state().manifests[0].name} is missing"):
+    with pytest.raises(de.CorruptTable, match=f"{context_of(other).state().manifests[0].name} is missing"):
         de.Table(copy, local=True).to_arrow()
 
 

@@ -7,6 +7,7 @@ import signal
 from itertools import count
 
 import spark_de as de
+from spark_de.table.context import context_of
 from tests.support.faults import WRITES, intercepted
 from tests.support.tables import filled, numbers, tuples
 
@@ -27,7 +28,7 @@ def write_and_die(path, after):
             os.kill(os.getpid(), signal.SIGKILL)
         return result
 
-    de.Table(path, local=True)._log.store.check_writable()
+    context_of(de.Table(path, local=True)).log.store.check_writable()
     with intercepted(around):
         write(path)
 
@@ -51,5 +52,6 @@ def test_the_table_is_old_or_new_and_a_retry_commits_once(tmp_path):
         t.verify(deep=True)
         write(path)
         assert (t.version, tuples(t, "id", "v")) == (2, new)
-    assert outcomes == [old] * (len(outcomes) - 2) + [new] * 2  # after the snapshot, and after its hint
+    # It is new after the snapshot, after its hint and after the key's receipt.
+    assert outcomes == [old] * (len(outcomes) - 3) + [new] * 3
     assert len(outcomes) > 10

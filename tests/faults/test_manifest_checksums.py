@@ -1,7 +1,7 @@
 import pytest
 
-from spark_de.format import avro
-from spark_de.format.avro_encode import write_rows
+from spark_de.format.metadata import avro
+from spark_de.format.metadata.avro_encode import write_rows
 
 DEFINITION = avro.record("row", file="string", first_row_id=avro.maybe("long"))
 ROWS = [{"file": f"file-{number}", "first_row_id": number} for number in range(3)]

@@ -11,7 +11,8 @@ import pytest
 
 import spark_de as de
 from spark_de.storage import Store
-from tests.support.s3 import S3Server
+from spark_de.table.context import context_of
+from tests.support.servers.s3 import S3Server
 from tests.support.tables import tuples
 
 WRITERS, SHARED = 8, -1
@@ -85,7 +86,7 @@ def check_many_writers(path, storage_options, rounds):
     for _, *statement in commits:
         replay(expected, *statement)
     assert sorted(tuples(t)) == sorted(tuple(row.values()) for row in expected)
-    assert t._log.snapshot_ids()[0] > 1
+    assert context_of(t).log.snapshot_ids()[0] > 1
     t.remove_orphan_files(older_than="0 s")
     t.verify(deep=True)
 

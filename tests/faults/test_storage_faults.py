@@ -11,6 +11,7 @@ import pytest
 
 import spark_de as de
 from spark_de import tasks
+from spark_de.table.context import context_of
 from tests.support.faults import WRITES, Fault, intercepted
 from tests.support.tables import MEDIA, VECTOR_FILES, create, filled, media, numbers, tuples, vectors
 
@@ -21,7 +22,7 @@ def rows(ids, p):
 
 def rebased(t):
     """Staged at snapshot 4, so the compaction in snapshot 6 has moved its range."""
-    with mock.patch.object(t._context, "writable_state", lambda: t._state(4)):
+    with mock.patch.object(context_of(t), "writable_state", lambda: context_of(t).state(4)):
         tx = t.transaction()
     tx.update({"v": "50"}, where="id = 2")
     tx.delete("id = 3")
@@ -100,7 +101,7 @@ def test_the_table_is_old_or_new_and_whole(original, tmp_path, name):
                 allowed = [old, new] if "Cannot tell" in str(error) else [old]
             assert seen(path) in allowed, (at, call, mode)
             de.Table(path, local=True).verify()
-            for branch in de.Table(path, local=True)._log.branch_names():
+            for branch in context_of(de.Table(path, local=True)).log.branch_names():
                 assert de.Table(path, local=True, branch=branch).verify().live_rows == 5
 
 

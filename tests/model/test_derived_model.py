@@ -5,6 +5,7 @@ import random
 import pyarrow as pa
 import pytest
 
+import spark_de as de
 from tests.support.tables import create, tuples
 
 
@@ -21,6 +22,10 @@ def test_a_refresh_equals_a_full_recompute_and_calls_only_for_stale_rows(path, s
         seen.extend(batch["id"].to_pylist())
         return list(map(label, *batch.to_pydict().values()))
 
+    def edited(batch):
+        return ["edited"] * len(batch)
+
+    edited.__name__ = function.__name__
     table.define_column("label", function, inputs=["id", "text"], dtype="string")
     table.define_column("size", "length(label)")
     texts, dirty, next_id, version = {}, set(), 0, 1
@@ -38,7 +43,7 @@ def test_a_refresh_equals_a_full_recompute_and_calls_only_for_stale_rows(path, s
         )
 
     steps = ["append", "update", "refresh"] * 4 + ["delete", "compact", "expire"] * 2
-    steps += ["materialize", "same", "overwrite output", "version"]
+    steps += ["materialize", "same", "overwrite output", "version", "edit", "edit"]
     for step in ["append", *rng.choices(steps, k=35), "refresh"]:
         if step == "append" or not texts:
             new = {key: new_text() for key in range(next_id, next_id + rng.randint(1, 20))}
@@ -69,6 +74,9 @@ def test_a_refresh_equals_a_full_recompute_and_calls_only_for_stale_rows(path, s
         elif step == "version":
             version, dirty = version + 1, set(texts)
             table.define_column("label", function, inputs=["id", "text"], version=str(version))
+        elif step == "edit" and version == 1:
+            with pytest.raises(de.InvalidInput, match="not the same function"):
+                table.refresh_columns({"label": edited})
         else:
             seen.clear()
             call = {"batch_size": rng.choice([3, None]), "commit_every": rng.choice([5, None])}

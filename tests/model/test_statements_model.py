@@ -6,5 +6,5 @@ from tests.support.model import SCALE, Run
 @pytest.mark.parametrize("seed", range(12 * SCALE))
 def test_every_snapshot_equals_the_model(path, seed, monkeypatch):
     if seed % 2:
-        monkeypatch.setattr("spark_de.write.donor._WORTH_COPYING", 0)
+        monkeypatch.setattr("spark_de.write.chunk_source._WORTH_COPYING", 0)
     Run(path, seed).play(steps=30)

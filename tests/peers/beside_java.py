@@ -5,7 +5,8 @@ from itertools import pairwise
 
 import pyarrow as pa
 
-from tests.support.catalogs import ids
+from spark_de.table.context import context_of
+from tests.support.servers.catalogs import ids
 
 _JAVA_COMMITS = 4
 _MOST_ROUNDS = 400
@@ -55,7 +56,9 @@ def assert_no_commit_is_lost(java, java_catalog, catalog):
     seen = java.sql(f"SELECT id, v, _ROW_ID FROM {name} ORDER BY id").to_pydict()
     assert seen["id"] == seen["v"] == expected
     assert len(set(seen["_ROW_ID"])) == len(expected)
-    by_java = [not each.note for each in table._log.ancestry(table._log.latest_snapshot())]
+    by_java = [
+        not each.note for each in context_of(table).log.ancestry(context_of(table).log.latest_snapshot())
+    ]
     turns = sum(this != other for this, other in pairwise(by_java))
     assert sum(by_java) == _JAVA_COMMITS + 1
     assert turns > 2, "the writers did not overlap"

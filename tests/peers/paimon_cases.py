@@ -183,9 +183,9 @@ BLOBS = {
     ),
 }
 TABLES = {
-    "defaults fill absent columns, NULL and DEFAULT": (
+    "defaults fill absent columns and DEFAULT": (
         create("n INT, size INT DEFAULT 12, tag STRING DEFAULT 'none'"),
-        "INSERT INTO {u} VALUES (1, DEFAULT, NULL)",
+        "INSERT INTO {u} VALUES (1, DEFAULT, DEFAULT)",
         "ALTER TABLE {u} ALTER COLUMN size SET DEFAULT 3",
         "INSERT INTO {u} (n) VALUES (2)",
         "SELECT * FROM {u}",

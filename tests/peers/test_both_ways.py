@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 import pytest
 
 import spark_de as de
+from spark_de.table.context import context_of
 from tests.support.integers import integer_table
 from tests.support.manifests import decoded_one_by_one, decoded_together
 from tests.support.samples import arrow, make, rows
@@ -77,7 +78,7 @@ def test_both_of_our_decoders_read_their_manifests_alike(peer, location):
     found = []
     for decoded in (decoded_together, decoded_one_by_one):
         with decoded():
-            state = de.Table(location.path, local=True)._state()
+            state = context_of(de.Table(location.path, local=True)).state()
             found.append((state.manifests, state.files()))
     assert found[0] == found[1]
     assert len(found[0][1]) == 5
@@ -86,7 +87,8 @@ def test_both_of_our_decoders_read_their_manifests_alike(peer, location):
 @pytest.mark.parametrize("format", ["orc", "avro"])
 def test_we_read_and_update_javas_other_file_formats(java, location, path, format):
     data = arrow(make(path, SCHEMA), ROWS)
-    java.create(location.name, data.schema, options={"file.format": format})
+    options = {"file.format": format, "orc.timestamp-ltz.legacy.type": "false"}
+    java.create(location.name, data.schema, options=options)
     java.append(location.name, data)
     assert ours(location) == [(*row, number) for number, row in enumerate(ROWS)]
     de.Table(location.path, local=True).update_by_row_id(swap(data))
@@ -226,7 +228,9 @@ def test_tags_and_branches_go_both_ways_with_java(java, location):
     java.sql(f"INSERT INTO `default`.`{location.path.name}$branch_side` VALUES (7)")
     assert rows(java.sql(f"SELECT id FROM {location.name} VERSION AS OF 'ours'")) == [(1,)]
     assert rows(de.Table(location.path, branch="side", local=True)) == [(1,), (7,)]
-    assert table.count(version="theirs") == table.system_table("tags").num_rows == 2
+    assert table.count(version="theirs") == 2
+    tags = table.system_table("tags")["tag_name"].to_pylist()
+    assert sorted(name.partition("-")[0] for name in tags) == ["branched", "ours", "theirs"]
 
 
 @pytest.mark.parametrize(
@@ -307,6 +311,31 @@ def test_we_read_javas_sidecars(java, location):
     (parquet,) = location.path.rglob("*.parquet")
     parquet.unlink()
     assert rows(de.Table(location.path, local=True).take([42])) == [(42, "42")]
+
+
+def test_orc_instants_are_refused_until_the_writers_zone_is_given(java, location):
+    moments = [dt.datetime(2026, month, 1, 12, 0, 0, 5, UTC) for month in (1, 7)]
+    walls = [each.replace(tzinfo=None) for each in moments]
+    data = pa.table({"wall": walls, "at": moments, "deep": [[{"at": each}] for each in moments]})
+    java.create(location.name, data.schema, options={"file.format": "orc"})
+    in_zone = """
+        zones = spark._jvm.java.util.TimeZone
+        result = zones.getDefault().getID()
+        zones.setDefault(zones.getTimeZone(name))
+    """
+    before = java.run(in_zone, name="America/New_York")
+    try:
+        java.append(location.name, data)
+    finally:
+        java.run(in_zone, name=before)
+    table = de.Table(location.path, local=True)
+    assert table.to_arrow(["wall"])["wall"].to_pylist() == walls
+    for column in ("at", "deep"):
+        with pytest.raises(de.Unsupported, match="writer-time-zone"):
+            table.to_arrow([column])
+    table.set_options({"spark-de.orc.writer-time-zone": "America/New_York"})
+    assert rows(table) == rows(data)
+    assert [table.count(f"at = TIMESTAMP '{each}'") for each in moments] == [1, 1]
 
 
 def test_orc_timestamps_that_arrow_cannot_hold_are_refused(java, location):

@@ -1,6 +1,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spark_de.table.context import context_of
 from tests.support.tables import create, tuples
 
 
@@ -34,7 +35,7 @@ def test_javas_maintenance_makes_nothing_stale_and_spares_a_pinned_snapshot(java
     java.sql(f"INSERT INTO {location.name} VALUES (4, 'e', NULL)")
     java.sql(f"CALL sys.compact(table => '{location.name}')")
     java.sql(f"CALL sys.expire_snapshots(table => '{location.name}', retain_min => 1, retain_max => 1)")
-    assert len(table._state().groups()) == 1
+    assert len(context_of(table).state().groups()) == 1
     assert table.history()["snapshot_id"].to_pylist()[-1] == 3
     table.commit_shards([shard])
     assert table.refresh_columns({"loud": upper}).rows_updated == 1

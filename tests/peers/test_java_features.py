@@ -10,9 +10,10 @@ import pytest
 from pyspark.sql.types import VariantVal
 
 import spark_de as de
+from spark_de.format.data.descriptors import View, encode_view
 from spark_de.format.ddl import parse_type
-from spark_de.format.descriptors import View, encode_view
 from spark_de.ops.create import alter
+from spark_de.table.context import context_of
 from tests.support.samples import make, rows
 from tests.support.tables import assert_sound, stored
 
@@ -153,9 +154,9 @@ def test_defaults_are_filled_alike(java, new_location):
     theirs = new_location()
     make(ours.path, columns.replace("'2026", "DATE '2026").replace("12", "12L"))
     java.create(theirs.name, columns)
-    assert opened(ours)._state().schema.fields == opened(theirs)._state().schema.fields
-    java.sql(f"INSERT INTO {ours.name} (id, s, d) VALUES (1, NULL, NULL)")
-    opened(ours).append({"id": [2], "s": [None], "d": [None]})
+    assert context_of(opened(ours)).state().schema.fields == context_of(opened(theirs)).state().schema.fields
+    java.sql(f"INSERT INTO {ours.name} (id) VALUES (1)")
+    opened(ours).append({"id": [2]})
     java.sql(f"UPDATE {ours.name} SET n = NULL WHERE id = 1")
     opened(ours).update({"n": "NULL"}, where="id = 2")
     assert rows(opened(ours)) == [(1, None, *filled[1:]), (2, None, *filled[1:])]
@@ -200,7 +201,7 @@ def test_changed_types_are_read_as_java_casts_them(java, location, monkeypatch):
             state.schema, fields=tuple(replace(f, type=parse_type(new)) for f, (_, new, _) in pairs)
         )
 
-    alter(table._log, retyped)
+    alter(context_of(table).log, retyped)
     theirs = java.sql(f"SELECT * FROM {location.name}")
     ours = table.to_arrow()
     names = [f"{old} to {new}" for old, new, _ in cases]

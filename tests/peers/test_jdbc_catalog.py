@@ -8,9 +8,10 @@ import pytest
 import spark_de as de
 from spark_de.catalog.folder import FolderLog
 from spark_de.catalog.jdbc import lock
+from spark_de.table.context import context_of
 from tests.peers.beside_java import assert_no_commit_is_lost
-from tests.support import services
-from tests.support.catalogs import CatalogPromises, ids
+from tests.support.servers import services
+from tests.support.servers.catalogs import CatalogPromises, KeeperPromises, ids
 
 LOCKS = "SELECT lock_id FROM paimon_distributed_locks"
 
@@ -48,7 +49,7 @@ def sql(catalog, statement, *arguments):
         )
 
 
-class TestPromises(CatalogPromises):
+class TestPromises(CatalogPromises, KeeperPromises):
     pass
 
 
@@ -67,7 +68,10 @@ def test_java_shares_our_names_and_waits_for_our_lock(java, options, catalog):
     catalog.rename_table("ml.theirs", "renamed")
     table = catalog.table("ml.renamed", local=True)
     table.append({"id": [1]})
-    with catalog._registry.locked(table._log.name), pytest.raises(Exception, match="Acquire lock failed"):
+    with (
+        catalog._registry.locked(context_of(table).log.name),
+        pytest.raises(Exception, match="Acquire lock failed"),
+    ):
         java.sql(f"ALTER TABLE {key}.ml.renamed ADD COLUMN v INT")
     assert java.sql(f"SELECT * FROM {key}.ml.renamed").to_pydict() == {"id": [1]}
     java.sql(f"DROP TABLE {key}.ml.renamed")
@@ -96,7 +100,7 @@ def test_the_lock_is_held_around_each_commit_and_schema_change(options, catalog,
 def test_a_live_lock_is_waited_for_and_a_dead_one_taken(options):
     catalog = de.Catalog(options["uri"], options | {"lock-acquire-timeout": "1 ms"})
     table = catalog.create_table("ml.t", "id int", local=True)
-    before = set(table._log.store.walk())
+    before = set(context_of(table).log.store.walk())
     sql(
         catalog,
         f"INSERT INTO {lock.TABLE} (lock_id, expire_time_seconds) VALUES (?, 480)",
@@ -104,13 +108,14 @@ def test_a_live_lock_is_waited_for_and_a_dead_one_taken(options):
     )
     with pytest.raises(de.StorageError, match="has held the lock.*Nothing was committed"):
         table.append({"id": [1]})
-    assert set(table._log.store.walk()) == before
+    assert set(context_of(table).log.store.walk()) == before
     sql(catalog, f"UPDATE {lock.TABLE} SET acquired_at = '2020-01-01 00:00:00'")
     table.append({"id": [2]})
     assert ids(table) == [2]
 
 
-def test_a_commit_stands_though_its_lock_cannot_be_released(tmp_path, monkeypatch):
+@pytest.mark.filterwarnings("error")
+def test_a_commit_stands_though_its_lock_cannot_be_released(tmp_path, monkeypatch, caplog):
     catalog = de.Catalog(f"jdbc:sqlite:{tmp_path}/names.db", {"warehouse": tmp_path})
     table = catalog.create_table("ml.t", "id int", local=True)
     publish = FolderLog.publish_snapshot
@@ -120,8 +125,8 @@ def test_a_commit_stands_though_its_lock_cannot_be_released(tmp_path, monkeypatc
         return publish(*arguments)
 
     monkeypatch.setattr(FolderLog, "publish_snapshot", then_break)
-    with pytest.warns(UserWarning, match="could not be released"):
-        table.append({"id": [1]})
+    table.append({"id": [1]})
+    assert "could not be released" in caplog.text
     assert ids(table) == [1]
 
 

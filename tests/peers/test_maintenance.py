@@ -1,12 +1,15 @@
 """Java Paimon and pypaimon read what our maintenance leaves, and we read what theirs leaves."""
 
+import json
 import random
 
 import pyarrow as pa
 import pytest
 
 import spark_de as de
+from spark_de.table.context import context_of
 from tests.support import erasure, spliced
+from tests.support.samples import make
 from tests.support.tables import (
     VECTOR_FILES,
     assert_sound,
@@ -16,6 +19,7 @@ from tests.support.tables import (
     groups,
     media,
     numbers,
+    reopen,
     spans,
     tuples,
     vectors,
@@ -150,7 +154,7 @@ def test_javas_expiry_after_our_restore_loses_nothing(java, location, everyone_r
     t.restore(3)
     t.append(numbers([5]))
     java.sql(f"CALL sys.expire_snapshots(table => '{location.name}', retain_max => 1, retain_min => 1)")
-    assert t._log.snapshot_ids() == [6]
+    assert context_of(t).log.snapshot_ids() == [6]
     everyone_reads([(0, 0, 0), (2, 2, 2), (3, 3, 3), (5, 5, 5)])
     t.verify(deep=True)
 
@@ -169,9 +173,65 @@ def test_javas_expiry_on_one_branch_leaves_the_other_whole(java, location, was_g
         line.append(numbers([8]))
         quoted = ".".join(f"`{part}`" for part in name.split("."))
         java.sql(f"CALL sys.expire_snapshots(table => '{quoted}', retain_max => 1, retain_min => 1)")
-        assert line._log.snapshot_ids() == [3]
+        assert context_of(line).log.snapshot_ids() == [3]
         assert de.Table(location.path, branch="kept", local=True).to_arrow()["id"].to_pylist() == [0, 1]
     assert java.sql("SELECT id FROM " + quoted.replace("busy", "kept"))["id"].to_pylist() == [0, 1]
+
+
+def java_expires_all(java, location):
+    """Every tag that it will, and then every snapshot but the last."""
+    java.sql(f"CALL sys.expire_tags(table => '{location.name}', older_than => '2999-01-01 00:00:00')")
+    java.sql(f"CALL sys.expire_snapshots(table => '{location.name}', retain_max => 1, retain_min => 1)")
+
+
+def test_javas_expiry_of_tags_breaks_no_branch_and_no_restored_table(java, location, everyone_reads):
+    t = filled(location.path, 2, schema="id BIGINT, v BIGINT")
+    t.create_tag("gold")
+    t.create_branch("of_tag", version="gold")
+    t.overwrite(numbers([7]))
+    t.create_branch("plain")
+    t.overwrite(numbers([8]))
+    t.overwrite(numbers([9]))
+    t.restore(3)
+    java_expires_all(java, location)
+    assert context_of(t).log.snapshot_ids() == [5] and "gold" not in context_of(t).log.tag_names()
+    everyone_reads([(8, 8, 3)])
+    for branch, ids in (("of_tag", [(0,), (1,)]), ("plain", [(7,)])):
+        assert tuples(de.Table(location.path, branch=branch, local=True), "id") == ids
+    assert len(java.sql(f"SELECT * FROM default.`{location.path.name}$tags`")) == 3
+
+
+def test_javas_expiry_makes_us_forget_no_key_and_keeps_a_week_by_itself(java, location):
+    t = create(location.path, "id BIGINT, v BIGINT", {"snapshot.num-retained.min": 1})
+    t.append(numbers([1]), idempotency_key="night")
+    first = location.path / "snapshot/snapshot-1"
+    t.append(numbers([2]))
+    for snapshot in (first, first.with_name("snapshot-2")):
+        content = json.loads(snapshot.read_text())
+        snapshot.write_text(json.dumps(content | {"timeMillis": content["timeMillis"] - 6 * 86_400_000}))
+    java.append(location.name, numbers([3]))
+    assert first.exists()
+    java_expires_all(java, location)
+    assert context_of(t).log.snapshot_ids() == [3]
+    reopen(t).append(numbers([1]), idempotency_key="night")
+    assert tuples(t, "id") == [(1,), (2,), (3,)]
+
+
+def test_a_purge_spares_the_files_of_a_write_that_a_peer_has_yet_to_commit(
+    pypaimon, location, everyone_reads
+):
+    t = filled(location.path, 2, schema="id BIGINT, v BIGINT")
+    code = """
+        builder = catalog.get_table(name).new_batch_write_builder()
+        writer = builder.new_write()
+        writer.write_arrow(data)
+        catalog.unfinished = builder, writer.prepare_commit()
+    """
+    pypaimon.run(code, name=location.name, data=numbers([5]))
+    with pytest.raises(de.PurgeBlocked, match="uncommitted files: 1"):
+        t.purge("id = 9")
+    pypaimon.run("commit(*catalog.unfinished)")
+    everyone_reads([(0, 0, 0), (1, 1, 1), (5, 5, 2)])
 
 
 def test_java_reads_and_writes_a_purged_table(java, location):
@@ -184,6 +244,31 @@ def test_java_reads_and_writes_a_purged_table(java, location):
     java.sql(f"INSERT INTO {location.name} (id) VALUES (9)")
     *after, added = java.read(location.name).drop_columns("_ROW_ID").sort_by("id").to_pylist()
     assert (after, added["id"]) == (before, 9)
+
+
+@pytest.mark.parametrize("options", [{}, VECTOR_FILES])
+def test_peers_take_the_groups_that_a_purge_has_blanked(java, pypaimon, location, options):
+    people = [erasure.required(0), erasure.required(1, erasure.MARKER), erasure.required(2)]
+    table = make(location.path, erasure.REQUIRED, people, [erasure.required(3)], options=options)
+    table.alter_column("about.note", nullable=True)  # pypaimon reads no such member of ours, purged or not
+    table.purge("id = 1")
+    expected = with_row_ids(table)
+    assert [row[-1] for row in expected] == [0, 2, 3]
+    for peer in (java, pypaimon):
+        assert list(zip(*peer.read(location.name).to_pydict().values(), strict=True)) == expected
+    java.sql(f"UPDATE {location.name} SET active = false WHERE id = 2")
+    java.sql(f"CALL sys.compact(table => '{location.name}', options => 'compaction.min.file-num=2')")
+    assert tuples(table, "id", "active", "_ROW_ID") == [(0, True, 0), (2, False, 2), (3, True, 3)]
+
+
+def test_a_restore_of_a_column_is_refused_once_java_has_renumbered_its_rows(java, location):
+    table = filled(location.path, 3, schema="id BIGINT, v BIGINT")
+    table.update({"v": 0})
+    table.delete("id = 1")
+    java.sql(f"CALL sys.materialize_deletion_vectors(table => '{location.name}')")
+    table.append(numbers([3]))
+    with pytest.raises(de.InvalidInput, match="nothing records which"):
+        table.restore(1, columns="v")
 
 
 def test_peers_read_files_that_were_put_together_from_copied_chunks(location, java, pypaimon, monkeypatch):

@@ -6,6 +6,8 @@ import pickle
 import time
 import traceback
 import uuid
+from contextlib import nullcontext
+from types import SimpleNamespace
 from urllib.request import urlopen
 
 import pyarrow.compute as pc
@@ -14,12 +16,14 @@ from werkzeug.wrappers import Response
 
 import spark_de as de
 from spark_de.catalog.rest import client, leases, log
-from spark_de.spark.options import reopening
+from spark_de.format.data.descriptors import View, encode_view
+from spark_de.spark.source.options import reopening
+from spark_de.table.context import context_of
 from tests.peers.beside_java import assert_no_commit_is_lost
-from tests.support import rest
-from tests.support.catalogs import CatalogPromises, ids
-from tests.support.clouds import Oss
-from tests.support.loopback import serving
+from tests.support.servers import rest
+from tests.support.servers.catalogs import CatalogPromises, KeeperPromises, ids
+from tests.support.servers.clouds import Oss
+from tests.support.servers.loopback import serving
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +35,7 @@ def running(tmp_path_factory):
 @pytest.fixture
 def server(running, monkeypatch):
     monkeypatch.setattr(client, "_FIRST_PAUSE_SECONDS", 0)
-    monkeypatch.setattr(log, "_PAUSES_AFTER_NO_ANSWER", (0, 0, 0))
+    monkeypatch.setattr(log, "_FIRST_PAUSE_SECONDS", 0)
     yield running
     running.hook = None
 
@@ -88,7 +92,7 @@ def length(batch):
     return pc.utf8_length(batch["text"])
 
 
-class TestPromises(CatalogPromises):
+class TestPromises(CatalogPromises, KeeperPromises):
     pass
 
 
@@ -148,7 +152,7 @@ def test_every_schema_change_gives_what_it_gives_in_a_folder(catalog, path):
     for change in changes:
         for table in tables:
             change(table)
-        theirs, ours = (table._log.latest_schema() for table in tables)
+        theirs, ours = (context_of(table).log.latest_schema() for table in tables)
         assert (theirs.id, theirs.fields, theirs.options) == (ours.id, ours.fields, ours.options)
     assert tables[0].to_arrow() == tables[1].to_arrow()
     with pytest.raises(de.Unsupported, match="moves a member"):
@@ -247,12 +251,45 @@ def test_a_commit_whose_fate_stays_unknown_keeps_its_files(server, table):
     assert ids(table) == [1, 2, 3]
 
 
+@pytest.mark.parametrize("status", [400, 401, 403, 404, 409, 429, 499, 500, 503])
+@pytest.mark.parametrize("lasts", [False, True])
+def test_no_status_makes_us_clean_up_a_commit_that_landed(server, table, status, lasts):
+    def land_and_refuse(forward):
+        forward()
+        if lasts:
+            server.hook = lambda request, forward: Response(status=status)
+        return Response(status=status)
+
+    once(server, is_commit, land_and_refuse)
+    with pytest.raises(de.StorageError, match="Cannot tell") if lasts else nullcontext():
+        table.append({"id": [3]})
+    server.hook = None
+    assert ids(table) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize("is_wanted", [is_commit, is_alter, lambda request: request.method == "GET"])
+def test_a_busy_catalog_is_waited_out_for_as_long_as_it_asks(server, table, monkeypatch, status, is_wanted):
+    pauses = []
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=pauses.append))
+    once(server, is_wanted, lambda forward: Response(status=status, headers={"Retry-After": "40"}))
+    table.add_column("more", "int")
+    table.append({"id": [3]})
+    assert (pauses, ids(table)) == ([40], [1, 2, 3])
+
+
+def test_a_schema_change_that_landed_is_not_repeated_for_a_busy_proxy(server, table):
+    once(server, is_alter, lambda forward: forward() and Response(status=429))
+    table.add_column("more", "int")
+    assert context_of(table).log.schema_ids() == [0, 1]
+
+
 def test_a_refused_commit_leaves_no_files(server, table):
-    before = set(table._log.store.walk())
+    before = set(context_of(table).log.store.walk())
     once(server, is_commit, lambda forward: Response('{"message": "Read only", "code": 403}', 403))
     with pytest.raises(de.StorageError, match="403: Read only"):
         table.append({"id": [3]})
-    assert set(table._log.store.walk()) == before
+    assert set(context_of(table).log.store.walk()) == before
 
 
 def test_a_replaced_table_takes_no_commit_meant_for_the_old(catalog, table):
@@ -275,6 +312,24 @@ def test_row_filters_and_masks_are_refused(server, catalog):
     plain = catalog.table("guarded.plain", local=True)
     plain.append({"id": [3]})
     assert ids(plain) == [1, 2, 3]
+
+
+def test_a_blob_view_obeys_the_catalog_of_its_table(server, catalog):
+    views = {}
+    for name in ("filtered", "plain"):
+        source = catalog.create_table(f"guarded.{name}", "id int, text blob", local=True)
+        source.append({"id": [1], "text": [b"seen"]})
+        change = {"action": "setOption", "key": "query-auth.enabled", "value": "true"}
+        server.call("POST", "databases", "guarded", "tables", name, changes=[change])
+        views[name] = catalog.create_table(
+            f"ml.of_{name}", "id int, v blob", options={"blob-view-field": "v"}, local=True
+        )
+        views[name].append({"id": [1], "v": [encode_view(View(f"guarded.{name}", 1, 0))]})
+    assert views["plain"].to_arrow()["v"].to_pylist() == [b"seen"]
+    with pytest.raises(de.Unsupported, match="row filters or column masks"):
+        views["filtered"].to_arrow()
+    with pytest.raises(de.Unsupported, match="a REST catalog decides"):
+        de.Table(views["filtered"].path).to_arrow()
 
 
 def test_an_import_that_fails_leaves_no_table(catalog, tmp_path, monkeypatch):
@@ -360,7 +415,7 @@ class Vendor:
         self.seconds = 7200
         self._root = str(server.folder)
         self._oss = oss
-        self._endpoint = endpoint
+        self.endpoint = endpoint
         oss.tokens = set()
 
     def __call__(self, request, forward):
@@ -368,7 +423,7 @@ class Vendor:
             token = f"vended-{uuid.uuid4().hex}"
             self._oss.tokens.add(token)
             login = {"fs.oss.accessKeyId": Oss.KEY, "fs.oss.accessKeySecret": Oss.SECRET}
-            login |= {"fs.oss.securityToken": token, "fs.oss.endpoint": self._endpoint}
+            login |= {"fs.oss.securityToken": token, "fs.oss.endpoint": self.endpoint}
             login |= {"fs.oss.region": "cn-test", "fs.oss.vendors.own": "unknown to us"}
             return Response(
                 json.dumps({"token": login, "expiresAtMillis": int(1000 * (time.time() + self.seconds))})
@@ -398,7 +453,7 @@ def test_a_vended_token_is_kept_until_an_hour_before_its_end(server, oss, monkey
     monkeypatch.setattr(leases, "time", type("Clock", (), {"time": staticmethod(lambda: now + 3700)}))
     vendor = server.hook
     server.hook = lambda request, forward: Response(status=503)
-    assert table._log.store.exists("schema/schema-0")  # it lasts through an outage of the catalog
+    assert context_of(table).log.store.exists("schema/schema-0")  # it lasts through an outage of the catalog
 
     server.hook = vendor
     vendor.seconds = 20_000
@@ -407,6 +462,27 @@ def test_a_vended_token_is_kept_until_an_hour_before_its_end(server, oss, monkey
     table.append({"id": [2]})
     assert ids(table) == [1, 2]
     assert len(oss.tokens) == 1
+
+
+def test_an_external_table_is_read_with_the_users_own_keys(server, oss):
+    de.Catalog(server.uri, rest.OPTIONS).create_table("ml.t", "id int", local=True).append({"id": [1]})
+    vendor = server.hook
+
+    def as_external(request, forward):
+        if request.path.endswith("/token"):
+            return Response(status=403)
+        answer = vendor(request, forward)
+        answer.data = answer.data.replace(b'"isExternal":false', b'"isExternal":true')
+        return answer
+
+    server.hook = as_external
+    oss.tokens = None
+    keys = {
+        "fs.oss.accessKeyId": Oss.KEY,
+        "fs.oss.accessKeySecret": Oss.SECRET,
+        "fs.oss.endpoint": vendor.endpoint,
+    }
+    assert ids(de.Catalog(server.uri, rest.OPTIONS | keys).table("ml.t")) == [1]
 
 
 def test_workers_renew_their_tokens_and_commit_through_the_catalog(spark, server, oss, capsys):
@@ -431,7 +507,7 @@ def test_workers_renew_their_tokens_and_commit_through_the_catalog(spark, server
 
         table.backfill("twice", doubled, inputs=["id"], dtype="bigint", progress=False)
 
-    options = reopening(table._log)
+    options = reopening(context_of(table).log)
     row = spark.range(3, 4, 1, 1).selectExpr("id", "2 * id AS twice")
     row.write.format("paimon_de").options(**options).mode("append").save()
     assert server.call("GET", "databases", "ml", "tables", "t", "snapshot")["snapshot"]["snapshot"]["id"] == 3

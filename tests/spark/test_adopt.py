@@ -3,6 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 
 import spark_de as de
@@ -55,9 +56,23 @@ def test_the_legacy_calendar_is_refused_where_it_shifts_a_value(spark, configure
     configured({"datetimeRebaseModeInWrite": "LEGACY", "int96RebaseModeInWrite": "LEGACY"})
     for name, day in (("ancient", "1000-01-01"), ("modern", "1950-01-01")):
         spark.sql(f"SELECT 1 AS id, array({kind}'{day}') AS at").write.parquet(str(tmp_path / name))
-    with pytest.raises(de.Unsupported, match="legacy calendar"):
-        de.Table.adopt(path, tmp_path / "ancient", spark=spark)
+    with pytest.warns(UserWarning, match="legacy calendar"):
+        table = de.Table.adopt(f"{path}-ancient", tmp_path / "ancient", spark=spark)
+    assert table.to_df().select("id").first().id == 1
+    with pytest.raises(Exception, match="Cannot read `at`.*legacy calendar"):
+        table.to_df().collect()
     same_as_spark(spark, de.Table.adopt(path, tmp_path / "modern", spark=spark), tmp_path / "modern")
+
+
+def test_variants_and_ml_vectors(spark, tmp_path, path):
+    variants = (
+        """parse_json('{"a": [1, "x"]}') AS v, array(named_struct('inner', parse_json('2.5'))) AS nested"""
+    )
+    frame = spark.createDataFrame([(1, Vectors.sparse(3, {1: 2.0}))], ["id", "features"])
+    frame.crossJoin(spark.sql(f"SELECT {variants}")).write.parquet(str(tmp_path / "source"))
+    table = de.Table.adopt(path, tmp_path / "source", spark=spark)
+    found = table.to_df().selectExpr("to_json(v)", "to_json(nested[0].inner)", "features.values").first()
+    assert tuple(found) == ('{"a":[1,"x"]}', "2.5", [2.0])
 
 
 def test_partition_values_have_sparks_types_and_escapes(spark, tmp_path, path, route):

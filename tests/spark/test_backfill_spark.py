@@ -36,16 +36,16 @@ def test_a_worker_names_the_bad_row_and_a_refresh_resumes(spark, path):
     filled(path, 3, 3)
     table = de.Table(path, spark=spark)
 
-    def refresh(function):
-        table.define_column("w", function, inputs=["v"])
+    def refresh(function, version):
+        table.define_column("w", function, inputs=["v"], version=version)
         return table.refresh_columns({"w": function})
 
     with pytest.raises(de.InvalidInput, match="`_ROW_ID` 4 with ZeroDivisionError"):
-        refresh(lambda b: [v + 0 // (v - 4) for v in b["v"].to_pylist()])
-    refresh(lambda b: pc.if_else(pc.less(b["v"], 3), -1, b["v"]))
+        refresh(lambda b: [v + 0 // (v - 4) for v in b["v"].to_pylist()], None)
+    refresh(lambda b: pc.if_else(pc.less(b["v"], 3), -1, b["v"]), None)
     table.update_by_row_id({"_ROW_ID": [1], "v": [50]})
     table.append(numbers([6]))
-    assert refresh(lambda batch: batch["v"]).rows_updated == 2
+    assert refresh(lambda batch: batch["v"], "1").rows_updated == 2
     assert tuples(table, "w") == [(-1,), (50,), (-1,), (3,), (4,), (5,), (6,)]
 
 
@@ -142,3 +142,21 @@ def test_a_declared_column_may_be_any_row_wise_sql(spark, path):
     for sql in ("id + rand()", "sum(id) OVER ()", "max(id)", "explode(array(id))", "id + unix_timestamp()"):
         with pytest.raises(de.InvalidInput):
             table.define_column("x", sql)
+
+
+def test_sparks_ui_names_a_backfill_after_the_users_own_description(spark, path):
+    table = de.Table.create(path, "id int", spark=spark)
+    table.append({"id": [1]})
+
+    def description(row):
+        from pyspark import TaskContext
+
+        return TaskContext.get().getLocalProperty("spark.job.description")
+
+    spark.sparkContext.setJobDescription("nightly")
+    try:
+        table.backfill("job", description, inputs=["id"], dtype="string", batch_format="row")
+        assert spark.sparkContext.getLocalProperty("spark.job.description") == "nightly"
+    finally:
+        spark.sparkContext.setJobDescription(None)
+    assert table.to_arrow()["job"].to_pylist() == [f"nightly (spark-de: backfill of job in {path})"]

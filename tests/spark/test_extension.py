@@ -7,7 +7,7 @@ from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import functions as F
 
 import spark_de as de
-from spark_de.script import names
+from spark_de.sessions.sql import names
 from tests.support.samples import make, rows
 
 
@@ -194,7 +194,7 @@ def test_without_the_extension_a_table_that_could_not_be_read_back_is_refused(sp
 def test_the_default_mode_leaves_a_folder_of_other_data_alone(extended, tmp_path):
     (tmp_path / "old" / "_delta_log").mkdir(parents=True)
     (tmp_path / "old" / "_delta_log" / "0.json").touch()
-    with pytest.raises(de.InvalidInput, match="holds files already"):
+    with pytest.raises(de.InvalidInput, match="lies in the Delta table"):
         writer(extended, (1, "mon")).save(str(tmp_path / "old"))
     assert os.listdir(tmp_path / "old") == ["_delta_log"]
 
@@ -221,3 +221,11 @@ def test_each_batch_of_a_stream_gets_an_extended_session(extended, table, tmp_pa
         .awaitTermination(120)
     )
     assert rows(table) == [(2, "tue")]
+
+
+def test_a_login_reaches_neither_spark_as_sql_nor_the_schema_as_an_option(extended, path):
+    with pytest.raises(de.InvalidInput, match="event log"):
+        extended.sql(f"CREATE TEMP VIEW v USING paimon_de OPTIONS (path '{path}', storageOptions '{{}}')")
+    with pytest.raises(Exception, match="every reader of the table"):
+        writer(extended, (1, "mon")).format("paimon_de").option("fs.s3a.secret.key", "dummy").save(path)
+    assert not os.path.exists(f"{path}/schema")

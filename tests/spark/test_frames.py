@@ -1,11 +1,8 @@
 """`Table.to_df`."""
 
 import datetime
-import gc
-import importlib
 import os
 import shutil
-import sys
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,8 +11,6 @@ from pyspark.sql import functions as F
 
 import spark_de as de
 from spark_de.layout import splits
-from spark_de.spark.runner import SparkRunner
-from spark_de.spark.worker import OWN_WORKERS, settle
 from spark_de.write.target import Target
 from tests.support.integers import integer_table
 from tests.support.samples import make, rows
@@ -140,28 +135,14 @@ def test_sql_needs_no_python_worker_for_columns_that_lie_in_one_file(spark, path
         return rows(frame), "FileScan" in capsys.readouterr().out
 
     assert select("id") == ([(1,), (2,)], False)  # so few rows gain nothing
-    monkeypatch.setattr("spark_de.spark.routes._LEAST_ROWS", 1)
+    monkeypatch.setattr("spark_de.spark.frames.routes._LEAST_ROWS", 1)
     assert select("id") == ([(1,), (2,)], False)  # nor do such small files
-    monkeypatch.setattr("spark_de.spark.routes._LEAST_FILE_BYTES", 1)
+    monkeypatch.setattr("spark_de.spark.frames.routes._LEAST_FILE_BYTES", 1)
     assert select("id, p") == ([(1, 7), (2, 8)], True)
     assert select("v") == ([(10,), (20,)], True)
     assert select("id, v") == ([(1, 10), (2, 20)], False)
     table.delete("id = 1")
     assert select("id") == ([(2,)], True)
-
-
-def test_a_worker_is_spared_its_chores_only_if_it_is_ours(spark):
-    def inspect():
-        untouched = gc.get_freeze_count() == 0
-        os.environ[OWN_WORKERS] = "1"
-        settle()
-        del os.environ[OWN_WORKERS]
-        frozen = gc.get_freeze_count() > 0
-        gc.unfreeze()
-        archives = [path for path in sys.path_importer_cache if "spark-core_" in path or "py4j-" in path]
-        return untouched, frozen, archives, importlib.import_module("pyspark.statcounter").__name__
-
-    assert SparkRunner(spark).run([inspect]) == [(True, True, [], "pyspark.statcounter")]
 
 
 def test_a_local_table_is_found_where_the_default_file_system_is_another(spark, path, parquet_route):

@@ -7,8 +7,8 @@ import pytest
 from pyspark.sql import functions as F
 
 import spark_de as de
-from spark_de.ops.in_tasks import InTasks
-from spark_de.spark.edit import OnSpark
+from spark_de.ops.edit.in_tasks import InTasks
+from spark_de.spark.edits.edit import OnSpark
 from spark_de.table import edits
 from tests.support.samples import make, rows, written
 
@@ -255,7 +255,7 @@ def test_a_source_column_that_only_a_column_uses_is_not_taken_for_a_misspelt_one
 
 def test_tasks_share_a_large_group(spark, path, monkeypatch):
     monkeypatch.setattr(edits, "_with_fetched_source", lambda *arguments: None)
-    monkeypatch.setattr("spark_de.ops.edit._WORTH_SHARING_ROWS", 1)
+    monkeypatch.setattr("spark_de.ops.edit.planner._WORTH_SHARING_ROWS", 1)
     monkeypatch.setattr("spark_de.layout.splits._WORTH_A_TASK", 1)
     table = make(path, "id long, v long, task int", [(n, 0, None) for n in range(100)], spark=spark)
     table.update({"task": F.spark_partition_id()}, where="id % 2 = 0")

@@ -10,8 +10,8 @@ import pytest
 from pyspark.sql import functions as F
 
 import spark_de as de
-from spark_de.spark import parts
-from spark_de.spark.runner import SparkRunner, for_each_partition
+from spark_de.spark.runner import parts
+from spark_de.spark.runner.spark_runner import SparkRunner, for_each_partition
 
 
 def test_what_tasks_share_is_sent_once():
@@ -54,7 +54,7 @@ def test_work_that_cannot_be_sent_is_refused_with_the_fix():
         parts.pack([threading.Lock()])
 
 
-def test_batches_go_unweighed_only_where_no_value_can_be_long(spark):
+def test_the_batch_byte_limit_is_lifted_only_where_no_value_can_be_long(spark):
     key = "spark.sql.execution.arrow.maxBytesPerBatch"
 
     def limit(frame):

@@ -8,10 +8,11 @@ import pytest
 from pyspark.sql import functions as F
 
 import spark_de as de
-from spark_de.spark import lookups, versions
+from spark_de.spark import versions
+from spark_de.spark.frames import udf_scan
 from tests.support import routes
-from tests.support.s3 import s3  # noqa: F401
 from tests.support.samples import make, rows
+from tests.support.servers.s3 import s3  # noqa: F401
 
 
 @pytest.fixture
@@ -44,8 +45,8 @@ def test_the_routes_agree_without_ansi_and_after_edits(spark, edges, monkeypatch
     session = routes.in_new_york(spark, ansi=False)
     right = {text: [key for key in keys if key != 1] for text, keys in routes.right_answers(session).items()}
     assert routes.by_route(edges.path, session, "lookups", monkeypatch) == right
-    monkeypatch.setattr("spark_de.spark.routes._LEAST_ROWS", 0)
-    monkeypatch.setattr("spark_de.spark.routes._FEW_COLUMNS", 0)
+    monkeypatch.setattr("spark_de.spark.frames.routes._LEAST_ROWS", 0)
+    monkeypatch.setattr("spark_de.spark.frames.routes._FEW_COLUMNS", 0)
     frame = de.Table(edges.path, spark=session).to_df()
     routes.assert_same(routes.judged(frame), right, "parquet")
     some = ["x > 100", "f >= 100F", "c = 'kg'"]
@@ -109,9 +110,9 @@ def test_on_s3_a_query_fetches_only_its_columns_and_partitions(extended, s3, who
 
 
 def test_lookups_keep_rows_aligned_over_batches_tasks_and_deletes(spark, path, monkeypatch, whole_frames):
-    monkeypatch.setattr(lookups, "_WORTH_A_HEAD", 0)
-    monkeypatch.setattr(lookups, "_LONGEST_TASK", 0)
-    monkeypatch.setattr(lookups, "_MOST_REPEATED", 0)
+    monkeypatch.setattr(udf_scan, "_WORTH_A_HEAD", 0)
+    monkeypatch.setattr(udf_scan, "_LONGEST_TASK", 0)
+    monkeypatch.setattr(udf_scan, "_MOST_REPEATED", 0)
     monkeypatch.setattr("spark_de.layout.splits._WORTH_A_TASK", 1)
     session = spark.newSession()
     session.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", 7)
@@ -133,7 +134,7 @@ def test_lookups_keep_rows_aligned_over_batches_tasks_and_deletes(spark, path, m
 def test_sparks_reader_drops_exactly_the_deleted_rows(
     spark, path, parquet_route, monkeypatch, constant_words
 ):
-    monkeypatch.setattr("spark_de.spark.visible._MOST_CONSTANT_WORDS", constant_words)
+    monkeypatch.setattr("spark_de.spark.frames.deletion_filter._MOST_CONSTANT_WORDS", constant_words)
     table = make(path, "id long", options={"target-file-row-num": 10_000})
     table.append(pa.table({"id": range(35_000)}))
     table.delete(

@@ -3,7 +3,8 @@
 from pyspark.sql import functions as F
 
 import spark_de as de
-from tests.support.catalogs import ids
+from spark_de.table.context import context_of
+from tests.support.servers.catalogs import ids
 
 
 def test_a_stored_source_is_evaluated_once_and_leaves_nothing(spark, path):
@@ -21,7 +22,7 @@ def test_a_stored_source_is_evaluated_once_and_leaves_nothing(spark, path):
     assert result.rows_updated + result.rows_inserted == 4 == table.count("a IS NOT NULL")
     assert table.count("(id >= 4 AND a < 0.5) OR (id < 4 AND a >= 0.5)") == 0
     assert table.to_arrow(where="a IS NOT NULL")["tags"].to_pylist() == [["x"]] * 4
-    assert list(table._log.store.walk("_spark_de/scratch")) == []
+    assert list(context_of(table).log.store.walk("_spark_de/scratch")) == []
 
 
 def test_an_overwrite_needs_no_setting(spark, path):

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+from contextlib import contextmanager
 
 import pytest
 from chispa import assert_df_equality
@@ -9,7 +10,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import functions as F
 
 import spark_de as de
-from spark_de.spark.source import PaimonDataSource
+from spark_de.spark.source.data_source import PaimonDataSource
 from tests.support.samples import make, rows
 
 EVERY_TYPE = """
@@ -66,18 +67,6 @@ def test_a_loaded_frame_keeps_its_rows_after_a_filtered_query(spark, path, pushd
         spark.conf.unset("spark.sql.python.filterPushdown.enabled")
 
 
-def test_pushdown_on_request_skips_groups(spark, path, tmp_path):
-    table = numbers(spark, path)
-    first = table.files()["file_path"][0].as_py()
-    spark.conf.set("spark.sql.python.filterPushdown.enabled", "true")
-    try:
-        if not spark.version.startswith("4.0"):  # which pushes no filters
-            (tmp_path / first).unlink()
-        assert rows(load(spark, path, pushdown=True).where("id >= 98")) == [(98, 98), (99, 99)]
-    finally:
-        spark.conf.unset("spark.sql.python.filterPushdown.enabled")
-
-
 def test_a_frame_is_pinned_and_options_choose_version_columns_and_rows(spark, path):
     table = numbers(spark, path)
     table.create_tag("first")
@@ -108,6 +97,44 @@ def test_overwrite_replaces_the_table_or_only_the_written_partitions(spark, path
     assert rows(table, ["_ROW_ID", "v"]) == [(5, 6)]
 
 
+@contextmanager
+def setting(spark, key, value):
+    spark.conf.set(key, value)
+    try:
+        yield
+    finally:
+        spark.conf.unset(key)
+
+
+def test_a_write_obeys_the_sessions_overwrite_mode_and_branch(spark, path):
+    table = make(path, "v int, p string", [(1, "a"), (2, "b")], partition_by="p")
+    table.create_branch("trial")
+    frame = spark.sql("SELECT 3 v, 'a' p")
+    with setting(spark, "spark.sql.sources.partitionOverwriteMode", "DYNAMIC"):
+        save(frame.limit(0), path, "overwrite")
+        save(frame, path, "overwrite")
+    assert sorted(rows(table)) == [(2, "b"), (3, "a")]
+    with setting(spark, "spark.paimon.branch", "trial"):
+        save(frame, path, "overwrite")
+        with pytest.raises(Exception, match="spark_de.extend"):
+            load(spark, path).collect()
+    assert rows(de.Table(path, branch="trial")) == [(3, "a")]
+    assert sorted(rows(table)) == [(2, "b"), (3, "a")]
+
+
+def test_an_overwrite_conflicts_with_the_rows_that_its_frame_has_not_seen(spark, path):
+    table = make(path, "id int", [(1,), (2,)], spark=spark)
+    cleaned = table.to_df().where("id > 1").distinct()
+    earlier = table.to_df(version=1)
+    table.append({"id": [3]})
+    with pytest.raises(de.CommitConflict, match="saw snapshot 1"):
+        table.overwrite(cleaned)
+    table.overwrite(table.to_df().where("id > 1").distinct())
+    assert sorted(rows(table)) == [(2,), (3,)]
+    table.overwrite(earlier)
+    assert sorted(rows(table)) == [(1,), (2,)]
+
+
 def test_a_failed_write_leaves_no_row_and_a_repeated_key_adds_none(spark, path):
     table = make(path, "id long", spark=spark)
     with pytest.raises(Exception, match="no good"):
@@ -122,6 +149,7 @@ def test_mistakes_in_options_are_named(spark, path):
     make(path, "id int, at timestamp", [(1, datetime.datetime(2026, 1, 1, 3))])
     for options, message in (
         ({"colums": "id"}, "Did you mean `columns`"),
+        ({"pushdown": "true"}, "pushdown"),
         ({"where": "at < '2026-01-01 06:00'"}, "depends on the time zone"),
         ({"storageOptions": json.dumps(["secret"])}, "must be a JSON object"),
     ):
@@ -149,24 +177,22 @@ def test_a_catalog_table_follows_the_table_and_is_never_written_by_mistake(spark
 
 
 @pytest.mark.parametrize(
-    ("option", "value", "unused_by", "used_by"),
+    ("option", "value", "refused_by", "used_by"),
     [
         ("maxRowsPerTrigger", "5", "reader", "streamReader"),
-        ("pushdown", "true", "streamReader", "reader"),
+        ("skipChangeCommits", "true", "reader", "streamReader"),
         ("commitUser", "nightly", "writer", "streamWriter"),
         ("idempotencyKey", "once", "streamWriter", "writer"),
     ],
 )
-def test_an_option_for_the_other_kind_of_job_is_warned_of(path, capsys, option, value, unused_by, used_by):
+def test_an_option_for_the_other_kind_of_job_is_refused(path, option, value, refused_by, used_by):
     make(path, "id long")
     schema = PaimonDataSource({"path": path}).schema()
 
-    def messages(job):
-        identity = {"commitUser": "stream"} if job == "streamWriter" else {}
-        source = PaimonDataSource({"path": path, **identity, option: value})
+    def plan(job):
         overwrite = [False] if job.lower().endswith("writer") else []
-        getattr(source, job)(schema, *overwrite)
-        return capsys.readouterr().err
+        getattr(PaimonDataSource({"path": path, option: value}), job)(schema, *overwrite)
 
-    assert f"`{option}` has no effect here" in messages(unused_by)
-    assert not messages(used_by)
+    plan(used_by)
+    with pytest.raises(Exception, match=f"The option `{option}`"):
+        plan(refused_by)

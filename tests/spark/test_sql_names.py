@@ -1,11 +1,15 @@
 """Databases, names and what SHOW and DESCRIBE say of them."""
 
+import json
 import time
 from functools import partial
+from pathlib import Path
 
 import pytest
 
 import spark_de as de
+from spark_de.table.context import context_of
+from tests.support.erasure import COLUMNS, MARKER, holders, person
 from tests.support.samples import make, rows
 
 
@@ -41,9 +45,9 @@ def test_use_chooses_the_database_until_the_next_use(sql, catalog):
 def test_the_statement_that_show_create_table_gives_makes_the_same_table(sql, catalog):
     sql("""CREATE TABLE t (`a b` INT NOT NULL COMMENT 'it\\'s', tag STRING DEFAULT 'x', e VECTOR<FLOAT, 2>, image BLOB,
            s STRUCT<a: ARRAY<DATE>>, p DATE) PARTITIONED BY (p) COMMENT 'about' TBLPROPERTIES ('k' = 'v;$x')""")
-    first = catalog.table("t")._log.latest_schema()
+    first = context_of(catalog.table("t")).log.latest_schema()
     sql("ALTER TABLE t RENAME TO old.t;" + sql("SHOW CREATE TABLE t").first()[0])
-    again = catalog.table("t")._log.latest_schema()
+    again = context_of(catalog.table("t")).log.latest_schema()
     assert catalog.tables() == ["default.t", "old.t"]
     assert (again.fields, again.options, again.comment) == (first.fields, first.options, "about")
     assert rows(sql("SHOW TBLPROPERTIES t ('k')")) == [("k", first.options["k"])]
@@ -151,10 +155,6 @@ def test_a_setting_is_never_ignored(sql, table, key, message):
         ("ALTER TABLE t DELETE TAG x AS OF VERSION 1", "expected the end"),
         ("SELECT * FROM t VERSION AS OF NULL", "expected a snapshot id"),
         ("VACUUM t RETAIN 1e30 HOURS", "up to"),
-        (
-            "ALTER TABLE t SET TBLPROPERTIES (delta.deletedFileRetentionDuration '30 days'); VACUUM t",
-            "RETAIN",
-        ),
         ("ALTER TABLE t SET TBLPROPERTIES (delta.appendOnly = true)", "would not enforce"),
         ("CREATE TABLE k (a INT) TBLPROPERTIES ('delta.constraints.c' = 'a > 0')", "would not enforce"),
     ],
@@ -170,3 +170,31 @@ def test_a_merge_does_not_take_a_member_for_the_column_of_its_name(sql, catalog)
     merge = "MERGE INTO s t USING (SELECT 1 id) n ON t.id = n.id WHEN NOT MATCHED THEN INSERT"
     with pytest.raises(de.InvalidInput, match="whole columns"):
         sql(f"{merge} (t.id, box.size) VALUES (1, 2)")
+
+
+@pytest.mark.parametrize(
+    ("option", "expired"),
+    [
+        ("comment 'none'", 1),
+        ("'snapshot.time-retained' '30 d'", 0),
+        ("delta.deletedFileRetentionDuration 'interval 30 days'", 0),
+        ("'snapshot.num-retained.min' '5'", 0),
+    ],
+)
+def test_vacuum_keeps_what_the_tables_options_ask_for(sql, table, option, expired):
+    for file in Path(table.path).glob("snapshot/snapshot-*"):
+        snapshot = json.loads(file.read_text())
+        file.write_text(json.dumps(snapshot | {"timeMillis": snapshot["timeMillis"] - 10 * 86_400_000}))
+    assert sql(f"ALTER TABLE t SET TBLPROPERTIES ({option}); VACUUM t").first().snapshots_expired == expired
+
+
+def test_deltas_recipe_for_erasing_leaves_the_value_nowhere(sql, tmp_path):
+    table = make(tmp_path / "default.db/t", COLUMNS, [person(0), person(1, MARKER), person(2)])
+    with pytest.warns(UserWarning, match="failed on 3"):
+        table.backfill(
+            "score", lambda row: int(row["email"]), inputs=["email"], batch_format="row", on_error="null"
+        )
+    table.create_index("email")
+    sql(f"DELETE FROM t WHERE email = '{MARKER}'; REORG TABLE t APPLY (PURGE); VACUUM t RETAIN 0 HOURS")
+    assert holders(table.path) == []
+    assert rows(table, ["id"]) == [(0,), (2,)]

@@ -12,7 +12,7 @@ from xml.sax.saxutils import quoteattr
 
 from filelock import FileLock
 
-from run import SetupError, cache_directory, call, ensure_environment, fetch_from_conda, find_uv
+from run import JAVA_PACKAGE, SetupError, cache_directory, call, ensure_environment, fetch_from_conda, find_uv
 
 PAIMON_VERSION = "2.1.0"
 PAIMON_SPARK = f"org.apache.paimon:paimon-spark-4.0_2.13:{PAIMON_VERSION}"
@@ -29,11 +29,11 @@ def uv():
         return find_uv()
 
 
-def python_with(name, *requirements):
+def python_with(name, *requirements, plain=False):
     """The Python of the virtual environment `name`, holding `requirements` (pip's arguments)."""
     uv()
     with _lock(name):
-        return ensure_environment(cache_directory() / "environments" / name, *requirements)
+        return ensure_environment(cache_directory() / "environments" / name, *requirements, plain=plain)
 
 
 def java_paimon_python():
@@ -66,15 +66,29 @@ def conda_programs(package, cache=None):
     return prefix / "bin"
 
 
+def node_environment():
+    """Variables for a program on Node.js: the machine's own, or else that of conda-forge."""
+    if shutil.which("node") and shutil.which("npm"):
+        return dict(os.environ)
+    return os.environ | {"PATH": f"{conda_programs('nodejs=22')}{os.pathsep}{os.environ.get('PATH', '')}"}
+
+
 def npm_programs(package):
     """The folder with the programs of `name@version` from npm."""
     prefix = cache_directory() / "programs" / package
     with _lock(package):
         if not (prefix / ".installed").exists():
-            if not shutil.which("npm"):
-                raise SetupError(f"The tests need Node.js and npm, to run {package}.")
             flags = ("--no-audit", "--no-fund", "--ignore-scripts", "--loglevel=error")
-            call(f"install {package}", "npm", "install", *flags, "--prefix", prefix, package)
+            call(
+                f"install {package}",
+                "npm",
+                "install",
+                *flags,
+                "--prefix",
+                prefix,
+                package,
+                env=node_environment(),
+            )
             (prefix / ".installed").touch()
     return prefix / "node_modules" / ".bin"
 
@@ -82,6 +96,14 @@ def npm_programs(package):
 def java_program():
     home = os.environ.get("JAVA_HOME")
     return Path(home, "bin", "java") if home else "java"
+
+
+def compiling_java():
+    """A `java` that can run a source file, which one without a compiler cannot."""
+    modules = subprocess.run([java_program(), "--list-modules"], capture_output=True, text=True, timeout=60)
+    if "jdk.compiler" in modules.stdout:
+        return java_program()
+    return conda_programs(JAVA_PACKAGE).parent / "lib" / "jvm" / "bin" / "java"
 
 
 def spark_jars(*patterns):

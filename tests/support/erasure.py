@@ -2,23 +2,37 @@
 
 import io
 from contextlib import suppress
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
 
 import fastavro
 import pyarrow.parquet as pq
 import pytest
 
-from spark_de.format.avro import zstd
+from spark_de.format.metadata.avro import zstd
 from tests.support.samples import make
 
 MARKER = "aa@erase.me"  # the least of the addresses, and short enough to be whole in statistics
 _ZSTANDARD = b"\x28\xb5\x2f\xfd"
 COLUMNS = "id int, email string, about struct<note: string, n: int>, photo blob, score int, label string"
+REQUIRED = (
+    "id int not null, email string not null, about struct<note: string not null, n: int> not null, "
+    "aliases array<string> not null, amount decimal(30, 2) not null, born date not null, active boolean not null, "
+    "photo blob not null, e vector<float, 2> not null"
+)
 
 
 def person(number, email=None):
     email = email or f"p{number}@keep.org"
     return number, email, {"note": f"of {email}", "n": number}, f"photo of {email}".encode(), None, None
+
+
+def required(number, email=None):
+    """A row of `REQUIRED`."""
+    _, email, about, photo, *_ = person(number, email)
+    amount = Decimal(number) + Decimal("0.5")
+    return number, email, about, [email], amount, date(2000, 1, number + 1), True, photo, [1000.5 + number, 1]
 
 
 def planted(path, options=None):
@@ -55,7 +69,7 @@ def holders(folder, marker=MARKER):
 
 def decoded(path):
     data = path.read_bytes()
-    if data.startswith(b"PAR1"):
+    if data.startswith(b"PAR1") and data[4:].endswith(b"PAR1"):
         return data + repr(pq.read_table(io.BytesIO(data)).to_pylist()).encode()
     if data.startswith(b"Obj\x01"):
         return b"".join(block.bytes_.getvalue() for block in fastavro.block_reader(io.BytesIO(data)))

@@ -4,7 +4,7 @@ import math
 from contextlib import contextmanager
 from unittest import mock
 
-from spark_de.format import avro_columns
+from spark_de.format.metadata import avro_columns
 
 
 @contextmanager

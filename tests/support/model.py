@@ -10,8 +10,8 @@ from unittest import mock
 import pyarrow as pa
 
 import spark_de as de
-from spark_de.spark.frame import arrow_frame
-from spark_de.spark.merge_source import FrameSource
+from spark_de.spark.edits.merge_source import FrameSource
+from spark_de.spark.frames.frame import arrow_frame
 
 #: Set SPARK_DE_LONG=1 for many more seeds and steps.
 SCALE = 20 if os.environ.get("SPARK_DE_LONG") else 1
@@ -60,6 +60,7 @@ class Run:
         plain += [self.overwrite, self.drop_partition, self.alter, self.alter, self.transaction, self.restore]
         plain += [self.compact, self.compact, self.rebase, self.materialize, self.reassign, self.expire]
         plain += [self.merge, self.merge, self.index, self.index, self.retype, self.tag, self.branch]
+        plain += [self.overwrite_where, self.purge, self.restore_column]
         for _ in range(steps):
             self.step(self.random.choice(plain + [self.merge] * 12 + [self.sql] * 6 if self.spark else plain))
         for version in self.table.history()["snapshot_id"].to_pylist():
@@ -86,9 +87,10 @@ class Run:
         if self.table.version != before:
             self.remember()
 
-    def remember(self):
+    def remember(self, version=None):
         """Under the schema that the snapshot has, which a later step may change."""
-        self.past.setdefault(self.table.version, (copy.deepcopy(self.rows), self.expected()))
+        state = copy.deepcopy(self.rows), self.expected(), dict(self.names)
+        self.past.setdefault(version or self.table.version, state)
 
     def read(self, **keywords):
         return self.table.to_arrow(**keywords).sort_by("id").to_pylist()
@@ -140,6 +142,20 @@ class Run:
         self.table.overwrite(self.arrow(new), dynamic=dynamic)
         kept = [row for row in self.rows if row["p"] not in {each["p"] for each in new}]
         self.rows = kept * (dynamic and self.partitioned) + new
+
+    def overwrite_where(self):
+        where, matches = self.condition()
+        new = list(filter(matches, self.new_rows()))
+        self.table.overwrite(self.arrow(new), where=where)
+        self.rows = [row for row in self.rows if not matches(row)] + new
+
+    def purge(self):
+        where, matches = self.condition()
+        with suppress(de.PurgeBlocked):  # by a tag or a branch
+            self.table.purge(where)
+        self.rows = [row for row in self.rows if not matches(row)]
+        for version in self.table.history()["snapshot_id"].to_pylist():
+            self.remember(version)
 
     def update(self, table=None):
         (name, token), (source, other), (where, matches) = self.column(), self.column(), self.condition()
@@ -273,8 +289,18 @@ class Run:
 
     def restore(self):
         version = self.random.choice([*self.table.history()["snapshot_id"].to_pylist(), *self.tags])
-        self.rows = copy.deepcopy(self.past[self.tags.get(version, version)][0])
+        rows, _, names = self.past[self.tags.get(version, version)]
+        self.rows = copy.deepcopy(rows)
+        self.names = dict(names)
         return self.table.restore(version)
+
+    def restore_column(self):
+        version = self.random.choice([*self.table.history()["snapshot_id"].to_pylist(), *self.tags])
+        name, token = self.random.choice([self.column(), ("image", "image")])
+        then = {row["id"]: row.get(token) for row in self.past[self.tags.get(version, version)][0]}
+        self.table.restore(version, columns=[name])
+        for row in self.rows:
+            row[token] = then.get(row["id"], row.get(token))
 
     def merge(self):
         (name, token), new, n = self.column(), self.new_rows(), self.random.randrange(10)

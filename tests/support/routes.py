@@ -7,7 +7,7 @@ import pyarrow as pa
 from pyspark.sql import functions as F
 
 import spark_de as de
-from spark_de.spark import native, pending, routes
+from spark_de.spark.frames import deferred, parquet_scan, routes
 
 NAN, INF = float("nan"), float("inf")
 UTC = datetime.timezone.utc
@@ -62,7 +62,7 @@ def matches(frame, filters=FILTERS):
 
 def narrowed(frame):
     """As `matches`, where each scan is built for its filter and its columns, as it is for an action."""
-    return _collected({text: pending.for_all_columns(frame.where(text).select("id")) for text in FILTERS})
+    return _collected({text: deferred.for_all_columns(frame.where(text).select("id")) for text in FILTERS})
 
 
 def _collected(frames):
@@ -99,7 +99,7 @@ def by_route(path, spark, name, monkeypatch):
             assert table.explain().route.startswith("parquet")
             return matches(table.to_df())
         if name == "lookups":
-            patch.setattr(native, "find_shapes", lambda *given: None)
+            patch.setattr(parquet_scan, "find_shapes", lambda *given: None)
             return judged(table.to_df())
     if name == "workers":
         return judged(table.to_df(table.schema.names))

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from spark_de.write import donor
+from spark_de.write import chunk_source
 from spark_de.write.parquet import ParquetFileWriter
 from tests.support.samples import make
 
@@ -34,7 +34,7 @@ def row(n):
 
 def table(path, monkeypatch, **options):
     """Its chunks are copied, however small they are."""
-    monkeypatch.setattr(donor, "_WORTH_COPYING", 0)
+    monkeypatch.setattr(chunk_source, "_WORTH_COPYING", 0)
     return make(
         path, SCHEMA, list(map(row, range(ROWS))), options={"parquet.block.size": "100 kb", **options}
     )
@@ -42,7 +42,7 @@ def table(path, monkeypatch, **options):
 
 def paged_table(path, monkeypatch, of="array<float>", lengths=(0, 3, 40), page_version="2.0", **options):
     """Its column `e` is one row group of many pages. Also gives that column's values."""
-    monkeypatch.setattr(donor, "_WORTH_COPYING", 0)
+    monkeypatch.setattr(chunk_source, "_WORTH_COPYING", 0)
     arrows_writer = pq.ParquetWriter
 
     def writer(*given, **keywords):

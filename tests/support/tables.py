@@ -11,6 +11,7 @@ import pyarrow as pa
 import spark_de as de
 from spark_de.commit import loop
 from spark_de.layout import ranges
+from spark_de.table.context import context_of
 from spark_de.tasks import LocalRunner
 from spark_de.write.target import Target
 from tests.support import samples
@@ -30,7 +31,7 @@ def reopen(table):
 
 def with_slots(table, slots):
     """The table, which from now on runs so many tasks at once."""
-    table._context.runner = lambda: LocalRunner(slots)
+    context_of(table).runner = lambda: LocalRunner(slots)
     return table
 
 
@@ -71,7 +72,7 @@ def with_row_ids(table):
 
 
 def groups(table):
-    return table._state().groups()
+    return context_of(table).state().groups()
 
 
 def spans(table):

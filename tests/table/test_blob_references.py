@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import spark_de as de
-from spark_de.format.descriptors import View, descriptor_text, encode_descriptor, encode_view
+from spark_de.format.data.descriptors import View, descriptor_text, encode_descriptor, encode_view
 from tests.support.samples import make, rows
 from tests.support.tables import assert_sound
 
@@ -54,21 +54,45 @@ def test_a_damaged_element_is_neither_read_nor_copied(path):
             call()
 
 
-def test_a_serialized_descriptor_stands_for_the_file_that_it_names(path, tmp_path):
+@pytest.mark.parametrize("options", [{}, {"blob-as-descriptor": True}])
+def test_bytes_that_look_like_a_reference_open_no_file(path, tmp_path, options):
     song = tmp_path / "song"
     song.write_bytes(b"tra la la")
     pointer = encode_descriptor(song.as_uri(), 4, -1)
+    view = encode_view(View("raw.images", 1, 0))
     assert (
         descriptor_text(pointer) == f"BlobDescriptor{{version=2, uri='{song.as_uri()}', offset=4, length=-1}}"
     )
-    table = make(path, ALBUM, [(1, [b"x", pointer], None, pointer), (2, None, None, b"plain")])
+    table = make(path, ALBUM, [(1, [pointer], [(1, view)], pointer), (2, None, None, None)], options=options)
+    table.update_by_row_id({"_ROW_ID": [1], "cover": [pointer[:-1]]})
+    table.backfill("made", lambda batch: [pointer] * len(batch), inputs=["id"], dtype="blob")
+    assert rows(table.to_arrow(blobs="bytes")) == [
+        (1, [pointer], [(1, view)], pointer, pointer),
+        (2, None, None, pointer[:-1], pointer),
+    ]
     assert table.open_blob(pointer).read() == b"la la"
-    song.unlink()
-    assert rows(table, ["shots", "cover"]) == [([b"x", b"la la"], b"la la"), (None, b"plain")]
-    with pytest.raises(de.NotFound, match="song"):
-        table.append({"id": [3], "cover": [pointer]})
-    with pytest.raises(de.InvalidInput, match="not a whole serialized"):
-        table.append({"id": [3], "cover": [pointer[:-1]]})
+
+    links = make(tmp_path / "links", "id int, link blob", options=options | {"blob-descriptor-field": "link"})
+    with pytest.raises(de.InvalidInput, match="takes no bytes"):
+        links.append({"id": [1], "link": [pointer]})
+
+
+def test_a_linked_file_is_read_whole_and_missed_by_verify(path, tmp_path):
+    photo = tmp_path / "photos/a.png"
+    photo.parent.mkdir()
+    photo.write_bytes(b"old")
+    de.import_files(photo.parent, path, options={"blob-descriptor-field": "content"})
+    table = de.Table(path, local=True)
+    for content in (b"new and longer", b"n"):
+        photo.write_bytes(content)
+        assert rows(table, ["content"]) == [(content,)]
+    table.verify(deep=True)
+    photo.unlink()
+    for call in (table.to_arrow, lambda: table.verify(deep=True)):
+        with pytest.raises(de.CorruptTable, match="a.png is missing. The table only points"):
+            call()
+    table.delete("name = 'a.png'")
+    table.verify(deep=True)
 
 
 def test_a_view_follows_its_cell(tmp_path):

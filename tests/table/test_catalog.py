@@ -1,4 +1,4 @@
-"""`de.Catalog`. What every kind of catalog promises is in `tests/support/catalogs.py`."""
+"""`de.Catalog`. What every kind of catalog promises is in `tests/support/servers/catalogs.py`."""
 
 import json
 import os
@@ -9,8 +9,8 @@ import pytest
 import spark_de as de
 from spark_de.cli.main import main
 from spark_de.storage import Store
-from tests.support.catalogs import CatalogPromises, ids
-from tests.support.s3 import s3  # noqa: F401
+from tests.support.servers.catalogs import CatalogPromises, ids
+from tests.support.servers.s3 import s3  # noqa: F401
 
 
 class TestFolder(CatalogPromises):

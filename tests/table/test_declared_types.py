@@ -9,11 +9,12 @@ import pyarrow as pa
 import pytest
 
 import spark_de as de
+from spark_de.table.context import context_of
 from tests.support.samples import make, rows
 
 
 def stored_fields(table):
-    return {field.name: field for field in table._state().schema.fields}
+    return {field.name: field for field in context_of(table).state().schema.fields}
 
 
 @pytest.mark.parametrize(
@@ -39,19 +40,21 @@ def stored_fields(table):
         ("int default null", None, None),
     ],
 )
-def test_a_default_fills_an_absent_column_and_a_null(path, declared, text, value):
+def test_a_default_fills_an_absent_column_and_never_a_null(path, declared, text, value):
     table = make(path, f"id int, v {declared}")
     assert stored_fields(table)["v"].default_value == text
     table.append({"id": [1]})
     table.append({"id": [2], "v": [None]})
     table.merge({"id": [3]}, "id").when_not_matched_insert({"id": "s.id"}).execute()
-    assert rows(table) == [(1, value), (2, value), (3, value)]
+    assert rows(table) == [(1, value), (2, None), (3, value)]
 
 
 def test_a_default_is_for_new_rows_only(path):
     table = make(path, "id int, v int", [(1, None), (2, 5)])
     table.alter_column("v", default="9")
-    table.append({"id": [3, 4], "v": [0, None]})
+    table.append({"id": [3], "v": [0]})
+    table.append({"id": [4]})
+    table.overwrite(table.to_arrow())
     table.update({"v": "null"}, where="id = 2")
     table.compact()
     table.alter_column("v", default="NULL")
@@ -61,7 +64,8 @@ def test_a_default_is_for_new_rows_only(path):
 
 def test_a_default_picks_the_partition_and_serves_a_not_null_column(path):
     table = make(path, "id int, n int default 1 not null, p string default 'x'", partition_by="p")
-    table.overwrite({"id": [1, 2], "p": [None, "y"]})
+    table.overwrite({"id": [1]})
+    table.append({"id": [2, 3], "p": [None, "y"]})
     assert rows(table, where="p = 'x'") == [(1, 1, "x")]
     with pytest.raises(de.InvalidInput, match="NOT NULL"):
         table.append({"id": [3], "n": [None]})

@@ -12,7 +12,7 @@ from spark_de.storage.local import LocalBackend
 from spark_de.table import doctor
 from spark_de.table.context import Context
 from spark_de.tasks import LocalRunner
-from tests.support.s3 import SECRET, s3  # noqa: F401
+from tests.support.servers.s3 import SECRET, s3  # noqa: F401
 
 
 @pytest.fixture(autouse=True)
@@ -71,7 +71,8 @@ def test_a_store_that_checks_and_then_writes_loses_the_race(tmp_path, monkeypatc
 
 def test_workers_with_another_release_fail(tmp_path, monkeypatch):
     releases = iter(["1.0", *["0.9"] * 8])
-    monkeypatch.setattr(doctor, "version", lambda _: next(releases))
+    real = doctor._versions
+    monkeypatch.setattr(doctor, "_versions", lambda: real() | {"spark-de": next(releases)})
     monkeypatch.setattr(Context, "session", lambda _: "a session")
     monkeypatch.setattr(Context, "runner", lambda _: LocalRunner())
     monkeypatch.setattr(doctor._Trial, "_on_spark", lambda trial: trial._table)

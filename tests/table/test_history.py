@@ -3,9 +3,7 @@ import socket
 import pytest
 
 import spark_de as de
-from spark_de.ops import stream
-from spark_de.read.scan import Scan
-from spark_de.scan import query
+from spark_de.read.scan import query
 from tests.support.samples import make, rows
 
 FEED = ["_snapshot_id", "_change_type", "id", "v", "_changed_columns"]
@@ -78,31 +76,6 @@ def test_a_branch_goes_its_own_way(table, path):
         branch.count()
 
 
-@pytest.mark.parametrize("limit", [None, 1, 2])
-def test_a_stream_gives_each_appended_row_once(table, limit):
-    at, delivered = stream.Offset(), []
-
-    def drain():
-        nonlocal at
-        state = table._state()
-        while (end := stream.advance(state.log, state.schema, at, state.snapshot, limit)) != at:
-            scan = Scan(state.store, state.schema, state.schema.fields[:1])
-            pieces = stream.between(state.log, state.schema, at, end)
-            batch = [id for part in scan.batches(pieces) for id in part["id"].to_pylist()]
-            assert len(batch) <= (limit or 99)
-            delivered.extend(batch)
-            at = end
-
-    drain()
-    table.append({"id": [4, 5, 6]})
-    table.update({"v": 0})
-    table.materialize_deletion_vectors()
-    table.restore(2)
-    table.overwrite({"id": [7]})
-    drain()
-    assert delivered == [1, 2, 4, 5, 6, 7]
-
-
 def test_history_counts_live_rows_without_planning_each_snapshot(path, monkeypatch):
     table = make(path, "id int, p int", [(1, 1), (2, 1), (3, 2)], [(4, 1)], partition_by="p")
     table.delete("id = 1")
@@ -154,3 +127,10 @@ def test_changes_tell_the_two_zeros_apart(path):
     table = make(path, "id int, x double", [(1, 0.0), (2, float("nan"))])
     table.update_by_row_id({"_ROW_ID": [0, 1], "x": [-0.0, float("nan")]})
     assert set(table.changes(1)["id"].to_pylist()) == {1}
+
+
+def test_the_feed_never_hides_a_column_of_the_same_name_as_its_own(path):
+    table = make(path, "id int, _change_type string", [(1, "mine")])
+    with pytest.raises(de.InvalidInput, match="own column `_change_type`"):
+        table.changes(0)
+    assert table.changes(0, columns=["id"])["_change_type"].to_pylist() == ["insert"]

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 import spark_de as de
+from spark_de.table.context import context_of
 from spark_de.tasks import LocalRunner
 from tests.support.samples import make, rows
 from tests.support.tables import with_slots
@@ -30,7 +31,7 @@ class Counting(LocalRunner):
 
 @pytest.fixture
 def small_tasks(monkeypatch):
-    monkeypatch.setattr("spark_de.ops.edit._WORTH_SHARING_BYTES", 0)
+    monkeypatch.setattr("spark_de.ops.edit.planner._WORTH_SHARING_BYTES", 0)
     monkeypatch.setattr("spark_de.layout.splits._WORTH_A_TASK", 1)
     monkeypatch.setattr("spark_de.layout.splits._WORTH_A_CUT", 1)
 
@@ -88,7 +89,7 @@ def test_an_empty_source_matches_nothing(path):
 @pytest.mark.parametrize("seed", range(12))
 def test_a_merge_equals_nested_loops_whatever_the_batches(path, seed, monkeypatch):
     draw = random.Random(seed)
-    monkeypatch.setattr("spark_de.ops.decide.BATCH_ROWS", draw.choice([1, 3, 1000]))
+    monkeypatch.setattr("spark_de.ops.edit.decide.BATCH_ROWS", draw.choice([1, 3, 1000]))
     data = [(draw.choice([None, *range(9)]), draw.choice("ab"), n, "x" * 50) for n in range(40)]
     table = make(
         path, "k int, p string, v int, note string", data[:35], data[35:], options={"parquet.block.size": 300}
@@ -119,7 +120,7 @@ def test_a_merge_equals_nested_loops_whatever_the_batches(path, seed, monkeypatc
 def test_tasks_share_a_large_group_whose_condition_is_most_of_the_work(path):
     table = make(path, "id int, text string, v int", [(n, f"text {n}", 0) for n in range(3000)])
     runner = Counting(3)
-    table._context.runner = lambda: runner
+    context_of(table).runner = lambda: runner
     assert table.update({"v": "id"}, where="text LIKE '%7'").files_written == 1
     assert table.delete("text LIKE '%8'").rows_deleted == 300
     assert runner.rounds == [3, 1, 3, 1]

@@ -6,6 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import spark_de as de
+from spark_de.format.options import NEW_TABLE_DEFAULTS
+from tests.support.samples import make
 from tests.support.tables import create, filled, numbers, store_options, tuples
 
 
@@ -38,7 +40,7 @@ def test_options_follow_a_renamed_or_dropped_column(path):
     table = create(path, "id INT, v INT, m MAP<STRING, INT>", options)
 
     def naming_columns():
-        return {key: value for key, value in table.options.items() if not key.endswith("enabled")}
+        return {key: value for key, value in table.options.items() if key not in NEW_TABLE_DEFAULTS}
 
     table.rename_column("v", "x")
     table.rename_column("m", "n")
@@ -81,3 +83,32 @@ def test_file_block_size_sets_the_size_of_row_groups(path):
     )
     (file,) = Path(path).rglob("*.parquet")
     assert pq.read_metadata(file).num_row_groups > 10
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("fs.s3a.secret.key", "DUMMY"),
+        ("spark.hadoop.fs.azure.account.key.me.dfs.core.windows.net", "DUMMY"),
+        ("blob-descriptor.fs.oss.accessKeySecret", "DUMMY"),
+        ("AWS_SECRET_ACCESS_KEY", "DUMMY"),
+        ("account_key", "DUMMY"),
+        ("jdbc.password", "DUMMY"),
+        ("storageOptions", '{"key": "DUMMY"}'),
+        ("data-file.external-paths", "s3://me:DUMMY@bucket/data"),
+        ("spark-de.allowed-locations", "abfs://data/photos?sv=1&sig=DUMMY"),
+    ],
+)
+def test_no_credential_reaches_a_schema(path, tmp_path, key, value):
+    table = make(path, "id int", options={"sort-key": "id", "tokenizer": "plain", "max-tokens": 5})
+    (tmp_path / "in.csv").write_text("id\n1\n")
+    for call in (
+        lambda: table.set_options({key: value}),
+        lambda: de.Table.create(tmp_path / "made", "id int", options={key: value}),
+        lambda: de.import_files(tmp_path / "in.csv", tmp_path / "imported", options={key: value}),
+        lambda: de.Catalog(tmp_path, {f"table-default.{key}": value}).create_table("ml.t", "id int"),
+    ):
+        with pytest.raises(de.InvalidInput, match="every reader of the table") as caught:
+            call()
+        assert "DUMMY" not in str(caught.value)
+    assert not [file for file in tmp_path.rglob("schema-*") if "DUMMY" in file.read_text()]

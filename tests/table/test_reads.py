@@ -11,6 +11,7 @@ import pytest
 
 import spark_de as de
 from spark_de.read.parquet import ParquetSource
+from spark_de.table.context import context_of
 from tests.support.samples import make, rows
 
 
@@ -185,7 +186,7 @@ def test_one_state_answers_each_choice_of_partitions_in_turn(path):
     right = {1: [10, 11], 2: [21], 3: [30], 4: []}
     for part in (1, 1, 2, 4, 3, 1):
         assert table.to_arrow(["v"], where=f"p = {part}")["v"].to_pylist() == right[part]
-    state = table._state()
+    state = context_of(table).state()
     places = {file.partition.values[0]: file.partition for file in state.files()}
     for parts in ([1], [1], [1, 2], [3], [2, 1]):
         groups = state.groups_in([places[part] for part in parts])

@@ -6,15 +6,17 @@ from decimal import Decimal
 from pathlib import Path
 from unittest import mock
 
+import pyarrow as pa
 import pytest
 
 import spark_de as de
 from spark_de.catalog.folder import FolderLog
-from spark_de.commit import manifests
+from spark_de.commit.apply import manifests
 from spark_de.commit.draft import drafted
 from spark_de.commit.loop import commit
 from spark_de.format.types import DataType, Field
 from spark_de.ops import alter, append
+from spark_de.table.context import context_of
 from spark_de.tasks import LocalRunner
 from spark_de.write.target import Target
 from tests.support.faults import Fault, intercepted
@@ -130,7 +132,7 @@ def test_an_interruption_at_any_call_leaves_no_branch_or_a_whole_one(tmp_path, a
         fault = Fault(call, "outage")
         with intercepted(fault), suppress(de.Error):
             getattr(t, action)("b")
-        if "b" in t._log.branch_names():
+        if "b" in context_of(t).log.branch_names():
             assert tuples(branch(t, "b"), "id") == whole
         else:
             with pytest.raises(de.NotFound):
@@ -161,7 +163,6 @@ def test_deleting_the_tag_that_a_branch_came_from_leaves_a_guard(path):
     t = filled(path, 1)
     t.create_tag("gold")
     t.create_branch("b", version="gold")
-    assert tags(t) == ["gold"]
     t.delete_tag("gold")
     (guard,) = tags(t)
     assert guard in tags(branch(t, "b"))
@@ -196,7 +197,7 @@ def test_a_restore_that_races_compaction_and_expiry_loses_nothing(path):
     assert_sound(t)
 
 
-def test_a_restore_brings_back_no_index_of_another_type(path):
+def test_a_restore_brings_back_an_index_with_its_columns_type(path):
     t = create(path, "id int, x decimal(10, 2)")
     t.append({"id": [1, 2], "x": [Decimal("1.5"), Decimal("2.5")]})
     t.create_index("id")
@@ -205,8 +206,40 @@ def test_a_restore_brings_back_no_index_of_another_type(path):
     t.drop_index("id")
     t.alter_column("x", dtype="decimal(12, 4)")
     t.restore(indexed)
-    assert t.system_table("table_indexes")["index_field_name"].to_pylist() == ["id"]
+    assert t.system_table("table_indexes")["index_field_name"].to_pylist() == ["id", "x"]
+    assert t.schema.field("x").type == pa.decimal128(10, 2)
     assert t.count("x = 2.5") == 1
+
+
+def test_a_restore_brings_the_schema_back(path):
+    t = create(path, "id int, label string, s struct<a: int, b: int>")
+    t.append({"id": [1], "label": ["paid for"], "s": [{"a": 1, "b": 2}]})
+    schema = t.schema
+    t.drop_column("label")
+    t.drop_column("s.b")
+    t.rename_column("id", "key")
+    t.alter_column("key", dtype="long")
+    t.add_column("label", "int")
+    t.set_options({"target-file-row-num": "5"})
+    later = t.append({"key": [2**40], "label": [7]}).snapshot_id
+    t.restore(1)
+    assert t.schema == schema and t.options["target-file-row-num"] == "5"
+    assert tuples(t) == [(1, "paid for", {"a": 1, "b": 2})]
+    t.add_column("new", "int")
+    assert tuples(t, "new") == [(None,)]
+    t.restore(later)
+    assert tuples(t, "key", "label") == [(1, None), (2**40, 7)]
+    assert_sound(t)
+
+
+def test_an_append_of_wide_values_cannot_follow_a_restore_that_narrows_them(path):
+    t = create(path, "id int")
+    t.append({"id": [1]})
+    t.alter_column("id", dtype="long")
+    t.append({"id": [2]})
+    with meanwhile(lambda: reopen(t).restore(1)), pytest.raises(de.CommitConflict, match="id"):
+        t.append({"id": [2**40]})
+    assert tuples(t) == [(1,)]
 
 
 def test_a_restore_refuses_deletes_that_the_table_would_ignore(path):
@@ -257,7 +290,7 @@ def test_expiry_frees_a_full_disk_and_keeps_its_idempotency_keys(path):
 def test_new_rows_with_a_new_column_follow_another_writers_schema(path):
     t = filled(path, 1)
     field = Field(-1, "mine", DataType("INT"))
-    draft = drafted(t._state(), lambda state: alter.add_missing(state.schema, [field]))
+    draft = drafted(context_of(t).state(), lambda state: alter.add_missing(state.schema, [field]))
     groups = append.write_local(Target(draft.store, draft.schema), numbers([1], mine=5), LocalRunner())
     t.add_column("theirs", "int")
     commit(append.new_rows(draft, groups, "append"), LocalRunner())

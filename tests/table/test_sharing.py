@@ -7,18 +7,20 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import spark_de as de
 from spark_de.catalog.log import Log
 from spark_de.layout import splits
-from spark_de.read import collector, footers
-from spark_de.read.ahead import read_ahead
+from spark_de.read import footers
 from spark_de.read.files import OpenFile
-from spark_de.scan import planner
+from spark_de.read.prefetch import read_ahead
+from spark_de.read.scan import planner
+from spark_de.table.context import context_of
 from spark_de.table.reads import planned_scan
-from tests.support.s3 import s3  # noqa: F401
 from tests.support.samples import make, rows
+from tests.support.servers.s3 import s3  # noqa: F401
 from tests.support.tables import filled, filled_media, reopen
 
 REMOTE = SimpleNamespace(is_local=False)
@@ -32,7 +34,9 @@ def test_tasks_that_share_a_group_give_each_live_row_once(path, monkeypatch, slo
     table = filled_media(path, 9000, 1000, options={"parquet.block.size": "8 kb"})
     table.update({"v": "-id"}, where="id >= 4000")
     table.delete("id % 11 = 0")
-    scan, pieces = planned_scan(table._context, table._state(), ["_ROW_ID", "v", "image"], where, None, 500)
+    scan, pieces = planned_scan(
+        context_of(table), context_of(table).state(), ["_ROW_ID", "v", "image"], where, None, 500
+    )
     shares = splits.split(pieces, scan.needed, scan.schema, slots, cut=True)
     assert len(shares) == slots
     assert rows(pa.Table.from_batches(batch for share in shares for batch in scan.batches(share))) == [
@@ -46,7 +50,7 @@ def test_tasks_that_share_a_group_give_each_live_row_once(path, monkeypatch, slo
 
 
 def test_only_a_large_group_is_cut_and_into_even_parts(path):
-    state = filled(path, 3000)._state()
+    state = context_of(filled(path, 3000)).state()
     (piece,) = planner.plan_scan(state, None)
     (held,) = piece.group.normal
 
@@ -79,7 +83,7 @@ def test_files_open_side_by_side_with_two_requests_each(s3, monkeypatch):  # noq
 @pytest.mark.parametrize("change", [lambda data: data + b"PAR1", lambda data: data[:-1], lambda data: b""])
 def test_an_object_of_another_size_is_refused(s3, change):  # noqa: F811
     table = make(s3.new_location(), "id long", [(1,)], storage_options=s3.storage_options)
-    store, file = table._state().store, table.files()["file_path"][0].as_py()
+    store, file = context_of(table).state().store, table.files()["file_path"][0].as_py()
     store.replace(file, change(store.read(file)))
     with pytest.raises(de.CorruptTable, match="its size is"):
         table.to_arrow()
@@ -152,21 +156,22 @@ def test_a_kept_footer_does_not_hide_a_later_change_to_its_file(path):
         table.to_arrow()
 
 
-def test_kept_footers_stay_within_their_limit(path, monkeypatch):
-    monkeypatch.setattr(footers, "_KEPT_BYTES", 2000)
-    assert filled(path, *range(1, 13)).to_arrow().num_rows == 78
-    assert 0 < sum(map(len, footers._kept)) <= 2000
+def test_cached_footers_stay_within_their_limit():
+    for number in range(520):
+        file = pa.BufferOutputStream()
+        pq.write_table(pa.table({"id": [number]}), file)
+        footers.read_footer(pa.BufferReader(file.getvalue()))
+    assert len(footers._cache) == 512
 
 
-def test_planning_leaves_the_collector_as_it_found_it(path, monkeypatch):
-    monkeypatch.setattr(collector, "_MANY", 1)
+def test_planning_leaves_the_collector_as_it_found_it(path):
     table = filled(path, 1)
     gc.disable()
     try:
         assert (reopen(table).count(), gc.isenabled()) == (1, False)
     finally:
         gc.enable()
-    Path(path, "manifest", table._state().manifests[0].name).unlink()
+    Path(path, "manifest", context_of(table).state().manifests[0].name).unlink()
     with pytest.raises(de.CorruptTable):
         reopen(table).count()
     assert gc.isenabled()

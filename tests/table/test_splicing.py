@@ -9,9 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import spark_de as de
-from spark_de.format import thrift
+from spark_de.format.data import thrift
 from spark_de.read.footers import stored_footer
-from spark_de.write import donor
+from spark_de.table.context import context_of
+from spark_de.write import chunk_source
 from tests.support import spliced
 from tests.support.samples import make, rows
 from tests.support.spliced import ROWS, count_encoded, set_embedding
@@ -22,7 +23,7 @@ def newest_file(table):
 
 
 def statistics(table):
-    return sorted((file.max_sequence, file.stats) for file in table._state().files())
+    return sorted((file.max_sequence, file.stats) for file in context_of(table).state().files())
 
 
 @pytest.mark.parametrize("row_ids", [[0], [1500, 1501], [ROWS - 1], [3, ROWS - 2]])
@@ -100,7 +101,7 @@ def test_copied_and_encoded_files_have_the_same_rows_and_statistics(path, tmp_pa
     encoding = de.Table(shutil.copytree(path, tmp_path / "twin"), local=True)
     seen = []
     for table, least in ((copying, 0), (encoding, 2**40)):
-        monkeypatch.setattr(donor, "_WORTH_COPYING", least)
+        monkeypatch.setattr(chunk_source, "_WORTH_COPYING", least)
         table.update({"label": "NULL", "s.a": "-1", "e": "NULL"}, where="id = 2000")
         table.update_by_row_id(pa.table({"_ROW_ID": [5], "score": [float("nan")]}))
         table.update({"score": "0"}, where="id = 2900")
@@ -122,7 +123,7 @@ def test_a_compaction_follows_options_that_have_changed(path, monkeypatch, optio
 
 
 def test_a_vector_file_is_copied_too(path, monkeypatch):
-    monkeypatch.setattr(donor, "_WORTH_COPYING", 0)
+    monkeypatch.setattr(chunk_source, "_WORTH_COPYING", 0)
     options = {"vector.file.format": "parquet", "parquet.block.size": "20 kb"}
     table = make(path, "id long, v vector<float, 8>", options=options)
     vectors = np.random.default_rng(0).random((ROWS, 8), np.float32)

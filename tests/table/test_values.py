@@ -116,6 +116,8 @@ def test_every_kind_of_input_is_read_back_equal(tmp_path, leaf):
         assert {n: shown(found[n]) for n in types} == {n: shown(arrays[n]) for n in types}, step
 
     for kind, holder in HOLDERS.items():
+        if kind == "polars" and pl.__version__.startswith("1."):
+            continue  # it cannot export a map that lies in a struct
 
         def data(batch=None, holder=holder):
             return {name: holder(rows[name], arrays[name]) for name in types}
@@ -290,3 +292,28 @@ def test_a_library_that_another_thread_is_still_importing_is_no_error(path, monk
     table = make(path, "id int")
     table.append({"id": [1]})
     assert rows(table) == [(1,)]
+
+
+def test_nan_and_null_both_survive_pandas(path):
+    table = make(
+        path, "nan double, both float, absent double", [(float("nan"),) * 2 + (None,), (1.0, None, 1.0)]
+    )
+    before = repr(rows(table))
+    table.overwrite(table.to_pandas())
+    assert repr(rows(table)) == before
+
+
+def test_a_large_constant_is_repeated_for_few_rows_at_a_time(path, monkeypatch):
+    monkeypatch.setattr(large, "MOST_BYTES", 40_000)
+    sizes = []
+    repeat = pa.repeat
+    monkeypatch.setattr(pa, "repeat", lambda value, count: sizes.append(count) or repeat(value, count))
+    text = "x" * 1000
+    table = make(path, f"id int, s string, d string default '{text}'")
+    table.append({"id": range(100)})
+    table.update({"s": f"'{text}'"})
+    table.merge({"id": range(50, 150)}, "id").when_not_matched_insert(
+        {"id": "s.id", "s": f"'{text}'"}
+    ).execute()
+    assert table.count(f"concat(s, '{text}') = concat(d, d)") == 150
+    assert max(sizes) == 10

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from spark_de.errors import CorruptTable
-from spark_de.format import blob, descriptors
+from spark_de.format.data import blob, descriptors
 from spark_de.format.varint import decode_deltas, encode_deltas
 from spark_de.storage import Store
 

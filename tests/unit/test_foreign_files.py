@@ -4,9 +4,9 @@ import pyarrow as pa
 import pytest
 
 from spark_de.errors import CorruptTable, Unsupported
-from spark_de.format.foreign_files import count_rows, open_writer, read_file
+from spark_de.format.data.foreign_files import count_rows, open_writer, read_file
 from spark_de.storage import Store
-from tests.support.s3 import s3  # noqa: F401
+from tests.support.servers.s3 import s3  # noqa: F401
 
 ROWS = 20_000
 TABLE = pa.table(

@@ -11,11 +11,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from spark_de.errors import InvalidInput
-from spark_de.ingest import sources
-from spark_de.ingest.import_csv import CsvOptions
+from spark_de.interop.importing import sources
+from spark_de.interop.importing.import_csv import CsvOptions
 from spark_de.storage import Store
 from spark_de.tasks import LocalRunner
-from tests.support.s3 import s3  # noqa: F401
+from tests.support.servers.s3 import s3  # noqa: F401
 
 CLEAN = "id,name,zip,amount,day\n1,Zoë,00123,1234.5,2024-01-15\n2,NA,90210,-0.25,2024-02-03\n3,Bo,,,\n"
 EXPECTED = pa.table(
@@ -64,6 +64,7 @@ SAME = {
     "sep line": "sep=|\n" + CLEAN.replace(",", "|"),
     "german": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
     "spaces": CLEAN.replace(",", ", ").replace("Bo", '"Bo"'),
+    "every cell in quotes": '"' + CLEAN[:-1].replace(",", '","').replace("\n", '"\n"') + '"\n',
     "title": "Sales, by day\n\n" + CLEAN,
     "padded title": "Sales,,,,\nExported:,2024-05-01,,,\n,,,,\n" + CLEAN,
     "empty rows": CLEAN.replace("\n2", "\n\n  \n,,,,\n2") + ",,,,\n\n",
@@ -127,6 +128,7 @@ def test_ambiguous_value_is_never_guessed(load, value, flag, readings):
     ("cells", "expected"),
     [
         (["1.234", "2"], [1.234, 2.0]),
+        (["0.10000000000000001", "1.000000000000000056e-01", "0.1000000000000000000"], [0.1] * 3),
         (["9007199254740993", "+1"], [9007199254740993, 1]),
         (["99999999999999999999", "1"], None),
         (["+4915112345678", "+4915112345679"], None),
@@ -164,7 +166,7 @@ def test_csv_that_cannot_be_read_faithfully_is_refused(load, content, message):
 
 
 def test_types_hold_for_the_whole_file_across_batches(load, monkeypatch):
-    monkeypatch.setattr("spark_de.ingest.csv_rows._CHUNK_SIZE", 1000)
+    monkeypatch.setattr("spark_de.interop.importing.csv_rows._CHUNK_SIZE", 1000)
     content = "n,code,note\n" + '1,7,x\n2,8,"a,\nb"\n' * 600
     table = load(content + "0.5,007,x\n")
     assert table["n"].num_chunks > 5
@@ -184,8 +186,50 @@ def test_sparse_or_absent_header_loses_no_row(load):
     assert load("a,b\n").shape == (0, 2)
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "name,\nAnn,Oslo\nBo,Rome\n",
+        "name,\nAnn,Oslo\n",
+        "name,\nAnn,n/a\nBo,3\n",
+        "name,,\nAnn,Oslo,\nBo,Rome,3\n",
+        "name,,\n\nAnn,Oslo,red\nBo,Rome,blue\n",
+        "name,\n\nAnn,Oslo\nBo,Rome\n",
+        "name,\nAnn,\nBo,Rome\nKim,Bern\n",
+        "name;;\r\r\nAnn;Oslo;red\r\r\nBo;Rome;blue\r\r\n",
+        "name,city,,\nAnn,Oslo,red,x\nBo,Rome,blue,y\n",
+    ],
+)
+def test_header_with_unnamed_text_columns_is_not_taken_for_a_title(load, content):
+    with pytest.raises(InvalidInput, match="line 1: 'name' may be a title, or a header.*--skip-rows 0"):
+        load(content)
+    assert load(content, skip_rows=0)["name"][0].as_py() == "Ann"
+
+
+@pytest.mark.parametrize("title", ["Staff\n", "Staff\n\n"])
+def test_title_above_text_columns_is_skipped_where_it_cannot_be_the_header(load, title):
+    table = load(title + "name,city,team\nAnn,Oslo,red\n")
+    assert table.to_pylist() == [{"name": "Ann", "city": "Oslo", "team": "red"}]
+
+
+@pytest.mark.parametrize("name", ["имя", "名前", "一级"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_mark_is_read_rightly_or_refused(load, name, encoding):
+    content = f"{name}\nx\n".encode(encoding)
+    for unclear in (None, "utf-16"):
+        with pytest.raises(InvalidInput, match="--encoding .*utf-16-le"):
+            load(content, encoding=unclear)
+    assert load(content, encoding=encoding).to_pylist() == [{name: "x"}]
+
+
+@pytest.mark.parametrize("flag", ["utf-8", "cp1252", "utf-16-le"])
+@pytest.mark.parametrize("variant", ["bom", "utf-16 tabs"])
+def test_byte_order_mark_outranks_the_flag(load, variant, flag):
+    assert load(SAME[variant], encoding=flag) == EXPECTED
+
+
 def test_json_types_come_from_every_line(load, monkeypatch):
-    monkeypatch.setattr("spark_de.ingest.import_json._CHUNK_SIZE", 10)
+    monkeypatch.setattr("spark_de.interop.importing.import_json._CHUNK_SIZE", 10)
     content = '\ufeff{"a": 1, "s": "007", "e": {}}\n\n{"a": 0.5, "o": {"l": [1, null]}, "s": "2024-01-01"}'
     assert load(content, "no-suffix").to_pylist() == [
         {"a": 1.0, "s": "007", "o": None},
@@ -242,7 +286,7 @@ def test_media_folder_points_at_each_file(tmp_path):
         "size": 3,
         "media_type": "image/jpeg",
         "modified": datetime(1970, 1, 2, tzinfo=timezone.utc),
-        "content": {"uri": str(tmp_path / "猫/_DSC 1.JPG"), "offset": 0, "length": 3},
+        "content": {"uri": str(tmp_path / "猫/_DSC 1.JPG"), "offset": 0, "length": -1},
     }
 
 

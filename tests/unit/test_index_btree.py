@@ -6,9 +6,9 @@ import pyarrow as pa
 import pytest
 
 from spark_de.errors import Unsupported
-from spark_de.format import btree, btree_keys
 from spark_de.format.arrow_types import to_arrow
 from spark_de.format.ddl import parse_type
+from spark_de.format.index import btree, btree_keys
 
 
 def encoded(values, kind):

@@ -10,11 +10,11 @@ import fastavro
 import pytest
 
 from spark_de.errors import Unsupported
-from spark_de.format import avro, avro_columns
-from spark_de.format.binary_row import encode_row
-from spark_de.format.manifest import DataFile, Entry, Manifest, Partition, Stats, Traits
-from spark_de.format.manifest_file import decode_manifest, encode_manifest
-from spark_de.format.manifest_list import decode_manifest_list, encode_manifest_list
+from spark_de.format.metadata import avro, avro_columns
+from spark_de.format.metadata.binary_row import encode_row
+from spark_de.format.metadata.manifest import DataFile, Entry, Manifest, Partition, Stats, Traits
+from spark_de.format.metadata.manifest_file import decode_manifest, encode_manifest
+from spark_de.format.metadata.manifest_list import decode_manifest_list, encode_manifest_list
 from spark_de.format.types import DataType
 from tests.support.manifests import decoded_one_by_one, decoded_together
 

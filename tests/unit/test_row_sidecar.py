@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from spark_de.errors import CorruptTable, InvalidInput, Unsupported
-from spark_de.format.row_sidecar import RowFileWriter, read_rows, supports
+from spark_de.format.data.row_sidecar import RowFileWriter, read_rows, supports
 from spark_de.storage import Store
 
 SCALARS = [
@@ -85,7 +85,7 @@ def test_every_type_comes_back(tmp_path, nulls, monkeypatch):
         found.validate(full=True)
         assert found == batch.take(positions).select(list(columns))
     assert len(read(tmp_path, data, batch, [])) == 0
-    monkeypatch.setattr("spark_de.format.row_sidecar._WORKING_SET", 100_000)
+    monkeypatch.setattr("spark_de.format.data.row_sidecar._WORKING_SET", 100_000)
     assert read(tmp_path, encode(batch, 300), batch) == batch
 
 

@@ -3,11 +3,11 @@ import pytest
 
 import spark_de as de
 from spark_de import expr
+from spark_de.expr.sqltext.lexer import lex, string_value
+from spark_de.expr.sqltext.literals import literal
+from spark_de.expr.sqltext.names import own_columns, references
 from spark_de.format.ddl import parse_columns
-from spark_de.script.tokens import statements
-from spark_de.sqltext.lexer import lex, string_value
-from spark_de.sqltext.literals import literal
-from spark_de.sqltext.names import own_columns, references
+from spark_de.sessions.sql.tokens import statements
 
 COMMENTS = ["/* x /* y; */ z' */", "/* /*+ x; */", "-- x; ' \\\n y\n", "/***/", "/* `x */"]
 

@@ -15,7 +15,7 @@ import pytest
 
 from spark_de.errors import InvalidInput
 from spark_de.storage import Store
-from tests.support.s3 import s3  # noqa: F401
+from tests.support.servers.s3 import s3  # noqa: F401
 
 
 class MockHdfs:

@@ -13,7 +13,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 
 from spark_de.errors import InvalidInput, StorageError, Unsupported
 from spark_de.storage import Store, publish
-from tests.support.s3 import KEY, SECRET, s3  # noqa: F401
+from tests.support.servers.s3 import KEY, SECRET, s3  # noqa: F401
 
 
 @pytest.fixture
@@ -135,7 +135,7 @@ def test_unknown_outcome_is_an_error_not_a_lost_race(mock_driver, monkeypatch):
 
     store = Store("gs://b/t")
     store.check_writable()
-    monkeypatch.setattr(publish.time, "sleep", lambda _: None)
+    monkeypatch.setattr("time.sleep", lambda _: None)
     monkeypatch.setattr(mock_driver, "pipe_file", time_out)
     with pytest.raises(StorageError, match="Cannot tell whether gs://b/t/f"):
         store.publish("f", b"1")

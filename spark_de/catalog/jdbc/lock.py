@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import random
-import time
-import warnings
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from spark_de.catalog.jdbc.database import Database, Session
 from spark_de.errors import StorageError
+from spark_de.retrying import attempts
 
 TABLE = "paimon_distributed_locks"
 COLUMNS = (
     "lock_id VARCHAR({length}) NOT NULL, acquired_at TIMESTAMP DEFAULT CURRENT_TIMESTAMP NOT NULL, "
     "expire_time_seconds BIGINT DEFAULT 0 NOT NULL, PRIMARY KEY (lock_id)"
 )
-_FIRST_PAUSE_SECONDS = 0.02
+_FIRST_PAUSE_SECONDS = 0.01
 
 
 @contextmanager
@@ -34,30 +33,26 @@ def _acquire(
     session: Session, database: Database, lock_id: str, timeout: float, longest_pause: float
 ) -> object:
     """The time in the row, which tells it from a later holder's."""
-    deadline = time.monotonic() + timeout
-    pause = _FIRST_PAUSE_SECONDS
     insert = f"INSERT INTO {TABLE} (lock_id, expire_time_seconds) VALUES (?, ?) ON CONFLICT DO NOTHING"
-    while True:
+    for _ in attempts(timeout=timeout, pause=_FIRST_PAUSE_SECONDS, longest_pause=longest_pause / 2):
         session.change(
             f"DELETE FROM {TABLE} WHERE lock_id = ? AND {database.lock_age} > expire_time_seconds", lock_id
         )
         if session.change(insert, lock_id, max(int(timeout), 1)):
             return session.rows(f"SELECT acquired_at FROM {TABLE} WHERE lock_id = ?", lock_id)[0][0]
-        if time.monotonic() > deadline:
-            raise StorageError(
-                f"Another writer has held the lock {lock_id} for {timeout:g} s. Nothing was committed; try again, or "
-                "raise `lock-acquire-timeout`."
-            )
-        time.sleep(random.uniform(pause / 2, pause))
-        pause = min(2 * pause, longest_pause)
+    raise StorageError(
+        f"Another writer has held the lock {lock_id} for {timeout:g} s. Nothing was committed; try again, or "
+        "raise `lock-acquire-timeout`."
+    )
 
 
 def _release(database: Database, lock_id: str, since: object) -> None:
     """It raises nothing, since what was done under the lock stands."""
-    for _ in range(3):
-        with suppress(StorageError), database.session() as session:
+    for _ in attempts(3, pause=_FIRST_PAUSE_SECONDS):
+        with suppress(Exception), database.session() as session:
             session.change(f"DELETE FROM {TABLE} WHERE lock_id = ? AND acquired_at = ?", lock_id, since)
             return
-    warnings.warn(
-        f"The lock {lock_id} could not be released. Other writers wait until it expires.", stacklevel=2
+    # Not `warnings`, whose filters may turn this into an error.
+    logging.getLogger("spark_de").warning(
+        "The lock %s could not be released. Other writers wait until it expires.", lock_id
     )

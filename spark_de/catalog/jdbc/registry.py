@@ -15,8 +15,8 @@ from spark_de.catalog.settings import Settings
 from spark_de.catalog.warehouse import table_folder
 from spark_de.errors import InvalidInput, StorageError, Unsupported
 from spark_de.format import options
-from spark_de.format.schema import Schema
-from spark_de.format.snapshot import Snapshot
+from spark_de.format.metadata.schema import Schema
+from spark_de.format.metadata.snapshot import Snapshot
 from spark_de.storage import Store
 
 _TEXT = "VARCHAR(255) NOT NULL"
@@ -203,6 +203,7 @@ class JdbcRegistry(Registry):
 
 class JdbcLog(NamedLog):
     registry: JdbcRegistry
+    _keeper = "JDBC"
 
     def create(self, schema: Schema) -> bool:
         self.registry.create_database(self.name.database)
@@ -217,6 +218,7 @@ class JdbcLog(NamedLog):
                     "it with Paimon's `sys.repair`."
                 )
             self.registry.enter(self.name)
+            self.check_keeper()
             self.registry.copy_options(self.name, schema)
         return True
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from spark_de.errors import Unsupported
 from spark_de.format import options
-from spark_de.format.schema import Schema
+from spark_de.format.metadata.schema import Schema
 from spark_de.format.types import DataType, Field, assign_ids, field_to_json
 
 Change = dict[str, Any]

@@ -4,23 +4,29 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any
 
 import requests
-import tenacity
 
 from spark_de.catalog.rest import auth
 from spark_de.catalog.settings import Settings
 from spark_de.errors import Error, InvalidInput, NotFound, StorageError, Unsupported
+from spark_de.retrying import attempts
 from spark_de.storage.secrets import scrub
 
 #: To connect, and for the answer.
 _TIMEOUT_SECONDS = (10, 180)
 _ATTEMPTS = 4
 _FIRST_PAUSE_SECONDS = 0.2
+#: As Paimon's client does, this waits a busy catalog out for at least 31 s.
+_ATTEMPTS_IF_BUSY = 9
+_LONGEST_PAUSE_SECONDS = 600
 
 
 class Missing(NotFound):
@@ -36,17 +42,24 @@ class Taken(InvalidInput):
 class NoAnswer(StorageError):
     """The connection or the server failed, so the request may or may not have taken effect."""
 
+    #: The seconds for which the server asks to be left alone.
+    retry_after = 0.0
 
-class _Throttled(StorageError):
-    """HTTP 429: the request was not looked at."""
+
+class _Busy(NoAnswer):
+    """HTTP 429 or 503. A proxy may say so after the server has applied the request."""
 
 
+#: Any other status is `NoAnswer`.
 _ERRORS: dict[int, type[Error]] = {
     400: InvalidInput,
+    401: StorageError,
+    403: StorageError,
     404: Missing,
     409: Taken,
-    429: _Throttled,
+    429: _Busy,
     501: Unsupported,
+    503: _Busy,
 }
 _ADVICE = {
     401: " Check `token.provider` and its credentials.",
@@ -63,6 +76,14 @@ def _session(process: int) -> requests.Session:
 def _as_signed(prepared: requests.PreparedRequest) -> requests.PreparedRequest:
     """Without an `auth` of ours, ~/.netrc would replace the signature."""
     return prepared
+
+
+def _retry_after(header: str) -> float:
+    """It holds seconds or a date."""
+    seconds = float(header) if header.isdecimal() else 0.0
+    with suppress(ValueError):
+        seconds = parsedate_to_datetime(header).timestamp() - time.time()
+    return min(max(seconds, 0.0), _LONGEST_PAUSE_SECONDS)
 
 
 class Client:
@@ -87,8 +108,11 @@ class Client:
     def get(self, *path: str) -> dict[str, Any]:
         return self._send("GET", self._path(path), {}, None)
 
-    def post(self, *path: str, body: Mapping[str, Any]) -> dict[str, Any]:
-        return self._send("POST", self._path(path), {}, body)
+    def post(
+        self, *path: str, body: Mapping[str, Any], may_repeat: Callable[[], bool] = lambda: True
+    ) -> dict[str, Any]:
+        """`may_repeat` is for a request that must not take effect twice."""
+        return self._send("POST", self._path(path), {}, body, may_repeat)
 
     def delete(self, *path: str) -> None:
         self._send("DELETE", self._path(path), {}, None)
@@ -110,15 +134,27 @@ class Client:
         encoded = "/".join(auth.encode(part) for part in ("v1", prefix, *parts) if part)
         return "/" + encoded.replace("%7E", "~")  # as it will be sent, and so must be signed
 
-    def _send(self, method: str, path: str, query: Mapping[str, str], body: Any) -> dict[str, Any]:
+    def _send(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str],
+        body: Any,
+        may_repeat: Callable[[], bool] = lambda: True,
+    ) -> dict[str, Any]:
         request = auth.Request(method, path, query, b"" if body is None else json.dumps(body).encode())
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type((_Throttled, NoAnswer) if method == "GET" else _Throttled),
-            stop=tenacity.stop_after_attempt(_ATTEMPTS),
-            wait=tenacity.wait_exponential(_FIRST_PAUSE_SECONDS),
-            reraise=True,
-        )
-        return retrying(self._exchange, request)
+        failures: list[NoAnswer] = []
+        for attempt in attempts(pause=_FIRST_PAUSE_SECONDS, extra_pause=lambda: failures[-1].retry_after):
+            if failures and not may_repeat():  # it may have taken effect during the pause
+                break
+            try:
+                return self._exchange(request)
+            except NoAnswer as error:
+                failures.append(error)
+                most = _ATTEMPTS_IF_BUSY if isinstance(error, _Busy) else _ATTEMPTS if method == "GET" else 1
+                if attempt >= most or not may_repeat():
+                    break
+        raise failures[-1]
 
     def _exchange(self, request: auth.Request) -> dict[str, Any]:
         signed = self._sign(request)
@@ -161,13 +197,15 @@ class Client:
         if isinstance(code := details.get("code"), int):  # Java too believes the body
             status = code
         reason = self._scrubbed(str(details.get("message") or response.reason), signed).rstrip(".")
-        kind = _ERRORS.get(status, NoAnswer if status >= 500 or status == 408 else StorageError)
+        kind = _ERRORS.get(status, NoAnswer)
         error = kind(
             f"The catalog {self.settings.shown} answered {request.method} {request.path} with {status}: "
             f"{reason}.{_ADVICE.get(status, '')}"
         )
         if isinstance(error, Missing):
             error.resource = details.get("resourceType")
+        if isinstance(error, NoAnswer):
+            error.retry_after = _retry_after(response.headers.get("Retry-After", "").strip())
         raise error
 
     def _scrubbed(self, text: str, signed: Mapping[str, str]) -> str:

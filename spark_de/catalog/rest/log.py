@@ -7,14 +7,16 @@ server's own call to delete a tag would also delete data that only a guard of ou
 from __future__ import annotations
 
 import json
-import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
+from spark_de.catalog.keeper import check_keeper
 from spark_de.catalog.lineage import descends_from
 from spark_de.catalog.log import Fork, Overtaken, outcome_unknown
 from spark_de.catalog.names import Name
+from spark_de.catalog.ownership import foreign_paths
 from spark_de.catalog.registry import NamedLog, Registry
 from spark_de.catalog.rest import changes
 from spark_de.catalog.rest.client import Client, Missing, NoAnswer, Taken
@@ -22,11 +24,14 @@ from spark_de.catalog.rest.leases import Lease, leased
 from spark_de.catalog.rest.statistics import partition_statistics
 from spark_de.catalog.settings import storage_options_in
 from spark_de.errors import Error, InvalidInput, NotFound, StorageError, Unsupported
-from spark_de.format.schema import Schema, encode_schema
-from spark_de.format.snapshot import Snapshot, decode_snapshot, encode_snapshot
+from spark_de.format.metadata.schema import Schema, encode_schema
+from spark_de.format.metadata.snapshot import Snapshot, decode_snapshot, encode_snapshot
+from spark_de.retrying import attempts
 from spark_de.storage import Store
 
-_PAUSES_AFTER_NO_ANSWER = (0.1, 0.5, 2.0)
+#: A commit whose answer was lost is looked for during at least 31 s.
+_COMMIT_ATTEMPTS = 7
+_FIRST_PAUSE_SECONDS = 0.5
 _QUERY_AUTH = "query-auth.enabled"
 #: These ask a writer to go through the catalog. This one does, so the layers above need not refuse them.
 _SEEN_TO = (_QUERY_AUTH, "metastore.partitioned-table")
@@ -90,13 +95,15 @@ class RestLog(NamedLog):
     def on_branch(self, branch: str | None) -> RestLog:
         log = RestLog(self.registry, self.name, self._client, branch, self._entry)
         log._why_refused = self._why_refused
+        log._store = self._store
         return log
 
     def _find_store(self) -> Store:
         entry = self._pinned()
         settings = self._client.settings
         store = Store(entry.path, settings.storage_options)
-        if settings.options.get("data-token.enabled", "").lower() == "true":
+        store.catalog = self.registry
+        if not entry.is_external and settings.options.get("data-token.enabled", "").lower() == "true":
             return store.with_credentials(_VendedToken(self._client, self.name, entry.id))
         return store
 
@@ -118,12 +125,26 @@ class RestLog(NamedLog):
         except Taken:
             return False
         self._forget()
+        with suppress(
+            Error
+        ):  # the right to create is not the right to write, and the first write makes up for it
+            self.check_keeper()
         return True
+
+    def check_keeper(self) -> None:
+        check_keeper(self.store, None if self._pinned().is_external else "REST")
 
     def exists(self) -> bool:
         return self._look_up() and (self.branch is None or self.branch in self.branch_names())
 
     def drop(self) -> None:
+        """The server removes the whole folder, unless the table is external."""
+        paths = () if self._pinned().is_external else (file.path for file in self.store.walk())
+        if foreign := foreign_paths(paths):
+            raise InvalidInput(
+                f"The catalog would delete {self.store.url(foreign[0])} with the table, and that file is not the "
+                "table's. Move or remove such files, and drop the table again."
+            )
         self._client.delete(*self._table)
         self._forget()
 
@@ -152,6 +173,7 @@ class RestLog(NamedLog):
 
         So options that hold the id of a new column follow in a second schema, once that id is certain.
         """
+        self.check_keeper()
         old = self.latest_schema()
         if old.id >= schema.id:
             return False
@@ -187,6 +209,7 @@ class RestLog(NamedLog):
     def publish_snapshot(self, snapshot: Snapshot, parent: Snapshot | None) -> bool:
         if self._pinned().is_external:
             return super().publish_snapshot(snapshot, parent)
+        self.check_keeper()
         body = {
             "tableId": self._pinned().id,
             "baseSnapshotUuid": parent and parent.uuid,
@@ -197,16 +220,21 @@ class RestLog(NamedLog):
             body["tableId"] = self._client.get(*self._line)["id"]
         if self._is_catalog_behind and not self._is_credible(believed := self._latest_in_catalog()):
             body["baseSnapshotUuid"] = believed and believed.uuid
+        refusal = None
         try:
             if self._offer(body):
                 return True
         except NoAnswer as error:
             return self._settle(body, snapshot, error)
+        except Exception as error:
+            refusal = error
         try:  # a proxy may have repeated the request, and then it is our own commit that came first
-            winner = self.find_snapshot(snapshot.id)
-        except Error as error:
-            raise outcome_unknown(snapshot, error) from error
-        return winner is not None and winner.token == snapshot.token
+            has_landed = self._has_landed(snapshot)
+        except Exception as error:
+            raise outcome_unknown(snapshot, refusal or error) from error
+        if refusal and not has_landed:
+            raise refusal
+        return bool(has_landed)
 
     # Branches
 
@@ -218,6 +246,7 @@ class RestLog(NamedLog):
     def publish_branch(self, name: str, fork: Fork) -> bool:
         if self._pinned().is_external:
             return super().publish_branch(name, fork)
+        self.check_keeper()
         # The fork's own tag comes last, after those that it inherits.
         tag = list(fork.tags)[-1] if fork.snapshot else None
         try:
@@ -287,7 +316,11 @@ class RestLog(NamedLog):
     def _alter(self, old: Schema, new: Schema) -> bool:
         """Whether `new` follows `old` as planned. If not, its changes were applied after another writer's."""
         try:
-            self._client.post(*self._line, body={"changes": changes.changes_between(old, new)})
+            self._client.post(
+                *self._line,
+                body={"changes": changes.changes_between(old, new)},
+                may_repeat=lambda: self.latest_schema().id == old.id,
+            )
         except NoAnswer as error:
             with suppress(Error):
                 if changes.is_applied(self.schema(old.id + 1), old, new):
@@ -315,27 +348,37 @@ class RestLog(NamedLog):
         return latest is not None and (self.branch is None or self.find_snapshot(latest.id) == latest)
 
     def _offer(self, body: dict[str, Any]) -> bool:
-        success = self._client.post(*self._line, "commit", body=body).get("success")
+        success = self._client.post(*self._line, "commit", body=body, may_repeat=lambda: False).get("success")
         if not isinstance(success, bool):
             raise NoAnswer(
                 f"The catalog's answer to a commit of {self.name} does not say whether it succeeded."
             )
         return success
 
-    def _settle(self, body: dict[str, Any], snapshot: Snapshot, failure: Error) -> bool:
+    def _has_landed(self, snapshot: Snapshot) -> bool | None:
+        """None while its number is free."""
+        latest = self.latest_snapshot()
+        if latest is None or latest.id < snapshot.id:
+            return None
+        verdict = descends_from(self, latest, snapshot)
+        if verdict is None:
+            raise StorageError("the snapshots around it have expired")
+        return verdict
+
+    def _settle(self, body: dict[str, Any], snapshot: Snapshot, failure: Exception) -> bool:
         """Whether a commit landed, after its answer was lost. Until its number is taken, it still may."""
-        for pause in _PAUSES_AFTER_NO_ANSWER:
-            time.sleep(pause)
+
+        def asked_pause() -> float:
+            return failure.retry_after if isinstance(failure, NoAnswer) else 0
+
+        all_attempts = attempts(_COMMIT_ATTEMPTS, pause=_FIRST_PAUSE_SECONDS, extra_pause=asked_pause)
+        for _ in islice(all_attempts, 1, None):  # the first is the one that failed
             try:
-                latest = self.latest_snapshot()
-                if latest is None or latest.id < snapshot.id:
-                    if self._offer(body):  # of two equal requests, only one can land
-                        return True
-                    latest = self.latest_snapshot()
-                if latest and latest.id >= snapshot.id:
-                    verdict = descends_from(self, latest, snapshot)
-                    if verdict is not None:
-                        return verdict
-            except Error as error:
+                verdict = self._has_landed(snapshot)
+                if verdict is None:  # of two equal requests, only one can land
+                    verdict = self._offer(body) or self._has_landed(snapshot)
+                if verdict is not None:
+                    return verdict
+            except Exception as error:
                 failure = error
         raise outcome_unknown(snapshot, failure)

@@ -7,10 +7,10 @@ from typing import Any
 from urllib.parse import unquote
 
 from spark_de.catalog.log import Log
-from spark_de.format.manifest import Entry, Partition
+from spark_de.format.metadata.manifest import Entry, Partition
+from spark_de.format.metadata.schema import Schema
+from spark_de.format.metadata.snapshot import Snapshot
 from spark_de.format.paths import partition_directory
-from spark_de.format.schema import Schema
-from spark_de.format.snapshot import Snapshot
 
 
 def partition_statistics(log: Log, snapshot: Snapshot) -> list[dict[str, Any]]:

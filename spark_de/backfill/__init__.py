@@ -1,0 +1,1 @@
+"""Fill columns with a user's function: the job, its plan, its tasks and its commits."""

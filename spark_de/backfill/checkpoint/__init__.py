@@ -1,0 +1,1 @@
+"""The finished work of a backfill, which a later run resumes."""

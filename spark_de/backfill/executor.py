@@ -1,0 +1,207 @@
+"""Run the tasks of a plan, step by step, and watch them."""
+
+from __future__ import annotations
+
+import logging
+import uuid
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from spark_de.backfill import distinct, progress
+from spark_de.backfill.calls.digest import holds_state
+from spark_de.backfill.calls.function import Failure
+from spark_de.backfill.calls.policy import Counts
+from spark_de.backfill.checkpoint.folder import Finished, base_of
+from spark_de.backfill.checkpoint.runs import Run
+from spark_de.backfill.heartbeat import Heartbeat
+from spark_de.backfill.job import Bound, Job
+from spark_de.backfill.memo import Memo
+from spark_de.backfill.outputs import Outputs
+from spark_de.backfill.plan import Plan, Step, share
+from spark_de.backfill.status import StatusFile
+from spark_de.backfill.task import Outcome, Unit, Work
+from spark_de.errors import CommitConflict
+from spark_de.tasks import Runner, named_jobs
+from spark_de.write import parts
+from spark_de.write.target import Target
+
+_logger = logging.getLogger("spark_de")
+_DROPPED = "The checkpoint was dropped while the backfill ran. Run it again."
+
+
+def slots_for(job: Job, runner: Runner, callers: Runner) -> int:
+    """How many tasks may call the function at once.
+
+    A process gets a copy of the objects that it holds. Threads would share them, which is right only if the
+    user has asked for `concurrency`.
+    """
+    are_threads = callers is runner.local and callers.slots > 1
+    is_shared = are_threads and job.policy.concurrency == 1 and holds_state(job.function.code)
+    return 1 if is_shared else callers.slots
+
+
+class Executor:
+    """Runs the tasks of one backfill: those that call the function on `callers`, and all others on `runner`."""
+
+    def __init__(self, job: Job, run: Run, runner: Runner, callers: Runner) -> None:
+        self._job = job
+        self._run = run
+        self._runner = runner
+        self._callers = callers
+        self._slots = slots_for(job, runner, callers)
+        self.counts = Counts()
+        self._bar = progress.Bar("", 0, False)
+        self._status = StatusFile(run.checkpoint, 0)
+
+    def steps(self, bound: Bound, plan: Plan) -> Generator[tuple[Step, list[Finished]], None, None]:
+        """Each step with its staged files. The next is computed only when asked for."""
+        job = self._job
+        units = [unit for step in plan.steps for unit in step.units]
+        shown = progress.is_watched() if job.progress is None else job.progress
+        self.counts = self.counts._replace(done=0)
+        total = sum(unit.size for unit in units)
+        _logger.info(
+            "Planned a backfill of %s in %s: %d rows to compute in %d range groups, and %d groups finished earlier.",
+            *(", ".join(job.columns), bound.state.log.label, total, len(units)),
+            sum(len(step.ready) for step in plan.steps),
+        )
+        self._bar = progress.Bar(", ".join(job.columns), total, shown)
+        self._status = StatusFile(self._run.checkpoint, total)
+        self._show(self.counts)
+        with closing(self._bar):
+            recalled = self._fill_memo(bound, plan, units) if job.distinct and units else {}
+            for step in plan.steps:
+                results = list(step.ready)
+                if step.units:
+                    own = [unit._replace(recalled=recalled.get(unit.piece.group.rows)) for unit in step.units]
+                    results += self._compute(self._work(bound, plan, own), own)
+                    if self._run.checkpoint.describe() is None:  # its files may have been removed as orphans
+                        raise CommitConflict(_DROPPED)
+                yield step, results
+
+    def _show(self, counts: Counts) -> None:
+        self._bar.move_to(counts.done)
+        self._status.update(counts)
+
+    def _work(self, bound: Bound, plan: Plan, units: Sequence[Unit]) -> Work:
+        job = self._job
+        state = bound.state
+        checkpoint = self._run.checkpoint
+        is_narrowed = job.on_finished and (job.where or job.limit)
+        step = uuid.uuid4().hex
+        outputs = Outputs(
+            target=Target(state.store, state.schema, job.time_zone),
+            fields=bound.outputs,
+            checkpoint=checkpoint,
+            base=base_of(state),
+            run=job.token,
+            step=step,
+            on_finished=job.on_finished,
+            stale={u.piece.group.rows: plan.chosen[u.piece.group.rows] for u in units} if is_narrowed else {},
+        )
+        return Work(
+            inputs=job.reader(bound),
+            function=job.function,
+            policy=job.policy_of_shard(),
+            expected=job.expected(bound.outputs),
+            outputs=outputs,
+            saves_batches=job.saves_batches,
+            memo=Memo(state.store, f"{checkpoint.folder}/memo", job.token) if job.distinct else None,
+            heartbeat=Heartbeat(state.store, f"{checkpoint.folder}/scratch/{step}"),
+            claim=self._run.claim,
+            earlier=self.counts,
+        )
+
+    def _fill_memo(self, bound: Bound, plan: Plan, units: Sequence[Unit]) -> dict[range, np.ndarray]:
+        work = replace(self._work(bound, plan, []), fills_memo=True)
+        assert work.memo
+        fresh = None
+        if self._job.choose:
+            fresh = distinct.Fresh(bound.state.groups(), list(plan.chosen.values()), bound.outputs)
+        leaders, recalled = distinct.prepare(work.inputs, units, work.memo, fresh, self._runner)
+        if leaders:
+            rows = sum(unit.size for unit in leaders)
+            self._bar.extend(rows)
+            self._status.total += rows
+            with self._scratch(work):
+                self._call(work, leaders)
+        return recalled
+
+    def _compute(self, work: Work, units: Sequence[Unit]) -> list[Finished]:
+        pieces = [unit.piece for unit in units]
+        groups = [piece.group for piece in pieces]
+        if evaluate := self._job.evaluate:
+            found = evaluate(work.inputs, pieces, partial(work.outputs.take, groups))
+            self.counts = self.counts.plus(Counts(done=sum(unit.size for unit in units)))
+            self._show(self.counts)
+            return [each for results in found for each in results]
+        with self._scratch(work):
+            outcomes = self._call(work, units)
+            whole = [each for outcome in outcomes for each in outcome.finished]
+            return whole + self._join(work, units, outcomes)
+
+    def _join(self, work: Work, units: Sequence[Unit], outcomes: Sequence[Outcome]) -> list[Finished]:
+        """Write the groups that were computed in parts."""
+        groups = [unit.piece.group for unit in units]
+        failures: dict[range, list[Failure]] = {}
+        for outcome in outcomes:
+            for rows, own in outcome.failures.items():
+                failures.setdefault(rows, []).extend(own)
+        spills = [spill for outcome in outcomes for spill in outcome.spills]
+        write = partial(work.outputs.join, failures)
+        joined = [
+            each
+            for found in parts.join(work.inputs.store, groups, spills, write, self._runner)
+            for each in found
+        ]
+        written = {each.edit.rows for each in joined}
+        all_failed = [group for group in groups if failures.get(group.rows) and group.rows not in written]
+        return joined + [each for group in all_failed for each in write(group, [])]
+
+    @contextmanager
+    def _scratch(self, work: Work) -> Iterator[None]:
+        with parts.scratch_folder(work.heartbeat.store, work.heartbeat.folder):
+            try:
+                work.heartbeat.start()
+                yield
+            except BaseException:
+                work.heartbeat.cancel()
+                raise
+
+    def _gains_by_overlap(self, work: Work, task_count: int) -> bool:
+        """False if busy threads fill the cores already. More threads then make a cheap function a sixth slower."""
+        may_wait = self._job.looks_slow or not work.inputs.store.is_local
+        are_threads = self._callers is self._runner.local
+        return may_wait or not are_threads or task_count < self._callers.slots
+
+    def _call(self, work: Work, units: Sequence[Unit]) -> list[Outcome]:
+        policy = work.policy
+        shares = share(units, self._slots, self._job)
+        heartbeat = replace(work.heartbeat, tasks=len(shares))
+        work = replace(work, heartbeat=heartbeat, overlaps=self._gains_by_overlap(work, len(shares)))
+        tasks = [partial(work.run, own, index, len(shares)) for index, own in enumerate(shares)]
+
+        def on_counts(counts: Counts) -> None:
+            self._show(counts)
+            if policy.is_exceeded(counts.failed, counts.tried):
+                work.heartbeat.cancel()
+
+        name = f"backfill of {', '.join(self._job.columns)} in {self._run.checkpoint.log.label}"
+        with work.heartbeat.on_driver(self.counts, on_counts), named_jobs(name):
+            outcomes = self._callers.run(tasks)
+        for outcome in outcomes:
+            self.counts = self.counts.plus(outcome.counts)
+        self._show(self.counts)
+        stops = [outcome.stopped for outcome in outcomes if outcome.stopped]
+        if failed := [each for each in stops if each.error]:
+            raise failed[0].to_raise()
+        if stops and self._run.checkpoint.describe() is None:
+            raise CommitConflict(_DROPPED)
+        if stops:
+            last = next((each.last_failure for each in outcomes if each.last_failure), "")
+            raise policy.too_many(self.counts.failed, self.counts.tried, last)
+        return outcomes

@@ -1,0 +1,95 @@
+"""Inputs with their outputs, for `distinct`. A hash finds an entry, and the inputs themselves confirm it."""
+
+from __future__ import annotations
+
+import re
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from spark_de.backfill.calls.function import Failure
+from spark_de.backfill.calls.results import Values
+from spark_de.backfill.inputs import Batch
+from spark_de.format.nested import as_array
+from spark_de.storage import Store
+from spark_de.values.sameness import same_rows
+from spark_de.write import sidecar
+
+_FILES_AT_ONCE = 16
+
+
+class _Entries(NamedTuple):
+    """Rows of the memo. The columns are the inputs, then either the outputs or the message of a failure."""
+
+    hashes: np.ndarray
+    columns: list[pa.Array]
+    has_failed: bool
+
+
+@dataclass(frozen=True)
+class Memo:
+    """Values serve every run of the function, and failures only the `run` that met them."""
+
+    store: Store
+    folder: str
+    run: str
+
+    def add(self, hashes: np.ndarray, columns: Sequence[pa.Array], *, has_failed: bool = False) -> None:
+        arrays = [pa.array(hashes), *columns]
+        name = f"{self.run if has_failed else 'values'}-{uuid.uuid4().hex}.arrows"
+        table = pa.table(arrays, names=list(map(str, range(len(arrays)))))
+        sidecar.write_table(self.store, f"{self.folder}/{name}", table)
+
+    def entries(self, wanted: np.ndarray) -> Iterator[_Entries]:
+        """The entries whose hash is in `wanted`, which is sorted."""
+        pattern = re.compile(rf"(values|{self.run})-\w+\.arrows")
+        names = list(filter(pattern.fullmatch, self.store.list(self.folder))) if len(wanted) else []
+        for start in range(0, len(names), _FILES_AT_ONCE):
+            some = names[start : start + _FILES_AT_ONCE]
+            reads = [partial(sidecar.read_table, self.store, f"{self.folder}/{name}") for name in some]
+            for name, table in zip(some, self.store.together(reads), strict=True):
+                if table and (table := table.filter(among(table.column(0).to_numpy(), wanted))):
+                    hashes, *columns = map(as_array, table.columns)
+                    yield _Entries(hashes.to_numpy(), columns, has_failed=name.startswith(self.run))
+
+
+def among(hashes: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """Which of `hashes` are in a sorted array that is not empty."""
+    return ordered[np.minimum(ordered.searchsorted(hashes), len(ordered) - 1)] == hashes
+
+
+class Recall:
+    """The part of a memo that one task needs, in memory."""
+
+    def __init__(self, memo: Memo, wanted: np.ndarray) -> None:
+        self._files = list(memo.entries(wanted))
+        sizes = [len(each.hashes) for each in self._files]
+        self._starts = np.cumsum([0, *sizes])
+        hashes = np.concatenate([wanted[:0], *(each.hashes for each in self._files)])
+        self._hashes, self._places = np.unique(hashes, return_index=True)
+
+    def find(self, batch: Batch, hashes: np.ndarray) -> tuple[list[Values], list[Failure]]:
+        found: list[Values] = []
+        failures: list[Failure] = []
+        if not self._files:
+            return found, failures
+        hits = np.flatnonzero(among(hashes, self._hashes))
+        places = self._places[self._hashes.searchsorted(hashes[hits])]
+        files = self._starts.searchsorted(places, "right") - 1
+        width = batch.inputs.num_columns
+        for number in np.unique(files):
+            entries = self._files[number]
+            rows = hits[files == number]
+            columns = [each.take(places[files == number] - self._starts[number]) for each in entries.columns]
+            is_same = same_rows(batch.inputs.take(rows).columns, columns[:width])
+            values = Values(batch.row_ids[rows], columns[width:]).where(is_same)
+            if entries.has_failed:
+                failures += map(Failure, values.row_ids.tolist(), values.columns[0].to_pylist())
+            else:
+                found.append(values)
+        return found, failures

@@ -1,0 +1,111 @@
+"""Write computed values as the column files of their groups, and note each group in the checkpoint."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import pyarrow as pa
+from pyroaring import BitMap
+
+from spark_de.backfill.calls.function import Failure
+from spark_de.backfill.calls.results import Values, in_order
+from spark_de.backfill.checkpoint.folder import Checkpoint, Finished
+from spark_de.format.arrow_types import holds_descriptors
+from spark_de.format.types import Field
+from spark_de.layout import ranges
+from spark_de.layout.groups import RangeGroup
+from spark_de.layout.splits import Piece
+from spark_de.read.blobs import read_all
+from spark_de.write.editor import Edit, Editor
+from spark_de.write.patch import Assignment
+from spark_de.write.target import Target
+
+#: Called on a worker for each finished group. The piece has its stale rows, if some may have been left out.
+OnFinished = Callable[[Target, RangeGroup, Finished, Piece | None], None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outputs:
+    target: Target
+    fields: tuple[Field, ...]
+    checkpoint: Checkpoint
+    base: tuple[int, str]
+    run: str
+    #: Names this round of tasks, whose attempts find each other's finished groups.
+    step: str
+    on_finished: OnFinished | None
+    stale: Mapping[range, Piece]
+
+    def write(self, group: RangeGroup, values: Iterable[Values], failures: list[Failure]) -> Finished | None:
+        """None if no row came. `failures` may grow until `values` end."""
+        computed = BitMap()
+        start = group.rows.start
+        with Editor(self.target, [group], [(field,) for field in self.fields]) as editor:
+            for row_ids, columns in values:
+                pairs = zip(self.fields, columns, strict=True)
+                editor.update([Assignment((field,), row_ids, column) for field, column in pairs])
+                if row_ids[-1] - row_ids[0] < len(row_ids):
+                    computed.add_range(int(row_ids[0]) - start, int(row_ids[-1]) + 1 - start)
+                else:
+                    computed.update((row_ids - start).tolist())
+            edits = editor.close()
+        if not edits and not failures:
+            return None
+        computed -= BitMap(failure.row_id - start for failure in failures)
+        computed.run_optimize()
+        edit = edits[0] if edits else Edit(group.partition, group.rows)
+        return Finished(edit, computed, tuple(sorted(failures)), self.base, self.run)
+
+    def finish(self, group: RangeGroup, values: Iterable[Values], failures: list[Failure]) -> list[Finished]:
+        written = self.write(group, values, failures)
+        return [self.record(group, written)] if written else []
+
+    def record(self, group: RangeGroup, finished: Finished) -> Finished:
+        if self.on_finished:
+            self.on_finished(self.target, group, finished, self.stale.get(group.rows))
+        self.checkpoint.record(self.target, finished, self.step)
+        return finished
+
+    def recorded(self, group: RangeGroup) -> Finished | None:
+        """The group as another attempt at the task has finished it."""
+        return self.checkpoint.finished_in(self.step, self.target.schema, group.rows)
+
+    def join(
+        self, failures: Mapping[range, list[Failure]], group: RangeGroup, batches: Iterable[pa.RecordBatch]
+    ) -> list[Finished]:
+        """Write a group from what its parts spilt."""
+        return self.finish(group, map(Values.of_batch, batches), failures.get(group.rows, []))
+
+    def take(self, groups: Sequence[RangeGroup], batches: Iterable[pa.RecordBatch]) -> list[Finished]:
+        """Write whole groups from batches of ascending row ids and their values."""
+
+        def cut() -> Iterator[tuple[RangeGroup, Values]]:
+            for batch in filter(len, batches):
+                row_ids = batch.column(0).to_numpy()
+                for group in ranges.overlapping(groups, range(row_ids[0], row_ids[-1] + 1)):
+                    if len(own := batch[ranges.inside(row_ids, group.rows)]):
+                        yield group, Values.of_batch(own)
+
+        found = []
+        for group, parts in groupby(cut(), key=lambda part: part[0]):
+            found += self.finish(group, (values for _, values in parts), [])
+        return found
+
+    def merged(self, parts: Sequence[Values]) -> Values:
+        return parts[0] if len(parts) == 1 else in_order(list(map(self.with_bytes, parts)))
+
+    def with_bytes(self, values: Values) -> Values:
+        """Descriptors that are to be copied become bytes, as saved BLOBs are."""
+        store = self.target.store
+        columns = list(values.columns)
+        for index, field in enumerate(self.fields):
+            if field.id in self.target.schema.blob_ids and holds_descriptors(columns[index].type):
+                columns[index] = read_all(store, columns[index])
+        return Values(values.row_ids, columns)
+
+
+def row_ids_of(failures: Iterable[Failure]) -> np.ndarray:
+    return np.array(sorted(failure.row_id for failure in failures), np.int64)

@@ -1,0 +1,353 @@
+"""What a backfill does on a worker: read the inputs, call the function, and write the column files."""
+
+from __future__ import annotations
+
+import traceback
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from functools import cache, partial
+from itertools import chain, takewhile
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from spark_de.backfill.calls.caller import CallBatch, Caller, Pacer
+from spark_de.backfill.calls.function import Failure, Function
+from spark_de.backfill.calls.policy import Counts, Policy, Tally
+from spark_de.backfill.calls.results import Expected, Values
+from spark_de.backfill.checkpoint import part_records
+from spark_de.backfill.checkpoint.folder import Finished
+from spark_de.backfill.checkpoint.moved_work import MovedGroup
+from spark_de.backfill.checkpoint.part_records import FinishedPart
+from spark_de.backfill.checkpoint.saved import SavedBatches, SavedGroup
+from spark_de.backfill.heartbeat import Heartbeat
+from spark_de.backfill.inputs import Batch, Inputs
+from spark_de.backfill.memo import Memo, Recall
+from spark_de.backfill.outputs import Outputs, row_ids_of
+from spark_de.backfill.overlap import ahead, behind
+from spark_de.errors import InvalidInput
+from spark_de.layout.rowmap import RowMap
+from spark_de.layout.splits import Piece
+from spark_de.read.prefetch import read_ahead
+from spark_de.tasks import Cancelled, stop_signal
+from spark_de.values.hashing import hash_rows
+from spark_de.write.parts import Spill, Spiller
+
+_BATCHES_AHEAD = 3
+#: Computed and not yet written, so lost with the task.
+_BATCHES_BEHIND = 2
+
+
+class Unit(NamedTuple):
+    """A group, or a part of one that is too large for a single worker."""
+
+    piece: Piece
+    saved: tuple[Finished, ...] = ()
+    #: The hashes of those inputs whose outputs are in the memo.
+    recalled: np.ndarray | None = None
+    #: Finished groups that have some of its rows under other ids, and all the ids that its rows have had.
+    moved: tuple[MovedGroup, ...] = ()
+    earlier_ids: tuple[RowMap, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return self.piece.size
+
+    def done_by(self, row_id: int) -> int:
+        if self.piece.only is None:
+            return row_id + 1 - self.piece.rows.start
+        return int(self.piece.only.searchsorted(row_id, "right"))
+
+
+class Stopped(NamedTuple):
+    """Why a task gave up: None if it was told to. It is not raised there, or Spark would run it again."""
+
+    error: InvalidInput | None
+    trace: str = ""
+
+    @classmethod
+    def by(cls, error: InvalidInput) -> Stopped:
+        cause = error.__cause__
+        return cls(error, "".join(traceback.format_exception(cause)) if cause else "")
+
+    def to_raise(self) -> InvalidInput:
+        """An error from another process has lost its cause."""
+        assert self.error is not None
+        if self.error.__cause__ or not self.trace:
+            return self.error
+        return InvalidInput(f"{self.error}\n\n{self.trace}")
+
+
+@dataclass
+class Outcome:
+    finished: list[Finished] = field(default_factory=list)
+    #: The values and the failures of parts, for the tasks that write their whole groups.
+    spills: list[Spill] = field(default_factory=list)
+    failures: dict[range, list[Failure]] = field(default_factory=dict)
+    counts: Counts = field(default_factory=Counts)
+    stopped: Stopped | None = None
+    last_failure: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Work:
+    """`heartbeat.folder` is for this round of tasks. With `fills_memo`, values go to the memo and to no group."""
+
+    inputs: Inputs
+    function: Function
+    policy: Policy
+    expected: Expected
+    outputs: Outputs
+    saves_batches: bool
+    memo: Memo | None
+    fills_memo: bool = False
+    #: Whether a task reads and writes on two more threads, while its own calls the function.
+    overlaps: bool = True
+    heartbeat: Heartbeat
+    claim: str
+    earlier: Counts
+
+    def run(self, units: Sequence[Unit], index: int, count: int) -> Outcome:
+        """As task `index` of `count`."""
+        task = _Task(self, units)
+        try:
+            task.run(index, count)
+        except Cancelled:
+            task.outcome.stopped = Stopped(None)
+        except InvalidInput as error:
+            task.stop.set()
+            self.heartbeat.cancel()
+            task.outcome.stopped = Stopped.by(error)
+        task.outcome.counts = task.tally.counts
+        task.outcome.last_failure = task.tally.last_failure
+        return task.outcome
+
+
+@dataclass
+class _Progress:
+    """What a task has done with one unit."""
+
+    unit: Unit
+    batches: SavedBatches | None = None
+    done: int = 0
+    #: The unit as another attempt at the task has finished it.
+    earlier: Finished | FinishedPart | None = None
+
+
+@dataclass(eq=False, kw_only=True)
+class _Item(CallBatch):
+    """The rows of `batch` that still need the function. One without a batch ends its unit."""
+
+    progress: _Progress
+    batch: Batch | None = None
+    hashes: np.ndarray | None = None
+    found: list[Values] = field(default_factory=list)
+
+
+class _Task:
+    def __init__(self, work: Work, units: Sequence[Unit]) -> None:
+        self.outcome = Outcome()
+        self.tally = Tally()
+        self.stop = stop_signal()
+        self._work = work
+        self._units = units
+        self._store = work.inputs.store
+        self._saver = ThreadPoolExecutor(1, "spark-de-save")
+        self._saving: Future[None] | None = None
+
+    def run(self, index: int, count: int) -> None:
+        work = self._work
+        with ExitStack() as stack:
+            stack.enter_context(work.heartbeat.in_task(index, self.stop, self.tally))
+            stack.enter_context(self._saver)
+            items = ahead(self._items(), _BATCHES_AHEAD) if work.overlaps else self._items()
+            stack.enter_context(closing(items))
+            is_running = partial(self._store.exists, work.claim)
+            instance = work.function.instance(work.expected.time_zone, is_running)
+            caller = Caller(
+                load=cache(partial(stack.enter_context, instance)),
+                batch_format=work.function.batch_format,
+                policy=work.policy,
+                expected=work.expected,
+                pacer=Pacer(work.policy.rate_limit, index, count),
+                stop=self.stop,
+                tally=self.tally,
+                earlier=work.earlier,
+            )
+            answers = stack.enter_context(closing(caller.answers(items, self._keep)))
+            if work.overlaps:
+                behind(self._write, self._counted(answers), _BATCHES_BEHIND)
+            else:
+                self._write(self._counted(answers))
+            if self._saving:
+                self._saving.result()
+
+    # Reading
+
+    def _items(self) -> Generator[_Item, None, None]:
+        work = self._work
+        recall = None
+        if work.memo and not work.fills_memo:
+            wanted = [unit.recalled for unit in self._units if unit.recalled is not None]
+            recall = Recall(work.memo, np.unique(np.concatenate(wanted)))
+        for stream in read_ahead(self._store, self._units, lambda unit: self._items_of(unit, recall)):
+            yield from stream
+
+    def _items_of(self, unit: Unit, recall: Recall | None) -> Iterator[_Item]:
+        outputs = self._work.outputs
+        progress = _Progress(unit, earlier=self._finished_earlier(unit))
+        if progress.earlier:
+            yield _Item(np.empty(0, np.int64), None, progress=progress)
+            return
+        if self._work.saves_batches:
+            progress.batches = SavedBatches(outputs.checkpoint, unit.piece.group.rows, unit.earlier_ids)
+        groups = [SavedGroup(outputs.target, each, outputs.fields) for each in unit.saved if each.computed]
+        groups += [
+            SavedGroup(outputs.target, finished, outputs.fields, saved_ids.within(unit.piece.rows))
+            for finished, saved_ids in unit.moved
+            if finished.computed
+        ]
+        for batch in self._work.inputs.batches(unit.piece):
+            if self.stop.is_set():
+                raise Cancelled
+            yield self._item(progress, batch, groups, recall)
+        yield _Item(np.empty(0, np.int64), None, progress=progress)
+
+    def _finished_earlier(self, unit: Unit) -> Finished | FinishedPart | None:
+        """Spark runs a task again when its executor is lost, and a second time beside one that is slow."""
+        work = self._work
+        if work.fills_memo:
+            return None
+        if unit.piece.part:
+            return part_records.find(self._store, work.heartbeat.folder, unit.piece.rows)
+        return work.outputs.recorded(unit.piece.group)
+
+    def _item(
+        self, progress: _Progress, batch: Batch, groups: Sequence[SavedGroup], recall: Recall | None
+    ) -> _Item:
+        row_ids, inputs = batch
+        item = _Item(row_ids, inputs, progress=progress, batch=batch)
+        found = [values for group in groups for values in group.find(row_ids)]
+        failures: list[Failure] = []
+        if progress.batches or self._work.memo:
+            item.hashes = hash_rows(inputs.columns, len(row_ids))
+            if progress.batches:
+                found += progress.batches.find(row_ids, item.hashes)
+            if recall:
+                recalled, failures = recall.find(batch, item.hashes)
+                found += recalled
+        if not found and not failures:
+            return item
+        is_due = np.ones(len(row_ids), bool)
+        for values in found:
+            at = row_ids.searchsorted(values.row_ids)
+            if is_due[at].any():
+                item.found.append(values.where(is_due[at]))
+            is_due[at] = False
+        item.failures = [each for each in failures if is_due[row_ids.searchsorted(each.row_id)]]
+        is_due[row_ids.searchsorted(row_ids_of(failures))] = False
+        if not is_due.all():
+            item.row_ids = row_ids[is_due]
+            item.inputs = inputs.filter(is_due)
+        return item
+
+    # On the task's own thread
+
+    def _counted(self, answers: Iterator[_Item]) -> Iterator[_Item]:
+        for item in answers:
+            progress = item.progress
+            unit = progress.unit
+            done = unit.done_by(int(item.batch.row_ids[-1])) if item.batch else unit.size
+            self.tally.add_done(done - progress.done, tried=len(item.row_ids))
+            progress.done = done
+            yield item
+
+    def _keep(self, item: _Item) -> None:
+        """A remote store gets one batch while the next is computed."""
+        if item.batch is None or not (self._work.fills_memo or (item.progress.batches and item.answers)):
+            return
+        save = self._remember if self._work.fills_memo else self._save
+        if self._store.is_local:
+            save(item)
+            return
+        if self._saving:
+            self._saving.result()
+        self._saving = self._saver.submit(save, item)
+
+    def _save(self, item: _Item) -> None:
+        assert item.batch and item.progress.batches and item.hashes is not None
+        values = self._work.outputs.merged(item.answers)
+        item.progress.batches.save(values, item.hashes[item.batch.row_ids.searchsorted(values.row_ids)])
+
+    def _remember(self, item: _Item) -> None:
+        memo = self._work.memo
+        outputs = self._work.outputs
+        assert memo and item.batch and item.hashes is not None
+        if parts := item.found + item.answers:
+            values = outputs.with_bytes(outputs.merged(parts))
+            at = item.batch.row_ids.searchsorted(values.row_ids)
+            memo.add(item.hashes[at], [*item.batch.inputs.take(at).columns, *values.columns])
+        if failures := sorted(item.failures):
+            at = item.batch.row_ids.searchsorted(row_ids_of(failures))
+            messages = pa.array([each.message for each in failures])
+            memo.add(item.hashes[at], [*item.batch.inputs.take(at).columns, messages], has_failed=True)
+
+    # Writing
+
+    def _write(self, items: Iterator[_Item]) -> None:
+        if self._work.fills_memo:
+            deque(items, 0)
+        for first in items:
+            if first.progress.earlier:
+                self._take_over(first.progress.unit, first.progress.earlier)
+            else:
+                self._write_unit(first.progress, takewhile(lambda item: item.batch, chain([first], items)))
+
+    def _take_over(self, unit: Unit, earlier: Finished | FinishedPart) -> None:
+        if isinstance(earlier, Finished):
+            self.outcome.finished.append(earlier)
+            tried = len(earlier.computed) + len(earlier.failures)
+        else:
+            self._add_part(unit, earlier)
+            tried = earlier.rows
+        self.tally.add(Counts(tried=tried, failed=len(earlier.failures)))
+        self.tally.add_done(0, tried=tried)
+        if earlier.failures:
+            self.tally.last_failure = earlier.failures[-1].message
+
+    def _add_part(self, unit: Unit, part: FinishedPart) -> None:
+        self.outcome.spills += part.spills
+        self.outcome.failures.setdefault(unit.piece.group.rows, []).extend(part.failures)
+
+    def _write_unit(self, progress: _Progress, items: Iterator[_Item]) -> None:
+        outputs = self._work.outputs
+        scratch = self._work.heartbeat.folder
+        group = progress.unit.piece.group
+        failures: list[Failure] = []
+        values = self._values(items, failures)
+        if progress.unit.piece.part:
+            spiller = Spiller(self._store, f"{scratch}/values")
+            rows = 0
+            for each in values:
+                spiller.write(each.to_batch())
+                rows += len(each.row_ids)
+            if self._work.policy.on_error != "null":  # there, a failed row has a value
+                rows += len(failures)
+            part = FinishedPart(spiller.close(), failures, rows)
+            part_records.record(self._store, scratch, progress.unit.piece.rows, part)
+            self._add_part(progress.unit, part)
+        elif written := outputs.write(group, values, failures):
+            self.outcome.finished.append(outputs.record(group, written))
+
+    def _values(self, items: Iterator[_Item], failures: list[Failure]) -> Iterator[Values]:
+        for item in items:
+            failures += item.failures
+            parts = item.found + item.answers
+            if item.failures and self._work.policy.on_error == "null":
+                parts.append(self._work.expected.nulls(row_ids_of(item.failures)))
+            if parts:
+                yield self._work.outputs.merged(parts)

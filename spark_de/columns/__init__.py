@@ -1,0 +1,1 @@
+"""Declared columns: their definitions, freshness and refresh; and copying columns between versions."""

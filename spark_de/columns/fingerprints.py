@@ -1,0 +1,226 @@
+"""Which rows of a declared column are up to date.
+
+A fingerprint is a hash of one row's input values and output value, filed under the recipe that gave that
+output. It states a fact about the function, not about a row id or a file. So it stays true whoever
+compacts, renumbers, restores or overwrites the rows, and need not be committed together with the data.
+Losing one costs a recomputation, never a wrong value.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from spark_de.backfill.checkpoint.folder import Finished
+from spark_de.backfill.checkpoint.saved import computed_rows
+from spark_de.catalog.log import Log
+from spark_de.commit import trail
+from spark_de.format.metadata import adopted
+from spark_de.format.metadata.schema import Schema
+from spark_de.format.types import ROW_ID, Field
+from spark_de.layout import ranges
+from spark_de.layout.contents import GroupFile, contents_of
+from spark_de.layout.groups import RangeGroup
+from spark_de.layout.rowmap import RowMap
+from spark_de.layout.splits import Piece
+from spark_de.read.scan.rows import Scan
+from spark_de.read.state import TableState
+from spark_de.storage import Store
+from spark_de.values.hashing import digest, hash_rows
+from spark_de.write import sidecar
+from spark_de.write.target import Target
+
+_NAME = re.compile(r"([0-9]{1,18})-([0-9]{1,18})-([0-9]{1,18})-(\w+)-(\w+)-(all|some)\.arrows")
+_GENERATIONS = 4  # older ones serve only after a restore
+
+
+class Sheet(NamedTuple):
+    """A file of sorted fingerprints, taken from `rows` when their files were those that `seal` names."""
+
+    path: str
+    rows: range
+    snapshot_id: int
+    recipe: str
+    seal: str
+    #: Whether it has every row that was live.
+    complete: bool
+
+
+class Hashed(NamedTuple):
+    row_ids: np.ndarray
+    hashes: np.ndarray
+    is_null: np.ndarray
+
+
+@dataclass(frozen=True)
+class Fingerprints:
+    """The fingerprints of one declared column. `fields` are its inputs, then the column itself."""
+
+    log: Log
+    schema: Schema
+    snapshot_id: int
+    fields: tuple[Field, ...]
+    recipe: str
+
+    def _folder(self, log: Log) -> str:
+        return folder(log, self.fields[-1].id)
+
+    def sheets(self) -> list[Sheet]:
+        """Oldest first. A branch also uses those of the main line, from which it took its rows."""
+        logs = [self.log.on_branch(None), self.log] if self.log.branch else [self.log]
+        found = [
+            Sheet(
+                f"{self._folder(log)}/{name}",
+                range(int(m[1]), int(m[2])),
+                int(m[3]),
+                m[4],
+                m[5],
+                m[6] == "all",
+            )
+            for log in logs
+            for name in log.store.list(self._folder(log))
+            if (m := _NAME.fullmatch(name))
+        ]
+        return sorted(found, key=lambda sheet: sheet.snapshot_id)
+
+    def seals(self, group: RangeGroup) -> tuple[str, str]:
+        """A digest of the files that provide the fields, and one that also covers the deleted rows."""
+        names = [sorted(each.file.name for each in group.providers(field)) for field in self.fields]
+        files = digest(group.anchor.name, names)
+        return files, digest(files, group.deletion and (group.deletion.file.name, group.deletion.slot.offset))
+
+    def own_sheet(self, group: RangeGroup, sheets: Sequence[Sheet]) -> Sheet | None:
+        """The one that was taken from the group's present files."""
+        seals = self.seals(group)
+        own = (s for s in sheets if s.seal in seals and (s.rows, s.recipe) == (group.rows, self.recipe))
+        return max(own, key=lambda sheet: sheet.complete, default=None)
+
+    def take(self, group: RangeGroup) -> Hashed:
+        scan = Scan(self.log.store, self.schema, (ROW_ID, *self.fields), batch_rows=4096)
+        parts = [(np.empty(0, np.int64), np.empty(0, np.uint64), np.empty(0, bool))]
+        for batch in scan.batches([Piece(group)]):
+            row_ids, *columns = batch.columns
+            is_null = columns[-1].is_null().to_numpy(zero_copy_only=False)
+            parts.append((row_ids.to_numpy(), hash_rows(columns, len(batch)), is_null))
+        return Hashed(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def write(self, rows: range, seal: str, hashes: np.ndarray, complete: bool) -> None:
+        extent = "all" if complete else "some"
+        name = f"{rows.start}-{rows.stop}-{self.snapshot_id}-{self.recipe}-{seal}-{extent}"
+        table = pa.table({"fingerprint": np.unique(hashes)})
+        sidecar.write_table(self.log.store, f"{self._folder(self.log)}/{name}.arrows", table)
+
+    def record(self, target: Target, group: RangeGroup, finished: Finished, stale: Piece | None) -> None:
+        """Take them from the group as it will be. Without `stale`, every stale row was computed or has failed.
+
+        Its deleted rows cannot come back under these files, so the seal leaves them out.
+        """
+        sequence = max(file.max_sequence for file in group.files) + 1
+        new = [
+            GroupFile(file.changed(max_sequence=sequence), contents_of(file, target.schema))
+            for file in finished.edit.files
+        ]
+        after = replace(
+            group,
+            normal=(*(each for each in new if each.file.kind == "normal"), *group.normal),
+            dedicated=(*(each for each in new if each.file.kind != "normal"), *group.dedicated),
+        )
+        row_ids, hashes, _ = self.take(after)
+        is_good = ~np.isin(row_ids, [failure.row_id for failure in finished.failures])
+        if stale:
+            was_fresh = False if stale.only is None else ~np.isin(row_ids, stale.only)
+            is_good &= was_fresh | np.isin(row_ids, computed_rows(finished))
+        self.write(group.rows, self.seals(after)[0], hashes[is_good], bool(is_good.all()))
+
+    def adopt(self, other: Fingerprints, fork_ids: RowMap) -> None:
+        """Take those of another branch's column with the same definition. `fork_ids` maps their rows to the fork's."""
+        own = {(sheet.rows, sheet.seal) for sheet in self.sheets() if sheet.recipe == self.recipe}
+        for sheet in other.sheets():
+            rows = fork_ids.within(sheet.rows).inverse().span
+            if sheet.recipe == other.recipe and rows and (rows, sheet.seal) not in own:
+                for hashes in _contents(self.log.store, [sheet]):
+                    self.write(rows, sheet.seal, hashes, sheet.complete)
+
+    def forget(self) -> None:
+        """Delete this branch's sheets of the recipe."""
+        for sheet in self.sheets():
+            if sheet.recipe == self.recipe and sheet.path.startswith(self._folder(self.log)):
+                self.log.store.delete(sheet.path)
+
+    def prune(self, state: TableState) -> None:
+        """Delete the sheets that the live groups no longer need."""
+        groups = state.groups()
+        sheets = [sheet for sheet in self.sheets() if sheet.path.startswith(self._folder(self.log))]
+        by_group, adrift = sort_sheets(sheets, groups, moved_rows(state))
+        kept: set[Sheet] = set()
+        for group in groups:
+            near = by_group.get(group.rows, [])
+            own = self.own_sheet(group, near)
+            earlier = [sheet for sheet in near if ranges.common(sheet.rows, group.rows)]
+            kept.update([own, *earlier[-_GENERATIONS:]] if own else near + adrift)
+        unused = set(sheets) - kept
+        if unused and adopted.SOURCE_OPTION in self.schema.options:
+            unused -= _of_departed_rows(state, unused)
+        self.log.store.delete_files(sheet.path for sheet in unused)
+
+
+def _of_departed_rows(state: TableState, sheets: Iterable[Sheet]) -> set[Sheet]:
+    """The sheets whose row ids have left the table within its history. A sync or a restore may bring the rows back."""
+    oldest = TableState(state.log, state.log.find_snapshot(min(state.log.snapshot_ids())), state.schema)
+    departed = (sheet for sheet in sheets if not ranges.overlapping(state.groups(), sheet.rows))
+    return {
+        s for s in departed if s.rows.stop > oldest.next_row_id or ranges.overlapping(oldest.groups(), s.rows)
+    }
+
+
+def folder(log: Log, field_id: int) -> str:
+    return sidecar.folder(log, f"fingerprints/{field_id}")
+
+
+def moved_rows(state: TableState) -> RowMap:
+    """From the row ids in the names of sheets to those of `state`."""
+    return trail.between(state.log, 0, state.snapshot).follow()
+
+
+def sort_sheets(
+    sheets: Sequence[Sheet], groups: Sequence[RangeGroup], moved: RowMap
+) -> tuple[dict[range, list[Sheet]], list[Sheet]]:
+    """The sheets that each group has rows of, and those whose rows are gone or have moved without a record."""
+    by_group: dict[range, list[Sheet]] = {}
+    adrift = []
+    for sheet in sheets:
+        now = moved.within(sheet.rows)
+        met = {group.rows for group in (*now.reached(groups), *ranges.overlapping(groups, sheet.rows))}
+        for rows in met:
+            by_group.setdefault(rows, []).append(sheet)
+        if not met or (now.moves_nothing and ranges.subtract(sheet.rows, met)):
+            adrift.append(sheet)
+    return by_group, adrift
+
+
+def unknown(store: Store, sheets: Sequence[Sheet], hashes: np.ndarray) -> np.ndarray:
+    """The ascending positions of the hashes that no sheet has."""
+    if not sheets or not len(hashes):
+        return np.arange(len(hashes))
+    distinct, places = np.unique(hashes, return_inverse=True)
+    is_known = np.zeros(len(distinct), bool)
+    left = len(distinct)
+    for known in _contents(store, sheets):
+        at = np.minimum(distinct.searchsorted(known), len(distinct) - 1)
+        at = at[(distinct[at] == known) & ~is_known[at]]
+        is_known[at] = True
+        left -= len(at)
+        if not left:
+            break
+    return np.flatnonzero(~is_known[places])
+
+
+def _contents(store: Store, sheets: Sequence[Sheet]) -> Iterator[np.ndarray]:
+    for sheet in sheets:
+        if table := sidecar.read_table(store, sheet.path):
+            yield table.column(0).to_numpy()

@@ -1,0 +1,1 @@
+"""Apply a change to the latest state, and write the next snapshot's metadata."""

@@ -1,0 +1,181 @@
+"""Where rows went. Whatever holds the row ids of an earlier snapshot follows them from here.
+
+A commit that gives rows new ids writes a file of `format/moves`, which its note names as `moves`. Each file names the
+one before it. A note's `trail` names the last file before its own commit, and the snapshot since which none is missing.
+So the chain outlives the snapshots.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from spark_de.catalog.log import Log
+from spark_de.format.metadata import moves
+from spark_de.format.metadata.snapshot import Snapshot
+from spark_de.layout.rowmap import RowMap
+from spark_de.read.state import TableState
+from spark_de.storage import Store
+from spark_de.storage.damage import reading
+
+
+class Head(NamedTuple):
+    """The last file of moves up to some snapshot. Every commit after `since` that moved rows has one."""
+
+    last: str | None
+    since: int
+
+
+class Move(NamedTuple):
+    """What one commit moved."""
+
+    snapshot_id: int
+    runs: pa.Table
+    previous: str | None
+
+    @property
+    def rows(self) -> RowMap:
+        return as_map(self.runs)
+
+    def into(self, rows: range) -> pa.Table:
+        """The runs that have some of these new ids."""
+        starts = self.runs["new"].to_numpy()
+        first = int(starts.searchsorted(rows.start, "right")) - 1
+        if first < 0 or starts[first] + self.runs["length"][first].as_py() <= rows.start:
+            first += 1
+        # Taken, not sliced, since a pickled slice has all the rows.
+        return self.runs.take(np.arange(first, starts.searchsorted(rows.stop)))
+
+
+class Trail(NamedTuple):
+    """The moves between two snapshots, oldest first. If it is not whole, other rows may have moved too."""
+
+    moves: list[Move]
+    is_whole: bool
+
+    def follow(self, spans: Iterable[range] | None = None) -> RowMap:
+        """From the earlier ids in `spans`, or from all, to the later ones. A row may have been deleted since."""
+        found = RowMap.identity(()).keeping_others() if spans is None else RowMap.identity(spans)
+        for move in self.moves:
+            found = found.then(move.rows.keeping_others())
+        return found
+
+
+def as_map(runs: pa.Table) -> RowMap:
+    """From the old ids to the new."""
+    return RowMap.of_runs(*(runs[name].to_numpy() for name in ("old", "new", "length")))
+
+
+def record(log: Log, snapshot_id: int, runs: pa.Table, previous: str | None) -> str:
+    """Gives the file's name."""
+    name = moves.new_name(snapshot_id)
+    log.store.write(f"{moves.FOLDER}/{name}", moves.encode(runs, previous))
+    return name
+
+
+def move_of(store: Store, snapshot: Snapshot) -> Move | None:
+    """None if that commit recorded none."""
+    if not (name := snapshot.note.get("moves")):
+        return None
+    with reading(store, f"{moves.FOLDER}/{name}"):
+        return _read(store, name)
+
+
+def head(log: Log, latest: Snapshot | None) -> Head:
+    since = 0
+    later = None
+    for snapshot in log.ancestry(latest):
+        if later and not since and _is_unrecorded(log, snapshot, later):
+            since = later.id
+        if note := snapshot.note:
+            last, earlier = note.get("trail") or (None, snapshot.id)
+            own = snapshot.id if _is_unrecorded(log, None, snapshot) else 0
+            return Head(note.get("moves") or last, since or own or earlier)
+        later = snapshot
+    return Head(None, since or (later.id if later and later.id > 1 else 0))
+
+
+def between(log: Log, earlier_id: int, latest: Snapshot | None) -> Trail:
+    """From an ancestor of `latest`. An id that is too low does no harm, as no id is ever given to another row."""
+    name, since = head(log, latest)
+    found: list[Move] = []
+    kept = _kept_after(log.store, earlier_id) if _is_after(name, earlier_id) else {}
+    while name and _is_after(name, earlier_id):
+        if name not in kept:
+            return Trail(found, is_whole=False)
+        found.insert(0, kept[name])
+        name = kept[name].previous
+    return Trail(found, is_whole=since <= earlier_id)
+
+
+def pair_up(earlier: TableState, later: TableState) -> tuple[RowMap, bool]:
+    """The later id of each row that has a slot in both states, and whether those are surely all."""
+    trail = between(later.log, earlier.snapshot_id, later.snapshot)
+    before, after = (RowMap.identity(group.rows for group in each.groups()) for each in (earlier, later))
+    pairs = trail.follow(group.rows for group in earlier.groups()).then(after)
+    is_whole = trail.is_whole or len(pairs) in (len(before), len(after)) or _has_no_gap(earlier, later, trail)
+    return pairs, is_whole
+
+
+def renumbers(log: Log, before: Snapshot, after: Snapshot) -> bool:
+    """Whether a commit only gave old rows new ids, by materializing deletes or reassigning ids."""
+    if after.next_row_id == before.next_row_id:
+        return False
+    if after.note:
+        return after.note.get("operation") in ("MATERIALIZE", "REASSIGN")
+    # Java's materialized files look like appended ones; only the commit's kind tells them apart.
+    return after.commit_kind == "COMPACT" or (not after.delta_record_count and not log.delta_manifests(after))
+
+
+def _is_unrecorded(log: Log, before: Snapshot | None, snapshot: Snapshot) -> bool:
+    """Whether a commit may have moved rows without saying where. One of ours needs no `before`."""
+    note = snapshot.note
+    if not note:
+        return before is None or renumbers(log, before, snapshot)
+    if "moves" in note:
+        return False
+    inserted, _, deleted = note.get("rows", (0, 0, 0))
+    operation = note.get("operation")
+    return operation in ("MATERIALIZE", "REASSIGN", "RESTORE") or bool(
+        operation == "SYNC" and inserted and deleted
+    )
+
+
+def _has_no_gap(earlier: TableState, later: TableState, trail: Trail) -> bool:
+    """By the snapshots themselves, for those from before there was a trail."""
+    log = later.log
+    ids = range(earlier.snapshot_id + 1, later.snapshot_id + 1)
+    found = [each for each in log.store.together([partial(log.find_snapshot, n) for n in ids]) if each]
+    recorded = {each.id for each in found if each.note.get("moves")}
+    if len(found) < len(ids) or recorded != {move.snapshot_id for move in trail.moves}:
+        return False
+    return not any(_is_unrecorded(log, *pair) for pair in pairwise([earlier.snapshot, *found]))  # type: ignore[arg-type]
+
+
+def _is_after(name: str | None, snapshot_id: int) -> bool:
+    return (moves.snapshot_id_in(name or "") or 0) > snapshot_id
+
+
+def _kept_after(store: Store, snapshot_id: int) -> dict[str, Move]:
+    """Those of every branch, as a listing lets them be fetched at once."""
+
+    def read(name: str) -> Move | None:
+        with suppress(
+            FileNotFoundError, OSError, KeyError, pa.ArrowException
+        ):  # it has expired, or is half written
+            return _read(store, name)
+        return None
+
+    names = [name for name in store.list(moves.FOLDER) if _is_after(name, snapshot_id)]
+    found = store.together([partial(read, name) for name in names])
+    return {name: move for name, move in zip(names, found, strict=True) if move}
+
+
+def _read(store: Store, name: str) -> Move:
+    return Move(moves.snapshot_id_in(name) or 0, *moves.decode(store.read(f"{moves.FOLDER}/{name}")))

@@ -1,1 +1,0 @@
-"""Backfills and declared columns."""

@@ -1,1 +1,0 @@
-"""`de.extend`: the counterpart in Python of `spark.sql.extensions`."""

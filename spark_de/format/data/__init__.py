@@ -1,0 +1,1 @@
+"""Data files, BLOB files and deletion vectors."""

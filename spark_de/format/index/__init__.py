@@ -1,0 +1,1 @@
+"""Global index files."""

@@ -1,1 +1,0 @@
-"""Lazy views of a table for other engines, which push their columns and filters down."""

@@ -1,0 +1,156 @@
+"""What an adopted table keeps about its source.
+
+A table option says where the source is and maps its columns. A ledger, which each snapshot names, lists the
+files that the table has seen. So a file that Paimon has compacted away is not taken for a new one.
+"""
+
+from __future__ import annotations
+
+import json
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import NamedTuple
+
+import pyarrow as pa
+from pyroaring import FrozenBitMap
+
+from spark_de.commit import history
+from spark_de.errors import CorruptTable, InvalidInput
+from spark_de.format.metadata import adopted
+from spark_de.format.metadata.schema import Schema
+from spark_de.format.types import Field, field_from_json, field_to_json
+from spark_de.interop.adopt.listing import SourceFile
+from spark_de.read.state import TableState
+from spark_de.storage import Store
+from spark_de.write import sidecar
+
+_LEDGER = pa.schema(
+    {
+        "url": pa.string(),
+        "size": pa.int64(),
+        "modified": pa.int64(),
+        "hidden": pa.large_binary(),
+        "name": pa.string(),
+        "rows": pa.int64(),
+        "stamp": pa.string(),
+        "highest_id": pa.int64(),
+        "last_seen_in": pa.int64(),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Origin:
+    url: str
+    #: The source's columns as its files name them, under the ids that they have in the table.
+    fields: tuple[Field, ...] = ()
+    key_ids: tuple[int, ...] = ()
+    #: The zone of the times in its folder names.
+    time_zone: str = "UTC"
+    #: Whether its partition columns have the types that folder names gave, which a later Delta log does not change.
+    infers_partitions: bool = False
+
+    @property
+    def highest_id(self) -> int:
+        return max(field_ids(self.fields))
+
+    def stored_in(self, schema: Schema) -> Schema:
+        fields = list(map(field_to_json, self.fields))
+        raw: dict[str, object] = {
+            "url": self.url,
+            "key": self.key_ids,
+            "timeZone": self.time_zone,
+            "fields": fields,
+        }
+        raw |= (
+            {"inferred": True} if self.infers_partitions and any(f.description for f in self.fields) else {}
+        )
+        return replace(schema, options={**schema.options, adopted.SOURCE_OPTION: json.dumps(raw)})
+
+
+def field_ids(fields: Iterable[Field]) -> set[int]:
+    """With those of members, at every depth."""
+    listed = list(fields)
+    members = (member for field in listed for part in field.type.walk() for member in part.fields)
+    return {each.id for each in (*listed, *members)}
+
+
+class Seen(NamedTuple):
+    """A file of the source, and the name that it has in the table."""
+
+    file: SourceFile
+    name: str
+    row_count: int
+    #: Of the source's columns and members that it has been searched for.
+    highest_id: int = -1
+    #: In an entry for the rows that a file has lost, which may yet come back: the last snapshot that has them.
+    last_seen_in: int | None = None
+
+
+def _has_source(state: TableState) -> bool:
+    """By the snapshot, since the option changes apart from it."""
+    return bool(history.ledger(state.log, state.snapshot)) or any(
+        group.is_adopted for group in state.groups()
+    )
+
+
+def origin_of(state: TableState) -> Origin:
+    """A restore by release 0.1 brought the source's files back without the option, which an earlier schema has."""
+    schemas = chain([state.schema], map(state.schema_of, reversed(range(state.schema.id))))
+    texts = (schema.options.get(adopted.SOURCE_OPTION) for schema in schemas)
+    is_new = state.snapshot is None and adopted.SOURCE_OPTION in state.schema.options
+    text = next(filter(None, texts), None) if is_new or _has_source(state) else None
+    if text is None:
+        raise InvalidInput("This table has no source: it was not made by Table.adopt(), or it was detached.")
+    try:
+        raw = json.loads(text)
+        fields = tuple(map(field_from_json, raw["fields"]))
+        is_folder = not any(field.description for field in fields)
+        return Origin(raw["url"], fields, tuple(raw["key"]), raw["timeZone"], is_folder or "inferred" in raw)
+    except (ValueError, KeyError, TypeError):
+        raise CorruptTable(
+            f"The option `{adopted.SOURCE_OPTION}` does not describe a source. Set it back."
+        ) from None
+
+
+def read_ledger(state: TableState) -> list[Seen]:
+    if state.snapshot is None:
+        return []
+    name = history.ledger(state.log, state.snapshot)
+    table = sidecar.read_table(state.store, f"{adopted.FOLDER}/{name}") if name else None
+    if table is None:
+        raise CorruptTable(
+            f"The list of the source's files in {state.store.url(adopted.FOLDER)} is missing or damaged. Put it "
+            "back, or call detach() to go on without the source."
+        )
+    return [
+        Seen(
+            SourceFile(
+                row["url"],
+                row["size"],
+                row["modified"],
+                FrozenBitMap.deserialize(row["hidden"]),
+                row.get("stamp", ""),
+            ),
+            row["name"],
+            row["rows"],
+            row.get("highest_id", -1),
+            row.get("last_seen_in"),
+        )
+        for row in table.to_pylist()
+    ]
+
+
+def write_ledger(store: Store, seen: Iterable[Seen]) -> str:
+    """Gives its name."""
+    rows = [
+        each.file._asdict()
+        | each._asdict()
+        | {"hidden": each.file.hidden.serialize(), "rows": each.row_count}
+        for each in seen
+    ]
+    ledger = f"files-{uuid.uuid4()}.arrows"
+    sidecar.write_table(store, f"{adopted.FOLDER}/{ledger}", pa.Table.from_pylist(rows, _LEDGER))
+    return ledger

@@ -1,0 +1,40 @@
+"""The files of moves that nothing needs any more."""
+
+from __future__ import annotations
+
+from spark_de.backfill import failures
+from spark_de.columns import freshness
+from spark_de.columns.definitions import declared
+from spark_de.errors import StorageError
+from spark_de.format.metadata import moves
+from spark_de.read.state import TableState, load_state
+
+
+def spent_moves(state: TableState, oldest_id: int, *, dry_run: bool) -> dict[str, int]:
+    """Their sizes by path, once no snapshot or tag of any branch is older than `oldest_id`.
+
+    Error reports are given their present row ids first. A declared column keeps the moves since its last refresh.
+    """
+    log = state.log
+    files = [
+        (moves.snapshot_id_in(file.path.rpartition("/")[2]), file) for file in log.store.walk(moves.FOLDER)
+    ]
+    if not any(number and number <= oldest_id for number, _ in files):
+        return {}
+    lines = [load_state(log.on_branch(name)) for name in (None, *log.branch_names())]
+    last_spent = min(oldest_id, *(_last_refreshed(line) for line in lines))
+    spent = {file.path: file.size for number, file in files if number and number <= last_spent}
+    try:
+        for line in lines if spent and not dry_run else ():
+            for field in failures.reported_fields(line):
+                failures.store(line, field, failures.stored(line, field))
+    except StorageError:  # the disk may be full
+        return {}
+    return spent
+
+
+def _last_refreshed(state: TableState) -> int:
+    """The oldest snapshot at which a declared column last had fingerprints taken."""
+    columns = (column for column in declared(state.schema) if not column.dropped)
+    sheets = (freshness.fingerprints_of(state, column).sheets() for column in columns)
+    return min((own[-1].snapshot_id for own in sheets if own), default=state.snapshot_id)

@@ -1,0 +1,1 @@
+"""Erase deleted rows and replaced values for good."""

@@ -1,0 +1,47 @@
+"""Erase what backfills have noted about rows: their error reports and their fingerprints."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+
+from spark_de.backfill import failures
+from spark_de.columns import freshness
+from spark_de.columns.definitions import Declared, declared
+from spark_de.read.state import TableState
+from spark_de.tasks import Runner
+from spark_de.write import sidecar
+
+_ERASED = "(erased by purge)"
+
+
+def clean_reports(state: TableState) -> None:
+    """Keep the live rows that still count as failed. Every message goes, as it may quote any row of its batch."""
+    folder = sidecar.folder(state.log, "errors")
+    fields = failures.reported_fields(state)
+    of_dropped_columns = set(state.store.list(folder)) - {f"{field.id}.arrows" for field in fields}
+    state.store.delete_files(f"{folder}/{name}" for name in of_dropped_columns)
+    for field in fields:
+        kept = failures.still_failed(state, field)
+        failures.store(state, field, kept.set_column(1, "message", pa.repeat(_ERASED, len(kept))))
+
+
+def clean_fingerprints(state: TableState, runner: Runner) -> None:
+    """Leave each group one sheet, taken from its present files. Rows that were up to date stay so."""
+    before = [file.path for file in state.store.walk(sidecar.folder(state.log, "fingerprints"))]
+    columns = (column for column in declared(state.schema) if not column.dropped)
+    needed = {path for column in columns for path in _own_sheets(state, column, runner)} if before else set()
+    state.store.delete_files(path for path in before if path not in needed)
+
+
+def _own_sheets(state: TableState, column: Declared, runner: Runner) -> list[str]:
+    prints = freshness.fingerprints_of(state, column)
+    stale = {each.rows: each.row_ids for each in freshness.find(state, column, runner, seal=True)}
+    sheets = prints.sheets()
+    for group in state.groups():
+        some = stale.get(group.rows)
+        if some is not None and not prints.own_sheet(group, sheets):
+            row_ids, hashes, _ = prints.take(group)
+            prints.write(group.rows, prints.seals(group)[1], hashes[~np.isin(row_ids, some)], False)
+    sheets = prints.sheets()
+    return [sheet.path for group in state.groups() if (sheet := prints.own_sheet(group, sheets))]

@@ -1,0 +1,64 @@
+"""The groups that a purge rewrites."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from spark_de.expr import Expression
+from spark_de.layout.groups import RangeGroup
+from spark_de.maintenance.purge import leftovers
+from spark_de.maintenance.purge.blanking import known_blank
+from spark_de.maintenance.scope import chosen_groups
+from spark_de.read.deletes import live_count
+from spark_de.read.state import TableState
+
+
+class Scope:
+    """`where` spares the groups that never had a row for which it is true, and `partitions` other partitions."""
+
+    def __init__(
+        self, where: Expression | None, hit: Iterable[range], partitions: Expression | None = None
+    ) -> None:
+        self._where = where
+        #: The rows of the groups in which the purge deletes rows.
+        self._hit = set(hit)
+        self._partitions = partitions
+        self._judged: dict[tuple[str, ...], bool] = {}
+
+    def groups(self, state: TableState) -> list[RangeGroup]:
+        return self._among(state, leftovers.finder(state))
+
+    def with_deleted_rows(self, state: TableState) -> list[RangeGroup]:
+        """Those whose deleted rows may still have values."""
+        is_blank = known_blank(state)
+        return [g for g in self.groups(state) if g.deletion and not g.is_adopted and not is_blank(g)]
+
+    def without_live_rows(self, state: TableState) -> list[RangeGroup]:
+        groups = self._among(state, lambda group: not live_count(state.store, state.schema, group))
+        return [g for g in groups if not g.is_adopted and not live_count(state.store, state.schema, g)]
+
+    def with_replaced_values(self, state: TableState) -> list[RangeGroup]:
+        return [group for group in self.groups(state) if leftovers.has_replaced_values(group, state.schema)]
+
+    def in_source(self, state: TableState) -> list[RangeGroup]:
+        """Those with deleted rows or replaced values in an adopted file."""
+        found = self._among(state, leftovers.lie_in_source)
+        return [group for group in found if group.is_adopted]
+
+    def is_hit(self, group: RangeGroup) -> bool:
+        return group.rows in self._hit
+
+    def _among(self, state: TableState, has_leftovers: Callable[[RangeGroup], bool]) -> list[RangeGroup]:
+        return [
+            group
+            for group in chosen_groups(state, self._partitions)
+            if self.is_hit(group) or (has_leftovers(group) and self._may_hold(state, group))
+        ]
+
+    def _may_hold(self, state: TableState, group: RangeGroup) -> bool:
+        if self._where is None:
+            return True
+        key = tuple(file.name for file in group.files)
+        if key not in self._judged:
+            self._judged[key] = leftovers.may_hold(state, group, self._where)
+        return self._judged[key]

@@ -1,0 +1,1 @@
+"""UPDATE, DELETE, MERGE and updates by row id."""

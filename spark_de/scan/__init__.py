@@ -1,1 +1,0 @@
-"""Plan a read: which groups and rows may match, by statistics and by index."""

@@ -1,0 +1,1 @@
+"""Writes whose rows or expressions come from Spark."""
