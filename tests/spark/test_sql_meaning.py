@@ -62,6 +62,7 @@ def test_after_use_a_bare_name_is_never_of_the_database_before(session, table, t
         for text in (
             "CREATE TABLE k (id INT) USING parquet",
             "CREATE VIEW k AS SELECT 1",
+            "CREATE DATABASE paimon.k COMMENT 'would be lost'",
             "SELECT current_schema()",
         ):
             with pytest.raises(de.Unsupported):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -78,9 +77,9 @@ def _create(tables: Tables, cursor: Cursor) -> Statement | None:
     def create(name: str) -> None:
         if any(token.word == "LOCATION" for token in cursor.tokens[cursor.at :]):
             raise Unsupported("A Paimon database lies in its catalog's warehouse. Leave LOCATION out.")
-        tables.needed_catalog().create_database(name, exist_ok=True)
         if not cursor.done:
-            warnings.warn("spark-de keeps no comment or properties for a database.", stacklevel=2)
+            raise Unsupported("spark-de keeps no comment or properties for a database. Set them on its tables.")
+        tables.needed_catalog().create_database(name, exist_ok=True)
 
     cursor.accept("IF NOT EXISTS")
     name, is_prefixed = _database(tables, cursor)
