@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_EXCEPTION, BrokenExecutor, Executor, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
 from pickle import PicklingError
 from typing import Protocol, TypeVar
@@ -23,8 +25,30 @@ Task = Callable[[], T]
 #: A pool's processes end by themselves after this long, should their parent have been killed.
 _IDLE_SECONDS = 300
 _current = threading.local()
-#: What the tasks that this thread starts are for.
-job_name: ContextVar[str | None] = ContextVar("job_name", default=None)
+#: A cluster counts as at least this large, since it grows only for tasks that wait.
+_LEAST_CLUSTER_SLOTS = 32
+
+
+@dataclass
+class JobHandle:
+    """Stands for the Spark jobs that a block of code starts."""
+
+    #: For Spark's UI.
+    name: str | None = None
+    #: Picklable. While it says so, a process that holds a model waits for more tasks.
+    is_running: Callable[[], bool] | None = None
+    #: Set by the runner while a job runs.
+    on_cancel: Callable[[], object] | None = None
+    is_cancelled: bool = False
+
+    def cancel(self) -> None:
+        """From any thread. Spark kills the job's tasks, and `Runner.run` raises `Cancelled`."""
+        if cancel := self.on_cancel:
+            self.is_cancelled = True
+            cancel()
+
+
+_job: ContextVar[JobHandle | None] = ContextVar("job", default=None)
 
 
 class Cancelled(Exception):
@@ -36,20 +60,29 @@ def stop_signal() -> threading.Event:
     return getattr(_current, "stop", None) or threading.Event()
 
 
+def current_job() -> JobHandle:
+    return _job.get() or JobHandle()
+
+
 @contextmanager
-def named_jobs(name: str) -> Iterator[None]:
+def named_jobs(name: str, is_running: Callable[[], bool] | None = None) -> Iterator[JobHandle]:
     """Spark's UI shows `name` for the jobs that the block starts."""
-    token = job_name.set(name)
+    job = JobHandle(name, is_running)
+    token = _job.set(job)
     try:
-        yield
+        yield job
     finally:
-        job_name.reset(token)
+        _job.reset(token)
 
 
 class Runner(Protocol):
     @property
     def slots(self) -> int:
-        """How many tasks run at once."""
+        """How many tasks can run at once just now."""
+
+    @property
+    def is_cluster(self) -> bool:
+        """Whether slots may come and go."""
 
     @property
     def time_zone(self) -> str:
@@ -66,12 +99,24 @@ class Runner(Protocol):
         """For the tasks that call a user's function: each with devices, or in a process of its own."""
 
 
+def parallelism(runner: Runner) -> int:
+    """How many tasks to make of a job that has enough work for them."""
+    return max(runner.slots, _LEAST_CLUSTER_SLOTS) if runner.is_cluster else runner.slots
+
+
+def task_count(runner: Runner, work: int, least: int, most: int) -> int:
+    """So many that none gets much less of `work` than `least`, or more than `most`."""
+    return max(min(parallelism(runner), work // least), math.ceil(work / most), 1)
+
+
 def cpu_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class LocalRunner:
     """Threads in this process. Arrow releases the interpreter lock while it works."""
+
+    is_cluster = False
 
     def __init__(self, slots: int | None = None, time_zone: str | None = None) -> None:
         self.slots = slots or cpu_count()

@@ -18,7 +18,7 @@ from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece, split
 from spark_de.read.blobs import with_bytes
 from spark_de.read.stitch import BATCH_ROWS
-from spark_de.tasks import Runner
+from spark_de.tasks import Runner, parallelism
 from spark_de.values.hashing import hash_rows
 
 _NO_HASHES = np.empty(0, np.uint64)
@@ -48,7 +48,7 @@ class Prepared(NamedTuple):
 
 
 def hash_inputs(inputs: Inputs, pieces: Sequence[Piece], runner: Runner) -> Hashed:
-    shares = split(pieces, inputs.fields, inputs.schema, runner.slots)
+    shares = split(pieces, inputs.fields, inputs.schema, parallelism(runner))
     large_batches = replace(inputs, batch_size=BATCH_ROWS)
     return _joined(runner.run([partial(_hash, large_batches, share) for share in shares]))
 
@@ -71,7 +71,7 @@ def prepare(
     wanted, firsts, repeats = np.unique(due.hashes, return_index=True, return_counts=True)
     tasks = [partial(_remembered, memo, wanted)]
     if fresh and len(wanted):
-        tasks += _copying_tasks(inputs, fresh, memo, wanted, runner.slots)
+        tasks += _copying_tasks(inputs, fresh, memo, wanted, parallelism(runner))
     is_known = np.isin(wanted, np.concatenate(runner.run(tasks)))
     leading = np.sort(due.row_ids[firsts[(repeats > 1) & ~is_known]])
     is_recalled = ((repeats > 1) | is_known)[wanted.searchsorted(due.hashes)]

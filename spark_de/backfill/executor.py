@@ -4,33 +4,36 @@ from __future__ import annotations
 
 import logging
 import uuid
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from spark_de.backfill import distinct, progress
+from spark_de.backfill import distinct, monitor, progress, sizing
 from spark_de.backfill.calls.digest import holds_state
 from spark_de.backfill.calls.function import Failure
 from spark_de.backfill.calls.policy import Counts
 from spark_de.backfill.checkpoint.folder import Finished, base_of
 from spark_de.backfill.checkpoint.runs import Run
-from spark_de.backfill.heartbeat import Heartbeat
+from spark_de.backfill.heartbeat import Channel
 from spark_de.backfill.job import Bound, Job
 from spark_de.backfill.memo import Memo
 from spark_de.backfill.outputs import Outputs
-from spark_de.backfill.plan import Plan, Step, share
+from spark_de.backfill.plan import Plan, Step
 from spark_de.backfill.status import StatusFile
-from spark_de.backfill.task import Outcome, Unit, Work
-from spark_de.errors import CommitConflict
-from spark_de.tasks import Runner, named_jobs
+from spark_de.backfill.task import Outcome, Round, Unit, Work, run_task
+from spark_de.errors import CommitConflict, InvalidInput
+from spark_de.layout.groups import RangeGroup
+from spark_de.tasks import Cancelled, Runner, named_jobs, parallelism
 from spark_de.write import parts
 from spark_de.write.target import Target
 
 _logger = logging.getLogger("spark_de")
 _DROPPED = "The checkpoint was dropped while the backfill ran. Run it again."
+#: On one machine, the work that is left after this long is cut anew, by its measured cost.
+_FIRST_ROUND_SECONDS = 2.0
 
 
 def slots_for(job: Job, runner: Runner, callers: Runner) -> int:
@@ -111,9 +114,8 @@ class Executor:
             outputs=outputs,
             saves_batches=job.saves_batches,
             memo=Memo(state.store, f"{checkpoint.folder}/memo", job.token) if job.distinct else None,
-            heartbeat=Heartbeat(state.store, f"{checkpoint.folder}/scratch/{step}"),
-            claim=self._run.claim,
-            earlier=self.counts,
+            scratch=f"{checkpoint.folder}/scratch/{step}",
+            is_running=partial(state.store.exists, self._run.claim),
         )
 
     def _fill_memo(self, bound: Bound, plan: Plan, units: Sequence[Unit]) -> dict[range, np.ndarray]:
@@ -127,7 +129,7 @@ class Executor:
             rows = sum(unit.size for unit in leaders)
             self._bar.extend(rows)
             self._status.total += rows
-            with self._scratch(work):
+            with parts.scratch_folder(work.inputs.store, work.scratch):
                 self._call(work, leaders)
         return recalled
 
@@ -139,7 +141,7 @@ class Executor:
             self.counts = self.counts.plus(Counts(done=sum(unit.size for unit in units)))
             self._show(self.counts)
             return [each for results in found for each in results]
-        with self._scratch(work):
+        with parts.scratch_folder(work.inputs.store, work.scratch):
             outcomes = self._call(work, units)
             whole = [each for outcome in outcomes for each in outcome.finished]
             return whole + self._join(work, units, outcomes)
@@ -152,25 +154,15 @@ class Executor:
             for rows, own in outcome.failures.items():
                 failures.setdefault(rows, []).extend(own)
         spills = [spill for outcome in outcomes for spill in outcome.spills]
-        write = partial(work.outputs.join, failures)
-        joined = [
-            each
-            for found in parts.join(work.inputs.store, groups, spills, write, self._runner)
-            for each in found
-        ]
+
+        def writer_of(group: RangeGroup) -> partial[list[Finished]]:
+            return partial(work.outputs.of([group]).join, group, failures.get(group.rows, []))
+
+        results = parts.join(work.inputs.store, groups, spills, writer_of, self._runner)
+        joined = [each for found in results for each in found]
         written = {each.edit.rows for each in joined}
         all_failed = [group for group in groups if failures.get(group.rows) and group.rows not in written]
-        return joined + [each for group in all_failed for each in write(group, [])]
-
-    @contextmanager
-    def _scratch(self, work: Work) -> Iterator[None]:
-        with parts.scratch_folder(work.heartbeat.store, work.heartbeat.folder):
-            try:
-                work.heartbeat.start()
-                yield
-            except BaseException:
-                work.heartbeat.cancel()
-                raise
+        return joined + [each for group in all_failed for each in writer_of(group)([])]
 
     def _gains_by_overlap(self, work: Work, task_count: int) -> bool:
         """False if busy threads fill the cores already. More threads then make a cheap function a sixth slower."""
@@ -179,23 +171,57 @@ class Executor:
         return may_wait or not are_threads or task_count < self._callers.slots
 
     def _call(self, work: Work, units: Sequence[Unit]) -> list[Outcome]:
-        policy = work.policy
-        shares = share(units, self._slots, self._job)
-        heartbeat = replace(work.heartbeat, tasks=len(shares))
-        work = replace(work, heartbeat=heartbeat, overlaps=self._gains_by_overlap(work, len(shares)))
-        tasks = [partial(work.run, own, index, len(shares)) for index, own in enumerate(shares)]
+        job = self._job
+        if self._callers.is_cluster:
+            shares = sizing.by_cost(units, job, parallelism(self._callers), self.counts)
+            return self._round(work, shares, None)
+        shares = sizing.one_for_each_slot(units, job, self._slots)
+        outcomes = self._round(work, shares, _FIRST_ROUND_SECONDS if self._slots > 1 else None)
+        left = [
+            unit
+            for own, outcome in zip(shares, outcomes, strict=True)
+            for unit in own[len(own) - outcome.handed_back :]
+        ]
+        if left:
+            outcomes += self._round(work, sizing.by_cost(left, job, self._slots, self.counts), None)
+        return outcomes
 
-        def on_counts(counts: Counts) -> None:
-            self._show(counts)
-            if policy.is_exceeded(counts.failed, counts.tried):
-                work.heartbeat.cancel()
-
+    def _round(self, work: Work, shares: Sequence[Sequence[Unit]], time_limit: float | None) -> list[Outcome]:
+        """One Spark job, with a task for each share."""
+        store = work.inputs.store
+        is_cluster = self._callers.is_cluster
+        channel = Channel(
+            store,
+            f"{work.scratch}/{uuid.uuid4().hex[:8]}",
+            is_polled=self._job.saves_batches or not is_cluster,
+            is_rationed=is_cluster and bool(work.policy.rate_limit),
+        )
+        round = Round(channel, min(len(shares), self._slots), self.counts, time_limit)
+        work = replace(work, overlaps=self._gains_by_overlap(work, len(shares)))
+        tasks = []
+        for index, own in enumerate(shares):
+            outputs = work.outputs.of(unit.piece.group for unit in own)
+            own_work = work if outputs is work.outputs else replace(work, outputs=outputs)
+            tasks.append(partial(run_task, own_work, round, own, index))
+        beat_seconds = monitor.NEAR_SECONDS if store.is_local and not is_cluster else monitor.FAR_SECONDS
+        watcher = monitor.Monitor(channel, work.policy, self.counts, beat_seconds, round.at_once)
         name = f"backfill of {', '.join(self._job.columns)} in {self._run.checkpoint.log.label}"
-        with work.heartbeat.on_driver(self.counts, on_counts), named_jobs(name):
-            outcomes = self._callers.run(tasks)
+        try:
+            with named_jobs(name, work.is_running) as handle, watcher.watching(handle, self._show):
+                outcomes = self._callers.run(tasks)
+        except Cancelled:
+            if watcher.error:
+                raise InvalidInput(watcher.error) from None
+            counts = watcher.counts()
+            raise work.policy.too_many(counts.failed, counts.tried, watcher.last_failure) from None
+        self.counts = self.counts.plus(watcher.lost_effort({outcome.attempt for outcome in outcomes}))
         for outcome in outcomes:
             self.counts = self.counts.plus(outcome.counts)
         self._show(self.counts)
+        self._raise_if_stopped(work, outcomes)
+        return outcomes
+
+    def _raise_if_stopped(self, work: Work, outcomes: Sequence[Outcome]) -> None:
         stops = [outcome.stopped for outcome in outcomes if outcome.stopped]
         if failed := [each for each in stops if each.error]:
             raise failed[0].to_raise()
@@ -203,5 +229,4 @@ class Executor:
             raise CommitConflict(_DROPPED)
         if stops:
             last = next((each.last_failure for each in outcomes if each.last_failure), "")
-            raise policy.too_many(self.counts.failed, self.counts.tried, last)
-        return outcomes
+            raise work.policy.too_many(self.counts.failed, self.counts.tried, last)

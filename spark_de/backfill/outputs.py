@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
@@ -38,6 +38,12 @@ class Outputs:
     step: str
     on_finished: OnFinished | None
     stale: Mapping[range, Piece]
+
+    def of(self, groups: Iterable[RangeGroup]) -> Outputs:
+        """For a task that writes only these."""
+        if not self.stale:
+            return self
+        return replace(self, stale={group.rows: self.stale[group.rows] for group in groups})
 
     def write(self, group: RangeGroup, values: Iterable[Values], failures: list[Failure]) -> Finished | None:
         """None if no row came. `failures` may grow until `values` end."""
@@ -74,10 +80,10 @@ class Outputs:
         return self.checkpoint.finished_in(self.step, self.target.schema, group.rows)
 
     def join(
-        self, failures: Mapping[range, list[Failure]], group: RangeGroup, batches: Iterable[pa.RecordBatch]
+        self, group: RangeGroup, failures: list[Failure], batches: Iterable[pa.RecordBatch]
     ) -> list[Finished]:
         """Write a group from what its parts spilt."""
-        return self.finish(group, map(Values.of_batch, batches), failures.get(group.rows, []))
+        return self.finish(group, map(Values.of_batch, batches), failures)
 
     def take(self, groups: Sequence[RangeGroup], batches: Iterable[pa.RecordBatch]) -> list[Finished]:
         """Write whole groups from batches of ascending row ids and their values."""

@@ -1,4 +1,4 @@
-"""Decide what a backfill still has to compute, and share it among the workers."""
+"""Decide what a backfill still has to compute."""
 
 from __future__ import annotations
 
@@ -24,10 +24,7 @@ from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece, pack
 from spark_de.read.scan import planner
 from spark_de.read.state import TableState
-from spark_de.write import parts
 from spark_de.write.target import Target
-
-_PARTS_A_TASK = 16
 
 
 @dataclass
@@ -258,28 +255,3 @@ def _is_committed(finished: Finished, group: RangeGroup) -> bool:
     newest = max((file.max_sequence for file in providers), default=0)
     names = {file.name for file in providers if file.max_sequence == newest}
     return bool(names) and {file.name for file in finished.edit.files} <= names
-
-
-def share(units: Sequence[Unit], slots: int, job: Job) -> list[list[Unit]]:
-    """At most one task a slot. A group well above a slot's share is cut into parts."""
-    total = sum(unit.size for unit in units)
-    count = max(min(slots, total // job.rows_worth_a_task), 1)
-    cut = [part for unit in units for part in _cut(unit, total / count, job)]
-    return pack(cut, [part.size for part in cut], count)
-
-
-def _cut(unit: Unit, task_rows: float, job: Job) -> list[Unit]:
-    """A lost task repeats the part that it was computing, so a slow function gets small parts, of whole batches."""
-    if not parts.is_large(unit.piece, task_rows):
-        return [unit]
-    part_batches = int(task_rows / _PARTS_A_TASK / job.batch_rows)
-    if job.looks_slow and part_batches:
-        pieces = parts.cut_every(unit.piece, part_batches * job.batch_rows)
-    else:
-        pieces = parts.cut(unit.piece, task_rows)
-    return [
-        unit._replace(
-            piece=piece, saved=tuple(s for s in unit.saved if ranges.common(s.edit.rows, piece.rows))
-        )
-        for piece in pieces
-    ]

@@ -16,8 +16,9 @@ import numpy as np
 import pyarrow as pa
 
 from spark_de.backfill import distinct
-from spark_de.backfill.calls.caller import CallBatch, Caller, Pacer
+from spark_de.backfill.calls.caller import CallBatch, Caller
 from spark_de.backfill.calls.function import Failure, Function
+from spark_de.backfill.calls.pacer import Pacer
 from spark_de.backfill.calls.policy import Counts, Policy, Tally, check_count
 from spark_de.backfill.calls.results import Expected, Values, in_order
 from spark_de.backfill.executor import slots_for
@@ -149,6 +150,8 @@ def _one_batch(table: pa.Table) -> pa.RecordBatch:
 def _try(function: Function, policy: Policy, expected: Expected, rows: Batch, size: int) -> _Trial | Stopped:
     batches = [CallBatch(*rows.cut(slice(at, at + size))) for at in range(0, len(rows.row_ids), size)]
     tally = Tally()
+    pacer = Pacer(policy.rate_limit)
+    pacer.set_share(1, first_wait=0)
     began = time.perf_counter()
     try:
         with function.instance(expected.time_zone, is_running=lambda: True) as instance:
@@ -158,7 +161,7 @@ def _try(function: Function, policy: Policy, expected: Expected, rows: Batch, si
                 batch_format=function.batch_format,
                 policy=policy,
                 expected=expected,
-                pacer=Pacer(policy.rate_limit),
+                pacer=pacer,
                 stop=threading.Event(),
                 tally=tally,
             )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import time
 import traceback
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -15,8 +16,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from spark_de.backfill.calls.caller import CallBatch, Caller, Pacer
+from spark_de.backfill.calls import credentials
+from spark_de.backfill.calls.caller import CallBatch, Caller
 from spark_de.backfill.calls.function import Failure, Function
+from spark_de.backfill.calls.pacer import Pacer
 from spark_de.backfill.calls.policy import Counts, Policy, Tally
 from spark_de.backfill.calls.results import Expected, Values
 from spark_de.backfill.checkpoint import part_records
@@ -24,7 +27,7 @@ from spark_de.backfill.checkpoint.folder import Finished
 from spark_de.backfill.checkpoint.moved_work import MovedGroup
 from spark_de.backfill.checkpoint.part_records import FinishedPart
 from spark_de.backfill.checkpoint.saved import SavedBatches, SavedGroup
-from spark_de.backfill.heartbeat import Heartbeat
+from spark_de.backfill.heartbeat import Channel, Heartbeat, new_attempt
 from spark_de.backfill.inputs import Batch, Inputs
 from spark_de.backfill.memo import Memo, Recall
 from spark_de.backfill.outputs import Outputs, row_ids_of
@@ -74,6 +77,12 @@ class Stopped(NamedTuple):
         cause = error.__cause__
         return cls(error, "".join(traceback.format_exception(cause)) if cause else "")
 
+    def to_store(self) -> str:
+        """As `to_raise` words it, for a file that every reader of the table may see."""
+        cause = self.error and self.error.__cause__
+        trace = credentials.masked(self.trace, credentials.within_reach(cause)) if cause else ""
+        return f"{self.error}\n\n{trace}".strip()
+
     def to_raise(self) -> InvalidInput:
         """An error from another process has lost its cause."""
         assert self.error is not None
@@ -84,6 +93,7 @@ class Stopped(NamedTuple):
 
 @dataclass
 class Outcome:
+    attempt: str
     finished: list[Finished] = field(default_factory=list)
     #: The values and the failures of parts, for the tasks that write their whole groups.
     spills: list[Spill] = field(default_factory=list)
@@ -91,11 +101,13 @@ class Outcome:
     counts: Counts = field(default_factory=Counts)
     stopped: Stopped | None = None
     last_failure: str = ""
+    #: How many of its last units the task has handed back, since it ran out of time.
+    handed_back: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Work:
-    """`heartbeat.folder` is for this round of tasks. With `fills_memo`, values go to the memo and to no group."""
+    """With `fills_memo`, values go to the memo and to no group."""
 
     inputs: Inputs
     function: Function
@@ -107,24 +119,26 @@ class Work:
     fills_memo: bool = False
     #: Whether a task reads and writes on two more threads, while its own calls the function.
     overlaps: bool = True
-    heartbeat: Heartbeat
-    claim: str
-    earlier: Counts
+    #: The folder for the parts of large groups.
+    scratch: str
+    #: Whether the run that this work belongs to is still going.
+    is_running: Callable[[], bool]
 
-    def run(self, units: Sequence[Unit], index: int, count: int) -> Outcome:
-        """As task `index` of `count`."""
-        task = _Task(self, units)
-        try:
-            task.run(index, count)
-        except Cancelled:
-            task.outcome.stopped = Stopped(None)
-        except InvalidInput as error:
-            task.stop.set()
-            self.heartbeat.cancel()
-            task.outcome.stopped = Stopped.by(error)
-        task.outcome.counts = task.tally.counts
-        task.outcome.last_failure = task.tally.last_failure
-        return task.outcome
+
+class Round(NamedTuple):
+    """What the tasks of one Spark job have in common."""
+
+    channel: Channel
+    #: How many run at once, where that cannot change.
+    at_once: int
+    #: The counts of the job's past rounds.
+    earlier: Counts
+    #: After so many seconds, a task begins no further unit.
+    time_limit: float | None
+
+
+def run_task(work: Work, round: Round, units: Sequence[Unit], index: int) -> Outcome:
+    return _Task(work, round, units, index).run()
 
 
 @dataclass
@@ -149,36 +163,56 @@ class _Item(CallBatch):
 
 
 class _Task:
-    def __init__(self, work: Work, units: Sequence[Unit]) -> None:
-        self.outcome = Outcome()
+    def __init__(self, work: Work, round: Round, units: Sequence[Unit], index: int) -> None:
+        self.outcome = Outcome(new_attempt(index))
         self.tally = Tally()
         self.stop = stop_signal()
         self._work = work
+        self._round = round
         self._units = units
         self._store = work.inputs.store
         self._saver = ThreadPoolExecutor(1, "spark-de-save")
         self._saving: Future[None] | None = None
+        self._pacer = Pacer(work.policy.rate_limit)
+        if not round.channel.is_rationed:  # a later task waits in full, as it follows another in its slot
+            self._pacer.set_share(round.at_once, first_wait=min(index / round.at_once, 1))
 
-    def run(self, index: int, count: int) -> None:
+    def run(self) -> Outcome:
+        outcome = self.outcome
+        heartbeat = Heartbeat(self._round.channel, outcome.attempt, self.stop, self.tally, self._pacer)
+        with heartbeat.beating():
+            try:
+                self._compute()
+            except Cancelled:
+                outcome.stopped = Stopped(None)
+            except InvalidInput as error:
+                self.stop.set()
+                outcome.stopped = Stopped.by(error)
+                heartbeat.error = outcome.stopped.to_store()
+        outcome.counts = self.tally.counts
+        outcome.last_failure = self.tally.last_failure
+        return outcome
+
+    def _compute(self) -> None:
         work = self._work
+        if self.stop.is_set():
+            raise Cancelled
         with ExitStack() as stack:
-            stack.enter_context(work.heartbeat.in_task(index, self.stop, self.tally))
             stack.enter_context(self._saver)
             items = ahead(self._items(), _BATCHES_AHEAD) if work.overlaps else self._items()
             stack.enter_context(closing(items))
-            is_running = partial(self._store.exists, work.claim)
-            instance = work.function.instance(work.expected.time_zone, is_running)
+            instance = work.function.instance(work.expected.time_zone, work.is_running)
             caller = Caller(
                 load=cache(partial(stack.enter_context, instance)),
                 batch_format=work.function.batch_format,
                 policy=work.policy,
                 expected=work.expected,
-                pacer=Pacer(work.policy.rate_limit, index, count),
+                pacer=self._pacer,
                 stop=self.stop,
                 tally=self.tally,
-                earlier=work.earlier,
+                earlier=self._round.earlier,
             )
-            answers = stack.enter_context(closing(caller.answers(items, self._keep)))
+            answers = stack.enter_context(closing(caller.answers(self._in_time(items), self._keep)))
             if work.overlaps:
                 behind(self._write, self._counted(answers), _BATCHES_BEHIND)
             else:
@@ -223,7 +257,7 @@ class _Task:
         if work.fills_memo:
             return None
         if unit.piece.part:
-            return part_records.find(self._store, work.heartbeat.folder, unit.piece.rows)
+            return part_records.find(self._store, work.scratch, unit.piece.rows)
         return work.outputs.recorded(unit.piece.group)
 
     def _item(
@@ -256,6 +290,18 @@ class _Task:
         return item
 
     # On the task's own thread
+
+    def _in_time(self, items: Iterator[_Item]) -> Iterator[_Item]:
+        began = time.monotonic()
+        limit = self._round.time_limit
+        left = len(self._units)
+        for item in items:
+            yield item
+            if item.batch is None:
+                left -= 1
+                if limit is not None and time.monotonic() - began > limit:
+                    self.outcome.handed_back = left
+                    return
 
     def _counted(self, answers: Iterator[_Item]) -> Iterator[_Item]:
         for item in answers:
@@ -325,7 +371,7 @@ class _Task:
 
     def _write_unit(self, progress: _Progress, items: Iterator[_Item]) -> None:
         outputs = self._work.outputs
-        scratch = self._work.heartbeat.folder
+        scratch = self._work.scratch
         group = progress.unit.piece.group
         failures: list[Failure] = []
         values = self._values(items, failures)

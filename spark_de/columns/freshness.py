@@ -18,7 +18,7 @@ from spark_de.layout.rowmap import ABSENT, RowMap
 from spark_de.layout.splits import Piece, split
 from spark_de.read.deletes import live_rows
 from spark_de.read.state import TableState
-from spark_de.tasks import Runner
+from spark_de.tasks import Runner, parallelism
 
 _NEW, _CHANGED, _OUTDATED, _FAILED = range(4)
 _ROWS_IN_A_PASS = 2**22
@@ -90,7 +90,9 @@ def find(state: TableState, column: Declared, runner: Runner, *, seal: bool = Fa
     sheets = adrift + [sheet for case in cases.values() for sheet in case.near]
     if not any(sheet.recipe == prints.recipe for sheet in sheets):
         runner = runner.local  # no column has to be read
-    parts = split([Piece(case.group) for case in cases.values()], prints.fields, state.schema, runner.slots)
+    parts = split(
+        [Piece(case.group) for case in cases.values()], prints.fields, state.schema, parallelism(runner)
+    )
     tasks = [partial(_judge, prints, [cases[p.group.rows] for p in part], adrift, seal) for part in parts]
     return [each for found in runner.run(tasks) for each in found]
 

@@ -27,7 +27,7 @@ from spark_de.read.deletes import hidden_rows, live_rows
 from spark_de.read.gather import gather, gather_table, side_by_side
 from spark_de.read.state import TableState
 from spark_de.storage import Store
-from spark_de.tasks import Runner
+from spark_de.tasks import Runner, parallelism
 from spark_de.values.sameness import same_rows
 from spark_de.write.cells import is_from_source
 from spark_de.write.editor import Edit, Editor
@@ -204,7 +204,7 @@ def _shares(ours: Side, theirs: Side, shared: RowMap, slots: int) -> tuple[_Pair
 
 def differing(ours: Side, theirs: Side, shared: RowMap, runner: Runner) -> set[int]:
     """The positions of the columns that differ in a row that is live on both sides. `shared` gives their ids."""
-    pair, shares = _shares(ours, theirs, shared, runner.slots)
+    pair, shares = _shares(ours, theirs, shared, parallelism(runner))
     return set().union(*runner.run([partial(pair.differing, share) for share in shares]))
 
 
@@ -220,7 +220,7 @@ def stage_copy(
     state = ours.state
     check_evolvable(state.schema)
     check_columns(state.schema, ours.fields, "write")
-    pair, shares = _shares(ours, theirs, shared, runner.slots)
+    pair, shares = _shares(ours, theirs, shared, parallelism(runner))
     outdated_indexes(
         state, {each.ours.partition for share in shares for each in share}, ours.fields, reindexed
     )

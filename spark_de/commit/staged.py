@@ -7,10 +7,10 @@ from functools import partial
 
 from spark_de.expr import Expression
 from spark_de.layout.groups import RangeGroup
-from spark_de.layout.splits import Piece, pack
+from spark_de.layout.splits import Piece, split
 from spark_de.read.scan.rows import Scan
 from spark_de.read.state import TableState
-from spark_de.tasks import Runner
+from spark_de.tasks import Runner, parallelism
 from spark_de.write.rolling import NewGroup
 
 
@@ -26,9 +26,9 @@ def count_passing(
         stored += state.group([file.changed(first_row_id=start + file.rows.start) for file in files], {})
         start += files[0].row_count
     scan = Scan(state.store, state.schema, (), condition)
-    shares = pack(stored, [len(group.rows) for group in stored], runner.slots)
+    shares = split(list(map(Piece, stored)), scan.needed, state.schema, parallelism(runner))
     return sum(runner.run([partial(_count, scan, share) for share in shares]))
 
 
-def _count(scan: Scan, groups: Sequence[RangeGroup]) -> int:
-    return sum(len(batch) for batch in scan.batches(map(Piece, groups)))
+def _count(scan: Scan, pieces: Sequence[Piece]) -> int:
+    return sum(len(batch) for batch in scan.batches(pieces))

@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from pyspark.sql.types import StructType
 
 
-def is_remote(frame: DataFrame) -> bool:
-    """Whether it belongs to a Spark Connect session."""
-    return any(kind.__module__.startswith("pyspark.sql.connect") for kind in type(frame).__mro__)
+def is_remote(given: DataFrame | SparkSession) -> bool:
+    """Whether it is of Spark Connect."""
+    return any(kind.__module__.startswith("pyspark.sql.connect") for kind in type(given).__mro__)
 
 
 def analysed_plan(frame: DataFrame) -> str:

@@ -13,12 +13,13 @@ from spark_de.layout.splits import pack
 from spark_de.read.scan import query
 from spark_de.read.scan.partitions import PartitionFilter
 from spark_de.read.state import TableState
-from spark_de.tasks import Runner, Task
+from spark_de.tasks import Runner, Task, parallelism
 
 T = TypeVar("T")
 
 _TASKS_PER_SLOT = 4
 _WORTH_A_TASK = 2**20
+_MOST_BYTES_A_TASK = 2**30
 
 
 def partition_filter(state: TableState, where: str | None, time_zone: str) -> Expression | None:
@@ -38,7 +39,8 @@ def chosen_groups(state: TableState, where: Expression | None) -> list[RangeGrou
 
 def run_packed(runner: Runner, steps: Sequence[Task[T]], sizes: Sequence[int]) -> list[T]:
     """Run many steps as few tasks, since each task has a fixed cost."""
-    count = min(runner.slots * _TASKS_PER_SLOT, sum(sizes) // _WORTH_A_TASK + 1)
+    count = min(parallelism(runner) * _TASKS_PER_SLOT, sum(sizes) // _WORTH_A_TASK + 1)
+    count = max(count, sum(sizes) // _MOST_BYTES_A_TASK)
     tasks = [partial(_in_turn, part) for part in pack(steps, sizes, count)]
     return [result for results in (runner.run(tasks) if tasks else ()) for result in results]
 

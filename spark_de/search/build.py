@@ -28,11 +28,12 @@ from spark_de.read.state import TableState
 from spark_de.search import fulltext, vector
 from spark_de.search.definition import Index
 from spark_de.storage import Store
-from spark_de.tasks import Runner
+from spark_de.tasks import Runner, task_count
 from spark_de.write.target import discard_paths
 
 _BTREE_FILE_ROWS = 1_000_000
 _WORTH_A_TASK = 10_000
+_MOST_ROWS_A_TASK = 10**7
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def stage(
         dropped += outdated
         shards += _shards(index, lacking, state.schema)
     sizes = [len(shard.rows) for shard in shards]
-    parts = pack(shards, sizes, min(runner.slots, sum(sizes) // _WORTH_A_TASK + 1))
+    parts = pack(shards, sizes, task_count(runner, sum(sizes), _WORTH_A_TASK, _MOST_ROWS_A_TASK))
     results = runner.run([_Build(state.store, state.schema, state.snapshot_id, part) for part in parts])
     added = [file for files in results for file in files]
     reads = (

@@ -50,6 +50,11 @@ def setting(spark: SparkSession, key: str) -> str | None:
         return None
 
 
+def is_local(spark: SparkSession) -> bool:
+    """Whether the driver runs the tasks itself. A session that hides its master is taken for a cluster."""
+    return (setting(spark, "spark.master") or "").partition("[")[0] == "local"
+
+
 def is_on(spark: SparkSession, key: str, default: bool = False) -> bool:
     return (setting(spark, key) or str(default)).lower() == "true"
 

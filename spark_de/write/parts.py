@@ -44,6 +44,10 @@ def cut(piece: Piece, share: float) -> list[Piece]:
     count = max(round(piece.size / share), 2)
     if abs(piece.size / count - share) >= 0.05 * share:
         count *= 4  # finer parts pack more evenly
+    return cut_evenly(piece, count)
+
+
+def cut_evenly(piece: Piece, count: int) -> list[Piece]:
     return _cut_at(piece, sorted({piece.size * step // count for step in range(count + 1)}))
 
 
@@ -105,24 +109,20 @@ def join(
     store: Store,
     groups: Sequence[RangeGroup],
     spills: Iterable[Spill],
-    write: Callable[[RangeGroup, Iterator[pa.RecordBatch]], T],
+    writer_of: Callable[[RangeGroup], Callable[[Iterator[pa.RecordBatch]], T]],
     runner: Runner,
 ) -> list[T]:
-    """Call `write` in one task for each of `groups` that has spilt rows."""
+    """One task for each of `groups` that has spilt rows, which gives them to that group's writer."""
     by_group: dict[range, list[Spill]] = {}
     for spill in sorted(spills):
         (group,) = ranges.overlapping(groups, range(spill.first, spill.last + 1))
         by_group.setdefault(group.rows, []).append(spill)
-    tasks = [partial(_write_group, store, g, by_group[g.rows], write) for g in groups if g.rows in by_group]
+    spilt = [group for group in groups if group.rows in by_group]
+    tasks = [partial(_write_group, store, by_group[group.rows], writer_of(group)) for group in spilt]
     return runner.run(tasks) if tasks else []
 
 
-def _write_group(
-    store: Store,
-    group: RangeGroup,
-    spills: Sequence[Spill],
-    write: Callable[[RangeGroup, Iterator[pa.RecordBatch]], T],
-) -> T:
+def _write_group(store: Store, spills: Sequence[Spill], write: Callable[[Iterator[pa.RecordBatch]], T]) -> T:
     def batches() -> Iterator[pa.RecordBatch]:
         for spill in spills:
             table = sidecar.read_table(store, spill.path)
@@ -132,4 +132,4 @@ def _write_group(
                 )
             yield from table.to_batches()
 
-    return write(group, batches())
+    return write(batches())

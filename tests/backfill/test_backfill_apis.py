@@ -13,7 +13,7 @@ import pytest
 
 import spark_de as de
 from spark_de.backfill import distinct, task
-from spark_de.backfill.calls import caller
+from spark_de.backfill.calls import caller, pacer
 from spark_de.columns.freshness import Staleness
 from spark_de.values.sameness import same_rows
 from tests.support.api import Api, ask
@@ -134,15 +134,20 @@ def test_async_calls_are_in_flight_together_and_on_one_loop(path, batch_format):
 
 
 def test_tasks_share_the_rate_limit(monkeypatch):
-    monkeypatch.setattr(caller, "time", SimpleNamespace(monotonic=lambda: 0))
-    pacers = [caller.Pacer(10, index, 2) for index in range(2)]
-    assert sorted(pacer.delay() for pacer in pacers * 3) == pytest.approx([n / 10 for n in range(6)])
+    monkeypatch.setattr(pacer, "time", SimpleNamespace(monotonic=lambda: 0))
+    waits = []
+    for index in range(2):
+        own = pacer.Pacer(10)
+        own.set_share(2, first_wait=index / 2)
+        for _ in range(3):
+            own.wait(SimpleNamespace(wait=waits.append))
+    assert sorted(waits) == pytest.approx([n / 10 for n in range(6)])
 
 
 def test_every_call_is_paced_retries_included(path, monkeypatch, no_pauses):
     booked = []
     turns = itertools.count()
-    monkeypatch.setattr(caller.Pacer, "delay", lambda self: booked.append(self._interval) or 0)
+    monkeypatch.setattr(pacer.Pacer, "wait", lambda self, stop: booked.append(self._interval))
     filled(path, 3).backfill("w", lambda row: 1 // next(turns), rate_limit=4, retries=1, **ROWS)
     assert booked == [0.25] * 4
 

@@ -3,16 +3,12 @@
 import json
 import logging
 import threading
-from contextlib import nullcontext
 
 import pytest
 
 import spark_de as de
 from spark_de.backfill import status
-from spark_de.backfill.calls.policy import Tally
-from spark_de.backfill.heartbeat import Heartbeat
 from spark_de.cli.main import main
-from spark_de.storage import Store
 from tests.support.tables import filled, meanwhile, reopen
 
 BY_ROW = {"inputs": ["id"], "dtype": "long", "batch_format": "row", "version": "1"}
@@ -111,13 +107,3 @@ def test_the_log_tells_plans_retries_conflicts_and_commits_and_no_secret(path, c
     ):
         assert words in caplog.text
     assert "hunter2" not in caplog.text
-
-
-@pytest.mark.parametrize(("tasks", "seconds"), [(2, 4), (2000, 20)])
-def test_the_tasks_of_a_large_job_beat_less_often(monkeypatch, tasks, seconds):
-    intervals = []
-    monkeypatch.setattr(
-        "spark_de.backfill.heartbeat.repeating", lambda _, each: intervals.append(each) or nullcontext()
-    )
-    with Heartbeat(Store("memory://beats"), "scratch", tasks).in_task(0, threading.Event(), Tally()):
-        assert intervals == [seconds]

@@ -19,6 +19,7 @@ import numpy as np
 import pyarrow as pa
 
 from spark_de.backfill.calls.function import Failure, awaited, describe
+from spark_de.backfill.calls.pacer import Pacer
 from spark_de.backfill.calls.policy import Counts, Policy, Tally
 from spark_de.backfill.calls.results import Expected, Values
 from spark_de.errors import InvalidInput
@@ -57,23 +58,6 @@ B = TypeVar("B", bound=CallBatch)
 class _Raised(Exception):
     def __init__(self, error: Exception) -> None:
         self.error = error
-
-
-class Pacer:
-    """Spaces the calls of one of `count` tasks, which share a rate and take turns."""
-
-    def __init__(self, rate: float | None, index: int = 0, count: int = 1) -> None:
-        self._interval = count / rate if rate else 0.0
-        self._next = time.monotonic() + self._interval * index / count
-        self._lock = threading.Lock()
-
-    def delay(self) -> float:
-        """Books a call, and gives the seconds until it is due."""
-        with self._lock:
-            now = time.monotonic()
-            due = max(self._next, now)
-            self._next = due + self._interval
-        return due - now
 
 
 @dataclass(kw_only=True)
@@ -306,7 +290,7 @@ class Caller:
     def _call(self, argument: Callable[[], Any]) -> Any:
         given = argument()
         if self.policy.rate_limit:
-            self.stop.wait(self.pacer.delay())
+            self.pacer.wait(self.stop)
         self._check_stop()
         began = time.perf_counter()
         try:

@@ -24,7 +24,8 @@ class _Idle(NamedTuple):
     """One job's instances that are not in use."""
 
     instances: list[Any]
-    is_running: Callable[[], bool]
+    #: None for the copies of a plain function, which any other job displaces.
+    is_running: Callable[[], bool] | None
 
 
 _lock = threading.Lock()
@@ -81,12 +82,13 @@ class Function:
 
     @contextmanager
     def instance(self, time_zone: str, is_running: Callable[[], bool]) -> Iterator[Callable[..., Any]]:
-        """No two tasks share an instance. `is_running` tells another job whether this one still needs them."""
-        if not self.has_instances:
-            yield self.code
-            return
+        """No two tasks share an instance. `is_running` tells another job whether this one still needs them.
+
+        A worker also keeps its first copy of any other function, which may have loaded a model by itself.
+        """
         with _lock:
-            idle = _idle.setdefault(self.token, _Idle([], is_running)).instances
+            own = _Idle([], is_running if self.has_instances else None)
+            idle = _idle.setdefault(self.token, own).instances
             instance = idle.pop() if idle else None
         if instance is None:
             self._evict_others()
@@ -105,13 +107,15 @@ class Function:
         with _lock:
             others = [(token, each.is_running) for token, each in _idle.items() if token != self.token]
         for token, is_running in others:
-            if not is_running():
+            if is_running is None or (self.has_instances and not is_running()):
                 with _lock:
                     _idle.pop(token, None)
 
     def _load(self, time_zone: str) -> Callable[..., Any]:
         if self.udf:
             return udfs.Adapter(self.code, self.udf, time_zone)
+        if not self.has_instances:
+            return self.code
 
         async def on_the_loop() -> Any:  # where an asynchronous client expects to be made
             return self.code()

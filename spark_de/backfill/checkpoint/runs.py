@@ -60,7 +60,7 @@ def running(
         checkpoint.open(state, list(job.columns), name_of(job.function.code))
         checkpoint.sign(_origin(job, bound, function_digest or job.token))
         interval = min(claims.RENEWAL_SECONDS, lifetime / 4) if lifetime else claims.RENEWAL_SECONDS
-        with sigterm_as_interrupt(), repeating(renew, interval):
+        with sigterm_as_interrupt(), repeating(renew, lambda: interval):
             yield Run(checkpoint, claim.path)
         if end:
             end(checkpoint)

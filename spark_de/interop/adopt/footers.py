@@ -22,12 +22,13 @@ from spark_de.interop.adopt.obstacles import chunks_of, is_foreign, obstacle
 from spark_de.layout.splits import pack
 from spark_de.read.footers import Footer, read_footer, stored_footer
 from spark_de.storage import Store
-from spark_de.tasks import Runner
+from spark_de.tasks import Runner, task_count
 
 #: The type of a column that has no value and no type, which fits any other. No real column has this length.
 VOID = DataType("CHAR", size=0)
 
 _FOOTERS_WORTH_A_TASK = 256
+_MOST_FOOTERS_A_TASK = 8192
 _SPARKS_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 #: Numbers of Thrift fields: in the footer, in an element of its schema, and in a logical type.
 _SCHEMA = 2
@@ -47,7 +48,7 @@ class Described(NamedTuple):
 
 
 def describe_all(store: Store, urls: Sequence[str], runner: Runner) -> list[Described]:
-    count = min(runner.slots, len(urls) // _FOOTERS_WORTH_A_TASK)
+    count = task_count(runner, len(urls), _FOOTERS_WORTH_A_TASK, _MOST_FOOTERS_A_TASK)
     if count < 2:
         return _describe_some(store, urls)
     tasks = [partial(_describe_some, store, share) for share in pack(urls, [1] * len(urls), count)]

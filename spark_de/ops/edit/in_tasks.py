@@ -25,7 +25,7 @@ from spark_de.ops.edit.source import LocalSource, Source, key_filter
 from spark_de.read.scan import planner, query
 from spark_de.read.scan.rows import Scan
 from spark_de.read.state import TableState
-from spark_de.tasks import Runner
+from spark_de.tasks import Runner, parallelism
 from spark_de.values import large
 
 #: Each group costs some requests, which a cluster would make side by side.
@@ -92,7 +92,7 @@ class InTasks:
         clauses = self._clauses
         written = [path[0] for action in writer.actions if action.kind == "update" for path in action.paths]
         shares = split(
-            pieces, (*(scan.needed if scan else ()), *written), self._state.schema, self.runner.slots
+            pieces, (*(scan.needed if scan else ()), *written), self._state.schema, parallelism(self.runner)
         )
         values = self._source_values()
         tasks = []
@@ -143,7 +143,7 @@ class InTasks:
         index = KeyIndex(self._join, source.table.select(_source_names([self._join.key_inputs])))
         rest = source.table.select(_source_names([self._join.rest_inputs])).combine_chunks()
         pieces = planner.plan_scan(state, self.scope)
-        shares = split(pieces, scan.needed, state.schema, self.runner.slots, cut=True)
+        shares = split(pieces, scan.needed, state.schema, parallelism(self.runner), cut=True)
         return matching.concat(
             self.runner.run([FindMatches(scan, each, self._join, index, rest) for each in shares])
         )

@@ -10,6 +10,7 @@ import logging
 import uuid
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Protocol
 
 from spark_de.commit.apply.indexes import outdated_indexes
@@ -24,7 +25,7 @@ from spark_de.ops.edit.edit_plan import EditPlan
 from spark_de.read.scan import planner
 from spark_de.read.scan.partitions import PartitionFilter
 from spark_de.read.state import TableState
-from spark_de.tasks import Runner
+from spark_de.tasks import Runner, parallelism
 from spark_de.write import parts, sidecar
 from spark_de.write.target import Target
 
@@ -119,19 +120,20 @@ def _run(state: TableState, plan: EditPlan, evaluator: Evaluator, pieces: Sequen
         shared=[piece.group.rows for piece in _worth_sharing(plan, evaluator, pieces)],
         scratch=f"{sidecar.ROOT}/scratch/{uuid.uuid4().hex}",
     )
-    share = sum(piece.size for piece in pieces) / runner.slots
+    share = sum(piece.size for piece in pieces) / parallelism(runner)
     cut = []
     for piece in pieces:
         cut += parts.cut(piece, share) if piece.group.rows in writer.shared else [piece]
     with parts.scratch_folder(state.store, writer.scratch) if writer.shared else nullcontext():
         staged = evaluator.run(cut, writer)
         spills = [spill for each in staged for spill in each.spills]
-        return staged + parts.join(state.store, writer.groups, spills, writer.of([]).join, runner)
+        write = writer.of([]).join
+        return staged + parts.join(state.store, writer.groups, spills, lambda g: partial(write, g), runner)
 
 
 def _worth_sharing(plan: EditPlan, evaluator: Evaluator, pieces: Sequence[Piece]) -> list[Piece]:
     """One task still writes each, so sharing pays only if deciding its rows is the larger part of the work."""
-    share = sum(piece.size for piece in pieces) / evaluator.runner.slots
+    share = sum(piece.size for piece in pieces) / parallelism(evaluator.runner)
     large = [piece for piece in pieces if parts.is_large(piece, share)]
     if evaluator.may_be_slow:
         return [piece for piece in large if piece.size >= _WORTH_SHARING_ROWS]

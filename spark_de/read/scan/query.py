@@ -25,7 +25,7 @@ from spark_de.read.deletes import hidden_rows, live_count
 from spark_de.read.scan import planner
 from spark_de.read.scan.rows import Scan
 from spark_de.read.state import TableState
-from spark_de.tasks import Runner
+from spark_de.tasks import Runner, parallelism
 from spark_de.values.large import take_rows
 
 Columns = Sequence[str] | str | None
@@ -110,7 +110,7 @@ def count(state: TableState, where: Expression | None, runner: Runner) -> int:
     size = sizer(scan.needed)
     if sum(size(piece.group) for piece in pieces) <= options.SPLIT_SIZE(state.schema.options):
         runner = runner.local  # less than one task's worth takes longer to send than to read
-    shares = split(pieces, scan.needed, state.schema, runner.slots, cut=True)
+    shares = split(pieces, scan.needed, state.schema, parallelism(runner), cut=True)
     return sum(runner.run([partial(_count_rows, scan, share) for share in shares]))
 
 

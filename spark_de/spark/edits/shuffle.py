@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from spark_de.layout.splits import Piece, split
 from spark_de.ops.edit.actions import ActionWriter
 from spark_de.spark.runner.spark_runner import SparkRunner
+from spark_de.tasks import parallelism
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame
@@ -28,7 +29,7 @@ def by_group(
     """Shuffle and sort by row id, to tasks of about equal work. Rows without one go by `spread`."""
     from pyspark.sql import functions as F
 
-    slots = SparkRunner(frame.sparkSession).slots
+    slots = parallelism(SparkRunner(frame.sparkSession))
     fields = [path[0] for action in writer.actions if action.kind == "update" for path in action.paths]
     starts = [share[0].rows.start for share in split(pieces, fields, writer.target.schema, slots)]
     tasks = max(len(starts), 1 if spread is None else slots)

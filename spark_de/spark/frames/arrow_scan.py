@@ -19,6 +19,7 @@ from spark_de.spark import versions
 from spark_de.spark.runner.parts import map_parts
 from spark_de.spark.runner.spark_runner import SparkRunner
 from spark_de.spark.types import to_spark_batches, to_spark_schema
+from spark_de.tasks import parallelism
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -36,7 +37,7 @@ def scan_frame(
     spark: SparkSession, scan: Scan, pieces: Sequence[Piece], *, whole_groups: bool = False
 ) -> DataFrame:
     """In row-id order. With `whole_groups`, no group is shared by two partitions."""
-    parts = split(pieces, scan.needed, scan.schema, SparkRunner(spark).slots, cut=not whole_groups)
+    parts = split(pieces, scan.needed, scan.schema, parallelism(SparkRunner(spark)), cut=not whole_groups)
     rows = sum(len(piece.group.rows) for piece in pieces)
     return map_parts(spark, parts, partial(_read, scan), spark_schema(scan), rows=rows)
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from spark_de.internals.spark import is_remote
-from spark_de.tasks import job_name
+from spark_de.tasks import current_job
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -24,7 +24,7 @@ def described(job: DataFrame, work: Any) -> Iterator[None]:
         return
     context = job.sparkSession.sparkContext
     users = context.getLocalProperty(_DESCRIPTION)
-    ours = f"spark-de: {job_name.get() or _subject(work)}"
+    ours = f"spark-de: {current_job().name or _subject(work)}"
     context.setLocalProperty(_DESCRIPTION, f"{users} ({ours})" if users else ours)
     try:
         yield

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,6 +24,7 @@ STEP_NAME = "spark_de_parts"
 #: Parts that are smaller than this in all go to every task. Shuffling them doubles the time of a short job.
 _WORTH_A_SHUFFLE = 2**19
 _MOST_COUNTED = 10**8
+_SAMPLED_PARTS = 8
 
 
 class Packed(NamedTuple):
@@ -67,7 +69,8 @@ def _dumps(value: object, refer: Callable[[Any], int | None] | None = None) -> b
 
 
 def _shared_objects(parts: Sequence[object]) -> list[object]:
-    """The outermost objects that more than one part holds."""
+    """The outermost objects that parts far apart hold. What only neighbours share goes to them alone."""
+    sample = parts[:: math.ceil(len(parts) / _SAMPLED_PARTS)] if len(parts) > 1 else ()
     holders: dict[int, tuple[int, object]] = {}  # keeps each object alive, so that its id stays its own
     shared: dict[int, object] = {}
     holder = 0
@@ -80,7 +83,7 @@ def _shared_objects(parts: Sequence[object]) -> list[object]:
         shared[id(each)] = each
         return 0
 
-    for holder, part in enumerate(parts if len(parts) > 1 else ()):  # noqa: B007 - `note` reads it
+    for holder, part in enumerate(sample):  # noqa: B007 - `note` reads it
         _dumps(part, note)
     return list(shared.values())
 

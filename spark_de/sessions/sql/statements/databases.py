@@ -78,7 +78,9 @@ def _create(tables: Tables, cursor: Cursor) -> Statement | None:
         if any(token.word == "LOCATION" for token in cursor.tokens[cursor.at :]):
             raise Unsupported("A Paimon database lies in its catalog's warehouse. Leave LOCATION out.")
         if not cursor.done:
-            raise Unsupported("spark-de keeps no comment or properties for a database. Set them on its tables.")
+            raise Unsupported(
+                "spark-de keeps no comment or properties for a database. Set them on its tables."
+            )
         tables.needed_catalog().create_database(name, exist_ok=True)
 
     cursor.accept("IF NOT EXISTS")
