@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from spark_de.backfill.run_options import RunOptions
     from spark_de.backfill.shards import Shard
     from spark_de.backfill.status import JobStatus
-    from spark_de.columns.freshness import Staleness
+    from spark_de.columns.staleness import Staleness
     from spark_de.commit.change import WriteResult
     from spark_de.interop.adopt.sync import SyncResult
     from spark_de.interop.training.batches import Dataset
@@ -108,7 +108,7 @@ _HOMES = {
     "Report": "table.doctor",
     "RunOptions": "backfill.run_options",
     "Shard": "backfill.shards",
-    "Staleness": "columns.freshness",
+    "Staleness": "columns.staleness",
     "SyncResult": "interop.adopt.sync",
     "Table": "table.table",
     "Transaction": "table.transaction",

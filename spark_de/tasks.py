@@ -12,9 +12,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from pickle import PicklingError
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from spark_de.errors import Error, InvalidInput, Unsupported
+from spark_de.exchange import Stage, through_files
 
 T = TypeVar("T")
 
@@ -95,6 +96,9 @@ class Runner(Protocol):
     def run(self, tasks: Sequence[Task[T]]) -> list[T]:
         """The tasks' results in their order, or the first error."""
 
+    def exchange(self, stages: Sequence[Stage]) -> list[Any]:
+        """The results of the last stage's steps. Each stage has at least one."""
+
     def for_calls(self, gpus: float | None, processes: bool) -> AbstractContextManager[Runner]:
         """For the tasks that call a user's function: each with devices, or in a process of its own."""
 
@@ -144,6 +148,9 @@ class LocalRunner:
             stop.set()
             pool.shutdown(cancel_futures=True)
         return [future.result() for future in futures]
+
+    def exchange(self, stages: Sequence[Stage]) -> list[Any]:
+        return through_files(self.run, stages)
 
     @contextmanager
     def for_calls(self, gpus: float | None, processes: bool) -> Iterator[Runner]:

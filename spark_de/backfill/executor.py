@@ -9,8 +9,6 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from spark_de.backfill import distinct, monitor, progress, sizing
 from spark_de.backfill.calls.digest import holds_state
 from spark_de.backfill.calls.function import Failure
@@ -76,12 +74,12 @@ class Executor:
         self._status = StatusFile(self._run.checkpoint, total)
         self._show(self.counts)
         with closing(self._bar):
-            recalled = self._fill_memo(bound, plan, units) if job.distinct and units else {}
+            memo = self._fill_memo(bound, plan, units) if job.distinct and units else None
             for step in plan.steps:
                 results = list(step.ready)
                 if step.units:
-                    own = [unit._replace(recalled=recalled.get(unit.piece.group.rows)) for unit in step.units]
-                    results += self._compute(self._work(bound, plan, own), own)
+                    work = replace(self._work(bound, plan, step.units), memo=memo)
+                    results += self._compute(work, step.units)
                     if self._run.checkpoint.describe() is None:  # its files may have been removed as orphans
                         raise CommitConflict(_DROPPED)
                 yield step, results
@@ -113,25 +111,29 @@ class Executor:
             expected=job.expected(bound.outputs),
             outputs=outputs,
             saves_batches=job.saves_batches,
-            memo=Memo(state.store, f"{checkpoint.folder}/memo", job.token) if job.distinct else None,
             scratch=f"{checkpoint.folder}/scratch/{step}",
             is_running=partial(state.store.exists, self._run.claim),
         )
 
-    def _fill_memo(self, bound: Bound, plan: Plan, units: Sequence[Unit]) -> dict[range, np.ndarray]:
-        work = replace(self._work(bound, plan, []), fills_memo=True)
-        assert work.memo
+    def _fill_memo(self, bound: Bound, plan: Plan, units: Sequence[Unit]) -> Memo | None:
+        folder = self._run.checkpoint.folder
+        memo = Memo(bound.state.store, f"{folder}/memo", self._job.token)
+        work = replace(self._work(bound, plan, []), memo=memo, fills_memo=True)
         fresh = None
         if self._job.choose:
             fresh = distinct.Fresh(bound.state.groups(), list(plan.chosen.values()), bound.outputs)
-        leaders, recalled = distinct.prepare(work.inputs, units, work.memo, fresh, self._runner)
+        scratch = f"{folder}/scratch/{uuid.uuid4().hex}"
+        pieces = [unit.piece for unit in units]
+        repeats = distinct.Repeats(work.inputs, pieces, fresh, memo, scratch, self._runner)
+        by_group = {unit.piece.group.rows: unit for unit in units}
+        leaders = [by_group[piece.group.rows]._replace(piece=piece) for piece in repeats.leaders()]
         if leaders:
             rows = sum(unit.size for unit in leaders)
             self._bar.extend(rows)
             self._status.total += rows
             with parts.scratch_folder(work.inputs.store, work.scratch):
                 self._call(work, leaders)
-        return recalled
+        return repeats.hand_out()
 
     def _compute(self, work: Work, units: Sequence[Unit]) -> list[Finished]:
         pieces = [unit.piece for unit in units]

@@ -49,8 +49,8 @@ def stored(state: TableState, field: Field) -> pa.Table:
         table = table.set_column(1, "message", _masked(table["message"].combine_chunks()))
     if "kept" not in table.column_names:
         table = table.append_column("kept", [_hashes_of_null(len(table))])
-    moved = trail.between(state.log, int(notes.get(_AS_OF, 0)), state.snapshot).follow()
-    table = table.set_column(0, ROW_ID.name, [moved.apply(table.column(0).to_numpy())])
+    moved = trail.between(state.log, int(notes.get(_AS_OF, 0)), state.snapshot)
+    table = table.set_column(0, ROW_ID.name, [moved.forward(table.column(0).to_numpy())])
     return table.replace_schema_metadata().sort_by(ROW_ID.name)
 
 

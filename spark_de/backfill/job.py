@@ -27,6 +27,7 @@ from spark_de.format.ddl import to_ddl
 from spark_de.format.features import check_columns, check_evolvable
 from spark_de.format.metadata.schema import Schema
 from spark_de.format.types import DataType, Field
+from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece
 from spark_de.ops import alter
 from spark_de.ops.edit.actions import assigned_paths
@@ -112,8 +113,8 @@ class Job(Settings):
     declared_as: tuple[str, str] | None = None
     #: The function digest in the column's definition, which the refresh has checked against the function.
     declared_digest: str | None = None
-    #: Finds the stale rows.
-    choose: Callable[[TableState], list[Piece]] | None = None
+    #: Finds the stale rows in some groups. It is given a folder for scratch files.
+    choose: Callable[[TableState, Sequence[RangeGroup], str], list[Piece]] | None = None
     on_finished: OnFinished | None = None
     #: Computes the values instead of the function, for SQL that needs Spark.
     evaluate: Evaluate | None = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,20 +15,26 @@ import pyarrow as pa
 from spark_de.backfill.calls.function import Failure
 from spark_de.backfill.calls.results import Values
 from spark_de.backfill.inputs import Batch
+from spark_de.exchange import by_value
 from spark_de.format.nested import as_array
 from spark_de.storage import Store
 from spark_de.values.sameness import same_rows
 from spark_de.write import sidecar
 
 _FILES_AT_ONCE = 16
+#: A task holds the repeated inputs of so many rows at once, with their outputs.
+_STRETCH_ROWS = 2**16
 
 
-class _Entries(NamedTuple):
+class Entries(NamedTuple):
     """Rows of the memo. The columns are the inputs, then either the outputs or the message of a failure."""
 
     hashes: np.ndarray
     columns: list[pa.Array]
     has_failed: bool
+
+    def take(self, places: np.ndarray) -> Entries:
+        return Entries(self.hashes[places], [column.take(places) for column in self.columns], self.has_failed)
 
 
 @dataclass(frozen=True)
@@ -45,32 +51,63 @@ class Memo:
         table = pa.table(arrays, names=list(map(str, range(len(arrays)))))
         sidecar.write_table(self.store, f"{self.folder}/{name}", table)
 
-    def entries(self, wanted: np.ndarray) -> Iterator[_Entries]:
-        """The entries whose hash is in `wanted`, which is sorted."""
+    def names(self) -> list[str]:
         pattern = re.compile(rf"(values|{self.run})-\w+\.arrows")
-        names = list(filter(pattern.fullmatch, self.store.list(self.folder))) if len(wanted) else []
+        return list(filter(pattern.fullmatch, self.store.list(self.folder)))
+
+    def entries(self, names: Sequence[str]) -> Iterator[Entries]:
         for start in range(0, len(names), _FILES_AT_ONCE):
             some = names[start : start + _FILES_AT_ONCE]
             reads = [partial(sidecar.read_table, self.store, f"{self.folder}/{name}") for name in some]
             for name, table in zip(some, self.store.together(reads), strict=True):
-                if table and (table := table.filter(among(table.column(0).to_numpy(), wanted))):
+                if table:
                     hashes, *columns = map(as_array, table.columns)
-                    yield _Entries(hashes.to_numpy(), columns, has_failed=name.startswith(self.run))
+                    yield Entries(hashes.to_numpy(), columns, has_failed=name.startswith(self.run))
+
+    def of_stretch(self, first_row_id: int) -> Memo:
+        """A memo of its own, for one stretch of rows."""
+        return replace(self, folder=f"{self.folder}/{first_row_id}")
+
+
+def stretches(rows: range, row_ids: np.ndarray) -> np.ndarray:
+    """For each of some ids in a group with `rows`, the first id of its stretch."""
+    return row_ids - (row_ids - rows.start) % _STRETCH_ROWS
 
 
 def among(hashes: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    """Which of `hashes` are in a sorted array that is not empty."""
+    """Which of `hashes` are in a sorted array."""
+    if not len(ordered):
+        return np.zeros(len(hashes), bool)
     return ordered[np.minimum(ordered.searchsorted(hashes), len(ordered) - 1)] == hashes
 
 
 class Recall:
-    """The part of a memo that one task needs, in memory."""
+    """For the ascending batches of a group. It holds the entries of one stretch at a time."""
 
-    def __init__(self, memo: Memo, wanted: np.ndarray) -> None:
-        self._files = list(memo.entries(wanted))
+    def __init__(self, memos: Memo, rows: range) -> None:
+        self._memos = memos
+        self._rows = rows
+        self._loaded: dict[int, _Lookup] = {}
+
+    def find(self, batch: Batch, hashes: np.ndarray) -> tuple[list[Values], list[Failure]]:
+        found: list[Values] = []
+        failures: list[Failure] = []
+        for first, places in by_value(stretches(self._rows, batch.row_ids)):
+            if first not in self._loaded:
+                self._loaded = {first: _Lookup(self._memos.of_stretch(first))}
+            own = slice(places[0], places[-1] + 1)
+            values, failed = self._loaded[first].find(batch.cut(own), hashes[own])
+            found += values
+            failures += failed
+        return found, failures
+
+
+class _Lookup:
+    def __init__(self, memo: Memo) -> None:
+        self._files = list(memo.entries(memo.names()))
         sizes = [len(each.hashes) for each in self._files]
         self._starts = np.cumsum([0, *sizes])
-        hashes = np.concatenate([wanted[:0], *(each.hashes for each in self._files)])
+        hashes = np.concatenate([np.empty(0, np.uint64), *(each.hashes for each in self._files)])
         self._hashes, self._places = np.unique(hashes, return_index=True)
 
     def find(self, batch: Batch, hashes: np.ndarray) -> tuple[list[Values], list[Failure]]:

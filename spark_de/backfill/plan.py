@@ -78,7 +78,7 @@ class Planner:
         """If `is_divided`, what is ready gets a first commit of its own, and what is contested a last one."""
         job = self._job
         scope = self._scope(bound)
-        chosen = {piece.group.rows: piece for piece in _pieces(job, bound)}
+        chosen = {piece.group.rows: piece for piece in self._pieces(bound, scope)}
         pieces = self._limited(bound, [chosen[group.rows] for group in scope if group.rows in chosen])
         check_evolvable(bound.state.schema)
         outdated_indexes(bound.state, {each.group.partition for each in pieces}, bound.outputs, job.reindexed)
@@ -119,6 +119,18 @@ class Planner:
         done = ranges.union(self._committed)
         return [group for group in scope if not _is_within(group.rows, done)]
 
+    def _pieces(self, bound: Bound, scope: Sequence[RangeGroup]) -> list[Piece]:
+        job = self._job
+        state = bound.state
+        if job.choose:  # with `distinct`, any row that is up to date may lend its value
+            groups = state.groups() if job.distinct else scope
+            return job.choose(state, groups, f"{self._checkpoint.folder}/scratch/rows")
+        if job.only_failed:
+            return planner.locate(
+                state, state.groups(bound.where), failures.failed_rows(state, bound.outputs)
+            )
+        return planner.plan_scan(state, bound.where)
+
     def _is_contested(self, group: RangeGroup) -> bool:
         untried = self._untried or set()
         return group.rows not in untried and not any(ranges.common(group.rows, rows) for rows in untried)
@@ -132,8 +144,8 @@ class Planner:
         limited = []
         for piece in pieces:
             own = self._allowed[ranges.inside(self._allowed, piece.rows)]
-            if piece.only is not None:
-                own = np.intersect1d(own, piece.only, assume_unique=True)
+            if len(own) and (only := piece.only) is not None:
+                own = np.intersect1d(own, only, assume_unique=True)
             if len(own):
                 limited.append(Piece(piece.group, own))
         return limited
@@ -153,15 +165,6 @@ def _first_rows(row_ids: Iterable[np.ndarray], count: int) -> np.ndarray:
         if not count:
             break
     return np.concatenate(found)
-
-
-def _pieces(job: Job, bound: Bound) -> list[Piece]:
-    state = bound.state
-    if job.choose:
-        return job.choose(state)
-    if job.only_failed:
-        return planner.locate(state, state.groups(bound.where), failures.failed_rows(state, bound.outputs))
-    return planner.plan_scan(state, bound.where)
 
 
 class _Earlier:
@@ -203,7 +206,8 @@ class _Earlier:
             return False
         if finished.run == self._run:
             return True
-        is_covered = piece.only is None or np.isin(piece.only, computed_rows(finished)).all()
+        only = piece.only
+        is_covered = only is None or np.isin(only, computed_rows(finished)).all()
         return bool(is_covered and not finished.failures)
 
     def _fits(self, finished: Finished) -> bool:

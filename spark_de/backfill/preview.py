@@ -104,7 +104,7 @@ def preview(state: TableState, job: Job, rows: int, runner: Runner) -> Preview:
     if isinstance(trial, Stopped):
         raise trial.to_raise()
     total = query.count(bound.state, bound.where, runner)
-    due = len(np.unique(distinct.hash_inputs(inputs, pieces, runner).hashes)) if job.distinct else total
+    due = distinct.count(inputs, pieces, runner) if job.distinct else total
     old = query.read_table(Scan(state.store, inputs.schema, bound.outputs), sample, runner.local)
     for output, before, after in zip(outputs, old.columns, trial.values.columns, strict=True):
         shown = _beside(

@@ -32,6 +32,7 @@ from spark_de.backfill.inputs import Batch, Inputs
 from spark_de.backfill.memo import Memo, Recall
 from spark_de.backfill.outputs import Outputs, row_ids_of
 from spark_de.backfill.overlap import ahead, behind
+from spark_de.backfill.stored_piece import loaded
 from spark_de.errors import InvalidInput
 from spark_de.layout.rowmap import RowMap
 from spark_de.layout.splits import Piece
@@ -50,8 +51,6 @@ class Unit(NamedTuple):
 
     piece: Piece
     saved: tuple[Finished, ...] = ()
-    #: The hashes of those inputs whose outputs are in the memo.
-    recalled: np.ndarray | None = None
     #: Finished groups that have some of its rows under other ids, and all the ids that its rows have had.
     moved: tuple[MovedGroup, ...] = ()
     earlier_ids: tuple[RowMap, ...] = ()
@@ -115,7 +114,8 @@ class Work:
     expected: Expected
     outputs: Outputs
     saves_batches: bool
-    memo: Memo | None
+    #: For `distinct`: the memo to fill, or else the one whose stretches have the values of repeated inputs.
+    memo: Memo | None = None
     fills_memo: bool = False
     #: Whether a task reads and writes on two more threads, while its own calls the function.
     overlaps: bool = True
@@ -223,15 +223,13 @@ class _Task:
     # Reading
 
     def _items(self) -> Generator[_Item, None, None]:
-        work = self._work
-        recall = None
-        if work.memo and not work.fills_memo:
-            wanted = [unit.recalled for unit in self._units if unit.recalled is not None]
-            recall = Recall(work.memo, np.unique(np.concatenate(wanted)))
-        for stream in read_ahead(self._store, self._units, lambda unit: self._items_of(unit, recall)):
+        for stream in read_ahead(self._store, self._units, self._items_of):
             yield from stream
 
-    def _items_of(self, unit: Unit, recall: Recall | None) -> Iterator[_Item]:
+    def _items_of(self, unit: Unit) -> Iterator[_Item]:
+        unit = unit._replace(piece=loaded(unit.piece))
+        memo = self._work.memo
+        recall = Recall(memo, unit.piece.group.rows) if memo and not self._work.fills_memo else None
         outputs = self._work.outputs
         progress = _Progress(unit, earlier=self._finished_earlier(unit))
         if progress.earlier:

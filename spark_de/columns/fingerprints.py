@@ -20,6 +20,7 @@ from spark_de.backfill.checkpoint.folder import Finished
 from spark_de.backfill.checkpoint.saved import computed_rows
 from spark_de.catalog.log import Log
 from spark_de.commit import trail
+from spark_de.commit.trail import Trail
 from spark_de.format.metadata import adopted
 from spark_de.format.metadata.schema import Schema
 from spark_de.format.types import ROW_ID, Field
@@ -133,7 +134,8 @@ class Fingerprints:
         row_ids, hashes, _ = self.take(after)
         is_good = ~np.isin(row_ids, [failure.row_id for failure in finished.failures])
         if stale:
-            was_fresh = False if stale.only is None else ~np.isin(row_ids, stale.only)
+            only = stale.only
+            was_fresh = False if only is None else ~np.isin(row_ids, only)
             is_good &= was_fresh | np.isin(row_ids, computed_rows(finished))
         self.write(group.rows, self.seals(after)[0], hashes[is_good], bool(is_good.all()))
 
@@ -143,7 +145,7 @@ class Fingerprints:
         for sheet in other.sheets():
             rows = fork_ids.within(sheet.rows).inverse().span
             if sheet.recipe == other.recipe and rows and (rows, sheet.seal) not in own:
-                for hashes in _contents(self.log.store, [sheet]):
+                for hashes in contents(self.log.store, [sheet]):
                     self.write(rows, sheet.seal, hashes, sheet.complete)
 
     def forget(self) -> None:
@@ -152,17 +154,21 @@ class Fingerprints:
             if sheet.recipe == self.recipe and sheet.path.startswith(self._folder(self.log)):
                 self.log.store.delete(sheet.path)
 
-    def prune(self, state: TableState) -> None:
-        """Delete the sheets that the live groups no longer need."""
-        groups = state.groups()
-        sheets = [sheet for sheet in self.sheets() if sheet.path.startswith(self._folder(self.log))]
-        by_group, adrift = sort_sheets(sheets, groups, moved_rows(state))
+    def prune(self, state: TableState, sheets: Sequence[Sheet]) -> None:
+        """Delete those of `sheets` that the live groups no longer need."""
+        sheets = [sheet for sheet in sheets if sheet.path.startswith(self._folder(self.log))]
+        by_group = by_row_ids(sheets, state.groups())
         kept: set[Sheet] = set()
-        for group in groups:
+        unsealed = []
+        for group in state.groups():
             near = by_group.get(group.rows, [])
-            own = self.own_sheet(group, near)
-            earlier = [sheet for sheet in near if ranges.common(sheet.rows, group.rows)]
-            kept.update([own, *earlier[-_GENERATIONS:]] if own else near + adrift)
+            if own := self.own_sheet(group, near):
+                kept.update([own, *near[-_GENERATIONS:]])
+            else:
+                unsealed.append(group.rows)
+        if unsealed and kept != set(sheets):
+            moved = all_moves(state)
+            kept.update(meeting(sheets, moved.leading_to(unsealed)[1]), adrift(sheets, state.groups(), moved))
         unused = set(sheets) - kept
         if unused and adopted.SOURCE_OPTION in self.schema.options:
             unused -= _of_departed_rows(state, unused)
@@ -182,25 +188,32 @@ def folder(log: Log, field_id: int) -> str:
     return sidecar.folder(log, f"fingerprints/{field_id}")
 
 
-def moved_rows(state: TableState) -> RowMap:
-    """From the row ids in the names of sheets to those of `state`."""
-    return trail.between(state.log, 0, state.snapshot).follow()
+def all_moves(state: TableState) -> Trail:
+    """They lead from the row ids in the names of sheets to those of `state`."""
+    return trail.between(state.log, 0, state.snapshot)
 
 
-def sort_sheets(
-    sheets: Sequence[Sheet], groups: Sequence[RangeGroup], moved: RowMap
-) -> tuple[dict[range, list[Sheet]], list[Sheet]]:
-    """The sheets that each group has rows of, and those whose rows are gone or have moved without a record."""
-    by_group: dict[range, list[Sheet]] = {}
-    adrift = []
+def by_row_ids(sheets: Sequence[Sheet], groups: Sequence[RangeGroup]) -> dict[range, list[Sheet]]:
+    """For each group, the sheets that were taken from some of its present row ids."""
+    found: dict[range, list[Sheet]] = {}
     for sheet in sheets:
-        now = moved.within(sheet.rows)
-        met = {group.rows for group in (*now.reached(groups), *ranges.overlapping(groups, sheet.rows))}
-        for rows in met:
-            by_group.setdefault(rows, []).append(sheet)
-        if not met or (now.moves_nothing and ranges.subtract(sheet.rows, met)):
-            adrift.append(sheet)
-    return by_group, adrift
+        for group in ranges.overlapping(groups, sheet.rows):
+            found.setdefault(group.rows, []).append(sheet)
+    return found
+
+
+def meeting(sheets: Iterable[Sheet], spans: Sequence[range]) -> list[Sheet]:
+    """Those that have rows in some spans, which are sorted and apart."""
+    return [sheet for sheet in sheets if ranges.meeting(spans, sheet.rows)]
+
+
+def adrift(sheets: Iterable[Sheet], groups: Sequence[RangeGroup], moved: Trail) -> list[Sheet]:
+    """Those whose rows are gone, or have moved without a record. Any group may have them now."""
+    present = ranges.union(group.rows for group in groups)
+    moves, _ = moved.leading_to(present)
+    left = ranges.union(span for move in moves for span in move.origins)
+    unmoved = (sheet for sheet in sheets if not ranges.meeting(left, sheet.rows))
+    return [sheet for sheet in unmoved if ranges.subtract(sheet.rows, ranges.meeting(present, sheet.rows))]
 
 
 def unknown(store: Store, sheets: Sequence[Sheet], hashes: np.ndarray) -> np.ndarray:
@@ -210,7 +223,7 @@ def unknown(store: Store, sheets: Sequence[Sheet], hashes: np.ndarray) -> np.nda
     distinct, places = np.unique(hashes, return_inverse=True)
     is_known = np.zeros(len(distinct), bool)
     left = len(distinct)
-    for known in _contents(store, sheets):
+    for known in contents(store, sheets):
         at = np.minimum(distinct.searchsorted(known), len(distinct) - 1)
         at = at[(distinct[at] == known) & ~is_known[at]]
         is_known[at] = True
@@ -220,7 +233,7 @@ def unknown(store: Store, sheets: Sequence[Sheet], hashes: np.ndarray) -> np.nda
     return np.flatnonzero(~is_known[places])
 
 
-def _contents(store: Store, sheets: Sequence[Sheet]) -> Iterator[np.ndarray]:
+def contents(store: Store, sheets: Sequence[Sheet]) -> Iterator[np.ndarray]:
     for sheet in sheets:
         if table := sidecar.read_table(store, sheet.path):
             yield table.column(0).to_numpy()

@@ -1,70 +1,62 @@
-"""Find the rows of declared columns that are out of date, and why."""
+"""Find the rows of a declared column that are out of date.
+
+A group is checked against the few sheets that its rows came from. Where those are many or unknown, as after the source
+has shuffled its rows, the fingerprints of both sides meet in an exchange, so that each sheet is still read once.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from spark_de.backfill import failures
-from spark_de.columns.definitions import Declared, declared
-from spark_de.columns.fingerprints import Fingerprints, Hashed, Sheet, moved_rows, sort_sheets, unknown
+from spark_de.backfill.memo import among
+from spark_de.columns import fingerprints
+from spark_de.columns.definitions import Declared
+from spark_de.columns.fingerprints import Fingerprints, Hashed, Sheet
+from spark_de.commit.trail import Move, Trail
+from spark_de.exchange import Mail, Stage, by_hash
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
-from spark_de.layout.rowmap import ABSENT, RowMap
 from spark_de.layout.splits import Piece, split
 from spark_de.read.deletes import live_rows
 from spark_de.read.state import TableState
-from spark_de.tasks import Runner, parallelism
+from spark_de.tasks import Runner, parallelism, task_count
 
-_NEW, _CHANGED, _OUTDATED, _FAILED = range(4)
-_ROWS_IN_A_PASS = 2**22
+T = TypeVar("T")
 
-
-@dataclass(frozen=True, kw_only=True)
-class Staleness:
-    """Why a declared column is out of date, as returned by `Table.stale_columns`. Each row counts once.
-
-    Attributes:
-        new_rows: Rows that no refresh has computed yet.
-        changed_rows: Rows in which an input changed, or in which another write replaced the output.
-        outdated_rows: Rows computed with a different version of the definition.
-        failed_rows: Rows on which the function raised.
-        stale_inputs: Inputs that are themselves stale. Refreshing them can make more rows stale.
-        dropped_inputs: Inputs that no longer exist. Define the column again.
-    """
-
-    new_rows: int = 0
-    changed_rows: int = 0
-    outdated_rows: int = 0
-    failed_rows: int = 0
-    stale_inputs: tuple[str, ...] = ()
-    dropped_inputs: tuple[str, ...] = ()
-
-    @property
-    def rows(self) -> int:
-        """The total number of stale rows."""
-        return self.new_rows + self.changed_rows + self.outdated_rows + self.failed_rows
+_MOST_SHEETS_A_GROUP = 32
+_HASHES_WORTH_A_TASK = 2**18
+_MOST_HASHES_A_TASK = 2**22
 
 
-class Stale(NamedTuple):
-    """A group's stale rows, None if all its live rows are, and their number for each reason."""
+class Case(NamedTuple):
+    """A group that no complete sheet was taken from."""
 
-    rows: range
-    row_ids: np.ndarray | None
-    counts: np.ndarray
-
-
-class _Case(NamedTuple):
     group: RangeGroup
-    near: list[Sheet]
-    #: For each of those, the rows of the group that it was taken from.
-    covered: list[RowMap]
-    own: Sheet | None
-    failed: np.ndarray
+    #: The sheets to look in, the likeliest first.
+    sheets: list[Sheet]
+    has_own_sheet: bool
+    #: The moves that may have brought its rows, newest first.
+    moves: list[Move]
+
+
+class Verdict(NamedTuple):
+    """`stale` has positions among the `live` row ids. `hashed` is None if no sheet could have had any."""
+
+    case: Case
+    live: np.ndarray
+    hashed: Hashed | None
+    stale: np.ndarray
+
+    def seal(self, prints: Fingerprints) -> None:
+        """Note the rows that are up to date. The seal covers the deletes, as a restore may bring rows back."""
+        assert self.hashed
+        group = self.case.group
+        fresh = np.delete(self.hashed.hashes, self.stale)
+        prints.write(group.rows, prints.seals(group)[1], fresh, not len(self.stale))
 
 
 def fingerprints_of(state: TableState, column: Declared) -> Fingerprints:
@@ -73,136 +65,151 @@ def fingerprints_of(state: TableState, column: Declared) -> Fingerprints:
     )
 
 
-def find(state: TableState, column: Declared, runner: Runner, *, seal: bool = False) -> list[Stale]:
-    """With `seal`, a group that is read and found up to date is marked, so that it is not read again."""
-    prints = fingerprints_of(state, column)
-    groups = state.groups()
-    moved = moved_rows(state)
-    by_group, adrift = sort_sheets(prints.sheets(), groups, moved)
-    failed = failures.failed_rows(state, [column.field])
-    cases = {}
-    for group in groups:
-        near = by_group.get(group.rows, [])
-        own = prints.own_sheet(group, near)
-        if not (own and own.complete):
-            covered = [moved.within(sheet.rows).inverse().within(group.rows) for sheet in near]
-            cases[group.rows] = _Case(group, near, covered, own, failed[ranges.inside(failed, group.rows)])
-    sheets = adrift + [sheet for case in cases.values() for sheet in case.near]
-    if not any(sheet.recipe == prints.recipe for sheet in sheets):
-        runner = runner.local  # no column has to be read
-    parts = split(
-        [Piece(case.group) for case in cases.values()], prints.fields, state.schema, parallelism(runner)
+class Inquiry:
+    """About one column in some groups, by default all. It reads nothing but the list of sheets until it judges."""
+
+    def __init__(
+        self, state: TableState, column: Declared, groups: Sequence[RangeGroup] | None = None
+    ) -> None:
+        self.prints = fingerprints_of(state, column)
+        self.sheets = self.prints.sheets()
+        self._state = state
+        groups = state.groups() if groups is None else groups
+        near = fingerprints.by_row_ids(self.sheets, groups)
+        own = ((group, self.prints.own_sheet(group, near.get(group.rows, []))) for group in groups)
+        self._open = [(group, sheet) for group, sheet in own if not (sheet and sheet.complete)]
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether every group is known to be up to date."""
+        return not self._open
+
+    def judge(self, outcome: Callable[[Verdict], T], runner: Runner) -> list[T]:
+        """`outcome` runs in the tasks, for each group that is not known to be up to date."""
+        if self.is_settled:
+            return []
+        moved = fingerprints.all_moves(self._state) if self.sheets else Trail([], is_whole=True)
+        usable = [sheet for sheet in self.sheets if sheet.recipe == self.prints.recipe]
+        far = set(fingerprints.adrift(usable, self._state.groups(), moved))
+        starts = np.array([sheet.rows.start for sheet in usable], np.int64)
+        stops = np.array([sheet.rows.stop for sheet in usable], np.int64)
+        is_crowded = np.zeros(len(usable), bool)
+        alone = []
+        together = []
+        for group, own in self._open:
+            moves, origins = moved.leading_to([group.rows])
+            is_near = np.logical_or.reduce([(starts < rows.stop) & (rows.start < stops) for rows in origins])
+            if own:  # which is the last word on its group
+                alone.append(Case(group, [own], True, moves))
+            elif is_near.sum() > _MOST_SHEETS_A_GROUP:
+                is_crowded |= is_near
+                together.append(Case(group, [], False, moves))
+            else:
+                near = [usable[place] for place in np.flatnonzero(is_near)[::-1]]
+                (together if far else alone).append(Case(group, near, False, moves))
+        far.update(usable[place] for place in np.flatnonzero(is_crowded))
+        found = self._judge_alone(alone, outcome, runner)
+        return found + self._judge_together(together, sorted(far), outcome, runner)
+
+    def _judge_alone(self, cases: Sequence[Case], outcome: Callable[[Verdict], T], runner: Runner) -> list[T]:
+        if not any(case.sheets for case in cases):
+            runner = runner.local  # no column has to be read
+        by_rows = {case.group.rows: case for case in cases}
+        shares = ([by_rows[piece.group.rows] for piece in share] for share in self._shares(cases, runner))
+        results = runner.run([partial(_judge, self.prints, share, outcome) for share in shares])
+        return [each for found in results for each in found]
+
+    def _judge_together(
+        self, cases: Sequence[Case], far: Sequence[Sheet], outcome: Callable[[Verdict], T], runner: Runner
+    ) -> list[T]:
+        if not cases:
+            return []
+        sizes = [len(case.group.rows) for case in cases] + [len(sheet.rows) for sheet in far]
+        buckets = task_count(runner, sum(sizes), _HASHES_WORTH_A_TASK, _MOST_HASHES_A_TASK)
+        tasks = max(buckets, len(self._shares(cases, runner)))
+        senders = [partial(_send_doubts, self.prints, buckets, *each) for each in enumerate(cases)]
+        senders += [partial(_send_known, self.prints, buckets, sheet) for sheet in far]
+        judges = [partial(_settle, case, outcome) for case in cases]
+        stages = [Stage(senders, tasks, sizes), Stage([_look_up] * buckets, buckets), Stage(judges, tasks)]
+        return (runner if tasks > 1 else runner.local).exchange(stages)
+
+    def _shares(self, cases: Sequence[Case], runner: Runner) -> list[list[Piece]]:
+        pieces = [Piece(case.group) for case in cases]
+        return split(pieces, self.prints.fields, self._state.schema, parallelism(runner))
+
+
+def _judge(prints: Fingerprints, cases: Sequence[Case], outcome: Callable[[Verdict], T]) -> list[T]:
+    return [
+        outcome(_by_near_sheets(prints, case) if case.sheets else _all_stale(prints, case)) for case in cases
+    ]
+
+
+def _by_near_sheets(prints: Fingerprints, case: Case) -> Verdict:
+    hashed = prints.take(case.group)
+    return Verdict(
+        case, hashed.row_ids, hashed, fingerprints.unknown(prints.log.store, case.sheets, hashed.hashes)
     )
-    tasks = [partial(_judge, prints, [cases[p.group.rows] for p in part], adrift, seal) for part in parts]
-    return [each for found in runner.run(tasks) for each in found]
 
 
-class _Doubt(NamedTuple):
-    """The rows of a group that its nearby sheets lack. `hashed` is None if no sheet could have had any."""
+def _all_stale(prints: Fingerprints, case: Case) -> Verdict:
+    live = live_rows(prints.log.store, prints.schema, case.group)
+    return Verdict(case, live, None, np.arange(len(live)))
 
-    case: _Case
-    live: np.ndarray
-    hashed: Hashed | None
+
+class _Known(NamedTuple):
+    hashes: np.ndarray
+
+
+class _Doubts(NamedTuple):
+    """Rows of the case with this number."""
+
+    number: int
     positions: np.ndarray
+    hashes: np.ndarray
 
 
-def _judge(prints: Fingerprints, cases: Sequence[_Case], adrift: list[Sheet], seal: bool) -> list[Stale]:
-    """Any group may hold the rows of a sheet that is adrift, so many are checked in one pass over those."""
-    far = [sheet for sheet in adrift if sheet.recipe == prints.recipe]
-    found = []
-    doubts: list[_Doubt] = []
-    rows = 0
-    for case in cases:
-        doubts.append(_doubt(prints, case, bool(far)))
-        rows += len(case.group.rows)
-        if not far or rows >= _ROWS_IN_A_PASS or case is cases[-1]:
-            for doubt in _not_adrift(prints, doubts, far):
-                if len(doubt.positions):
-                    found.append(_stale(prints, doubt, adrift))
-                elif seal and doubt.hashed:  # a restore may bring back rows that were not looked at
-                    group = doubt.case.group
-                    prints.write(group.rows, prints.seals(group)[1], doubt.hashed.hashes, True)
-            doubts = []
-            rows = 0
-    return found
+class _Rows(NamedTuple):
+    """All rows of a case, which a bucket only passes on, so that their columns are read once."""
+
+    number: int
+    hashed: Hashed
 
 
-def _doubt(prints: Fingerprints, case: _Case, has_far_sheets: bool) -> _Doubt:
-    store = prints.log.store
-    group = case.group
-    usable = [case.own] if case.own else [sheet for sheet in case.near[::-1] if sheet.recipe == prints.recipe]
-    if usable or has_far_sheets:
-        hashed = prints.take(group)
-        return _Doubt(case, hashed.row_ids, hashed, unknown(store, usable, hashed.hashes))
-    live = live_rows(store, prints.schema, group)
-    return _Doubt(case, live, None, np.arange(len(live)))
+def _send_doubts(prints: Fingerprints, buckets: int, number: int, case: Case) -> Mail:
+    _, _, hashed, stale = _by_near_sheets(prints, case)
+    assert hashed
+    yield number % buckets, _Rows(number, hashed)
+    for bucket, places in by_hash(hashed.hashes[stale], buckets):
+        yield bucket, _Doubts(number, stale[places], hashed.hashes[stale[places]])
 
 
-def _not_adrift(prints: Fingerprints, doubts: Sequence[_Doubt], far: Sequence[Sheet]) -> list[_Doubt]:
-    """Without the rows that one of `far` has. A group's own sheet is the last word on it."""
-    asked = {
-        n: each.hashed.hashes[each.positions]
-        for n, each in enumerate(doubts)
-        if each.hashed and not each.case.own
-    }
-    settled = list(doubts)
-    if far and asked:
-        left = unknown(prints.log.store, far, np.concatenate(list(asked.values())))
-        start = 0
-        for number, hashes in asked.items():
-            own = left[ranges.inside(left, range(start, start + len(hashes)))] - start
-            settled[number] = doubts[number]._replace(positions=doubts[number].positions[own])
-            start += len(hashes)
-    return settled
+def _send_known(prints: Fingerprints, buckets: int, sheet: Sheet) -> Mail:
+    for hashes in fingerprints.contents(prints.log.store, [sheet]):
+        for bucket, places in by_hash(hashes, buckets):
+            yield bucket, _Known(hashes[places])
 
 
-def _stale(prints: Fingerprints, doubt: _Doubt, adrift: Sequence[Sheet]) -> Stale:
-    row_ids = doubt.live[doubt.positions]
-    reasons = np.full(len(row_ids), _NEW, np.int8)
-    if adrift:  # rows that have a value may have been renumbered
-        has_value = ~doubt.hashed.is_null[doubt.positions] if doubt.hashed else slice(None)
-        reasons[has_value] = _CHANGED if adrift[-1].recipe == prints.recipe else _OUTDATED
-    for sheet, rows in zip(doubt.case.near, doubt.case.covered, strict=True):
-        reasons[rows.run_of(row_ids) != ABSENT] = _CHANGED if sheet.recipe == prints.recipe else _OUTDATED
-    reasons[np.isin(row_ids, doubt.case.failed)] = _FAILED
-    some = row_ids if len(row_ids) < len(doubt.live) else None
-    return Stale(doubt.case.group.rows, some, np.bincount(reasons, minlength=4))
+def _look_up(messages: Sequence[_Known | _Doubts | _Rows]) -> Mail:
+    """Sends each case its rows, and the positions of those that no sheet has."""
+    known = np.sort(
+        np.concatenate([np.empty(0, np.uint64), *(m.hashes for m in messages if isinstance(m, _Known))])
+    )
+    for message in messages:
+        if isinstance(message, _Rows):
+            yield message.number, message.hashed
+        elif isinstance(message, _Doubts):
+            yield message.number, message.positions[~among(message.hashes, known)]
 
 
-def stale_columns(state: TableState, runner: Runner) -> dict[str, Staleness]:
-    report: dict[str, Staleness] = {}
-    for column in declared(state.schema):
-        found = [] if column.dropped else find(state, column, runner)
-        new, changed, outdated, failed = sum((each.counts for each in found), np.zeros(4, int)).tolist()
-        staleness = Staleness(
-            new_rows=new,
-            changed_rows=changed,
-            outdated_rows=outdated,
-            failed_rows=failed,
-            stale_inputs=tuple(field.name for field in column.inputs if field.name in report),
-            dropped_inputs=column.dropped,
-        )
-        if staleness != Staleness():
-            report[column.field.name] = staleness
-    return report
+def _settle(case: Case, outcome: Callable[[Verdict], T], messages: Sequence[Any]) -> T:
+    (hashed,) = (each for each in messages if isinstance(each, Hashed))
+    stale = ranges.distinct(each for each in messages if isinstance(each, np.ndarray))
+    return outcome(Verdict(case, hashed.row_ids, hashed, stale))
 
 
-def stale_ranges(state: TableState, runner: Runner) -> dict[str, list[range]]:
-    """The stale row ids of every declared column, as sorted ranges. A range may span deleted rows."""
-    report = {}
-    for column in declared(state.schema):
-        if column.dropped:
-            spans = [group.rows for group in state.groups()]
-        else:
-            spans = [span for each in find(state, column, runner) for span in _runs(each)]
-        report[column.field.name] = ranges.union(spans)
-    return report
+def count_stale(state: TableState, column: Declared, runner: Runner) -> int:
+    return sum(Inquiry(state, column).judge(_count, runner))
 
 
-def _runs(stale: Stale) -> list[range]:
-    if stale.row_ids is None:
-        return [stale.rows]
-    cuts = np.flatnonzero(np.diff(stale.row_ids) > 1)
-    firsts = stale.row_ids[np.r_[0, cuts + 1]]
-    lasts = stale.row_ids[np.r_[cuts, -1]]
-    return list(map(range, firsts.tolist(), (lasts + 1).tolist()))
+def _count(verdict: Verdict) -> int:
+    return len(verdict.stale)

@@ -76,8 +76,7 @@ def _start_afresh(state: TableState, column: Declared, runner: Runner) -> None:
     prints = freshness.fingerprints_of(state, column)
     if not any(sheet.recipe == column.recipe for sheet in prints.sheets()):
         return
-    stale_rows = sum(each.counts.sum() for each in freshness.find(state, column, runner))
-    if stale_rows < query.count(state, None, runner):
+    if freshness.count_stale(state, column, runner) < query.count(state, None, runner):
         raise _changed(column)
     prints.forget()
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from spark_de.catalog.log import Log
 from spark_de.columns import definitions, transfer
 from spark_de.columns.definitions import Definition
-from spark_de.columns.fingerprints import moved_rows
+from spark_de.columns.fingerprints import all_moves
 from spark_de.columns.freshness import fingerprints_of
 from spark_de.columns.transfer import Side
 from spark_de.commit import guards, history
@@ -106,7 +106,7 @@ class Promotion:
                 and _is_unchanged(ours[own.id].definition, self._translated(schema, field))
             ):
                 prints = fingerprints_of(self.source, theirs[field.id])
-                fork_ids = moved_rows(self.source).then(self._their_ids.inverse())
+                fork_ids = all_moves(self.source).follow().then(self._their_ids.inverse())
                 fingerprints_of(state, ours[own.id]).adopt(prints, fork_ids)
 
     # The schema

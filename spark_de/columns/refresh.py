@@ -13,10 +13,11 @@ from spark_de.backfill import driver
 from spark_de.backfill.calls.digest import calling
 from spark_de.backfill.calls.function import Function
 from spark_de.backfill.calls.policy import Policy
-from spark_de.backfill.checkpoint.folder import Finished
+from spark_de.backfill.checkpoint.folder import Finished, checkpoints
 from spark_de.backfill.driver import BackfillResult, Effort, RowsLeft
 from spark_de.backfill.job import Evaluate, Job
 from spark_de.backfill.run_options import Settings
+from spark_de.backfill.stored_piece import stored
 from spark_de.columns import definitions, freshness, function_changes
 from spark_de.columns.definitions import Declared
 from spark_de.columns.fingerprints import Fingerprints
@@ -34,7 +35,7 @@ from spark_de.write.target import Target
 #: A function with several results goes by any of its columns, or by a tuple of them.
 Functions = Mapping[Any, Callable[..., Any]]
 #: Surrounds the writing of some columns, and names the indexes that it builds again afterwards.
-Reindexing = Callable[[Sequence[Field]], AbstractContextManager[frozenset[tuple[int, str]]]]
+Reindexing = Callable[[TableState, Sequence[Field]], AbstractContextManager[frozenset[tuple[int, str]]]]
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Refresh:
         evaluators = {each.field.id: on_spark(each) for each in due if each.definition.needs_spark}
         total = BackfillResult(snapshot_id=state.snapshot_id)
         left: list[RowsLeft] = []
+        may_skip = not checkpoints(state.log)  # else a run has to clear away what an earlier one left
         with ExitStack() as stack:
             for each in due:
                 if each.definition.digest and not each.definition.place:
@@ -68,7 +70,10 @@ class Refresh:
                 columns = [each for each in due if each.is_computed_with(first)]
                 due = [each for each in due if each not in columns]
                 job = self._job(columns, given.get(first.field.id), evaluators.get(first.field.id), runner)
-                outcome = _refreshed(load_state(state.log), columns, job, runner, reindexing)
+                if may_skip and _is_settled(state, columns, job, runner, reindexing):
+                    continue
+                outcome = _refreshed(state, columns, job, runner, reindexing)
+                state = load_state(state.log)
                 if isinstance(outcome, RowsLeft):
                     left.append(outcome)
                 else:
@@ -113,6 +118,21 @@ class Refresh:
         )
 
 
+def _is_settled(
+    state: TableState, columns: Sequence[Declared], job: Job, runner: Runner, reindexing: Reindexing
+) -> bool:
+    """Whether the lists of their fingerprints show that nothing is stale. It then does what follows any refresh."""
+    _check_unchanged(state, columns)
+    job.bind(state)  # refuses the same calls whether or not there is work
+    inquiries = [freshness.Inquiry(state, column) for column in columns]
+    if not all(each.is_settled for each in inquiries):
+        return False
+    with runner.for_calls(job.gpus, processes=False), reindexing(state, [column.field for column in columns]):
+        for each in inquiries:
+            each.prints.prune(state, each.sheets)
+    return True
+
+
 def _refreshed(
     state: TableState, columns: Sequence[Declared], job: Job, runner: Runner, reindexing: Reindexing
 ) -> BackfillResult | RowsLeft:
@@ -120,14 +140,14 @@ def _refreshed(
     _check_unchanged(state, columns)
     prints = [freshness.fingerprints_of(state, column) for column in columns]
     outcome: BackfillResult | RowsLeft
-    with reindexing([column.field for column in columns]) as reindexed:
+    with reindexing(state, [column.field for column in columns]) as reindexed:
         job = replace(job, on_finished=partial(_record, prints), reindexed=reindexed)
         try:
             outcome = driver.run(state, job, runner)
         except RowsLeft as error:
             outcome = error
     for each in prints:
-        each.prune(load_state(state.log))
+        each.prune(load_state(state.log), each.sheets())
     return outcome
 
 
@@ -188,7 +208,10 @@ def _due(
             due.append(column)
             continue
         upstream = _upstream(column, everything)
-        if any(freshness.find(state, each, runner) for each in (column, *(d for d in due if d in upstream))):
+        if any(
+            freshness.count_stale(state, each, runner)
+            for each in (column, *(d for d in due if d in upstream))
+        ):
             raise InvalidInput(
                 f"`{name}` is stale, and the table stores only the name of its function. Pass it, as in "
                 f"refresh_columns({{{name!r}: {column.definition.function}}})."
@@ -210,16 +233,39 @@ def _check_unchanged(state: TableState, columns: Sequence[Declared]) -> None:
             )
 
 
-def _stale_pieces(columns: Sequence[Declared], runner: Runner, state: TableState) -> list[Piece]:
+def _stale_pieces(
+    columns: Sequence[Declared], runner: Runner, state: TableState, groups: Sequence[RangeGroup], scratch: str
+) -> list[Piece]:
     """The rows in which any of them is stale."""
     _check_unchanged(state, columns)
-    found: dict[range, list[Any]] = {}
+    found: dict[range, list[Piece]] = {}
     for column in columns:
-        for stale in freshness.find(state, column, runner, seal=True):
-            found.setdefault(stale.rows, []).append(stale.row_ids)
-    pieces = []
-    for group in state.groups():
-        if parts := found.get(group.rows):
-            is_whole = any(row_ids is None for row_ids in parts)
-            pieces.append(Piece(group, None if is_whole else ranges.distinct(parts)))
-    return pieces
+        inquiry = freshness.Inquiry(state, column, groups)
+        for piece in filter(None, inquiry.judge(partial(_piece_or_seal, inquiry.prints, scratch), runner)):
+            found.setdefault(piece.group.rows, []).append(piece)
+    return [_united(state, scratch, group, found[group.rows]) for group in groups if group.rows in found]
+
+
+def _piece_or_seal(prints: Fingerprints, scratch: str, verdict: freshness.Verdict) -> Piece | None:
+    """A group that was read and found up to date is sealed, so that it is not read again."""
+    group = verdict.case.group
+    if not len(verdict.stale):
+        if verdict.hashed:
+            verdict.seal(prints)
+        return None
+    if len(verdict.stale) == len(verdict.live):
+        return Piece(group)
+    return stored(prints.log.store, scratch, group, verdict.live[verdict.stale])
+
+
+def _united(state: TableState, scratch: str, group: RangeGroup, pieces: Sequence[Piece]) -> Piece:
+    """It has the driver's own `group`, where a task has sent a copy."""
+    if len(pieces) == 1:
+        pieces[0].group = group
+        return pieces[0]
+    parts = [row_ids for piece in pieces if (row_ids := piece.only) is not None]
+    return (
+        stored(state.store, scratch, group, ranges.distinct(parts))
+        if len(parts) == len(pieces)
+        else Piece(group)
+    )

@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal, NamedTuple
 
-import pyarrow as pa
-
 from spark_de.expr import Expression
 from spark_de.format.metadata import adopted
 from spark_de.format.metadata.index_manifest import IndexFile
 from spark_de.format.metadata.manifest import DataFile, Partition
+from spark_de.format.metadata.moves import Part
 from spark_de.format.paths import index_path
 from spark_de.format.types import Field
 from spark_de.layout.groups import RangeGroup
@@ -47,8 +46,8 @@ class Copy(NamedTuple):
 
     group: RangeGroup
     files: NewGroup
-    #: Where its rows went, as `format/moves` has it. The new ids count from 0.
-    moves: pa.Table
+    #: Where its rows went. The new ids count from 0.
+    moves: tuple[Part, ...]
 
 
 class Writer(NamedTuple):
@@ -211,6 +210,9 @@ class Materialization(Change):
     def staged_files(self) -> Iterator[DataFile]:
         return (file for each in self.copies for file in each.files)
 
+    def own_paths(self) -> set[str]:
+        return {part.path for each in self.copies for part in each.moves}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Adoption(Change):
@@ -222,10 +224,10 @@ class Adoption(Change):
     retired: tuple[RangeGroup, ...]
     thinned: tuple[RangeGroup, ...]
     edits: tuple[Edit, ...]
-    #: What is kept about the new files under `_spark_de/`.
+    #: What was written under `_spark_de/` about the new files.
     records: tuple[str, ...]
     #: For each new group, the rows that it has from others, with new ids from 0. None if nothing tells.
-    moves: tuple[pa.Table, ...] | None
+    moves: tuple[tuple[Part, ...], ...] | None
     #: The live rows among those, and how many of these the source has changed.
     rows_moved: int
     rows_updated: int
@@ -244,7 +246,7 @@ class Adoption(Change):
         yield from (edit.deletion.file for edit in self.edits if edit.deletion)
 
     def own_paths(self) -> set[str]:
-        return {f"{adopted.FOLDER}/{self.ledger}", *self.records}
+        return {*self.records, *(part.path for parts in self.moves or () for part in parts)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -254,8 +256,11 @@ class Replacement(Change):
     files: Sequence[DataFile]
     index_files: Sequence[IndexFile]
     next_row_id: int
-    #: The rows that have other ids in it, as `format/moves` has them; None if that is not known.
-    moves: pa.Table | None
+    #: The rows that have other ids in it; None if that is not known.
+    moves: tuple[Part, ...] | None
+
+    def own_paths(self) -> set[str]:
+        return {part.path for part in self.moves or ()}
 
 
 @dataclass(frozen=True, kw_only=True)

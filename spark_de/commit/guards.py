@@ -121,13 +121,18 @@ def spent_source_tags(log: Log, earliest_id: int) -> dict[str, Snapshot]:
 def guard_all(log: Log, schema: Schema) -> None:
     """Add the tags that an interruption left out, or a release that made none."""
     if adopted.SOURCE_OPTION in schema.options and (latest := log.latest_snapshot()):
-        held = [(tag.note["source"], tag.note.get("guarded")) for tag in history.source_tags(log).values()]
+        tags = history.source_tags(log, history.telling_tags(log))
+        held = [(tag.note["source"], tag.note.get("guarded")) for tag in tags.values()]
         if latest.note.get("source") and held[-1:] != [(latest.note["source"], latest.note.get("guarded"))]:
             hold_source(log, latest.id)
     guard_branches(log)
     for line in map(log.on_branch, (None, *log.branch_names())):
-        own = [*filter(is_branch_guard, line.tag_names()), *restore_tags(line), *history.source_tags(line)]
-        for name in own:
+        names = history.telling_tags(line)
+        of_source = history.source_tags(line, names)
+        if not all(tag.is_lasting for tag in of_source.values()):
+            of_source = history.source_tags(line)
+        # Last comes the oldest, by which the next commit would see that this one was interrupted.
+        for name in (*filter(is_branch_guard, names), *restore_tags(line), *reversed(of_source)):
             line.make_lasting(name)
     source_guard.lock_old_tags(log, schema)
     log.is_guarded = True

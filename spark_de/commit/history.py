@@ -3,12 +3,14 @@
 `lineage` identifies the last snapshots. `writers` holds the last commit of each stream and of the recent
 idempotency keys. Any others committed no later than the snapshot `forgotten`, and have receipts (see `writers`).
 `restored` is the id of the last restore, and `blanked` that of the last commit that blanked deleted rows.
-`source` names the list of the files that an adopted table has seen.
+`source` names the lists of the files that an adopted table has seen.
 """
 
 from __future__ import annotations
 
 import math
+import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from spark_de.catalog.log import Log
@@ -19,6 +21,7 @@ from spark_de.format.metadata.snapshot import Snapshot
 SOURCE_GUARD = "adopted-"
 KEY_USER = "spark-de-key-"
 
+_SOURCE_TAG = re.compile(rf"{SOURCE_GUARD}([0-9]{{1,18}})(-\w+)?")
 _LINEAGE = 100
 _KEYS = 100
 
@@ -78,9 +81,20 @@ def has_deletion_guard(log: Log, latest: Snapshot | None) -> bool:
     return bool(_recall(log, latest)[1].get("guarded"))
 
 
-def source_tags(log: Log) -> dict[str, Snapshot]:
+def telling_tags(log: Log) -> list[str]:
+    """The names of all tags, but of those that each sync adds only the first and the last two.
+
+    One that release 0.1 made shows among these when this release first commits.
+    """
+    names = log.tag_names()
+    numbered = sorted((int(match[1]), name) for name in names if (match := _SOURCE_TAG.fullmatch(name)))
+    left_out = {name for _, name in numbered[1:-2]}
+    return [name for name in names if name not in left_out]
+
+
+def source_tags(log: Log, among: Iterable[str] | None = None) -> dict[str, Snapshot]:
     """The tags that hold a source's files, oldest first."""
-    names = (name for name in log.tag_names() if name.startswith(SOURCE_GUARD))
+    names = (name for name in (log.tag_names() if among is None else among) if name.startswith(SOURCE_GUARD))
     found = [(name, tag) for name in names if (tag := log.find_tag(name)) and tag.note.get("source")]
     return dict(sorted(found, key=lambda pair: pair[1].id))
 

@@ -36,13 +36,17 @@ def is_unguarded(snapshot: Snapshot) -> bool:
 def lock_old_tags(log: Log, schema: Schema) -> None:
     """Set or lift the option. It goes into every schema, since a branch may start from any."""
     is_locked = _NO_SUCH_CLASS in schema.options.get(_CALLBACKS, "")
-    if not (is_locked or history.source_tags(log)):
+    if not (is_locked or history.source_tags(log, history.telling_tags(log))):
         return
     lines = [log.on_branch(name) for name in (None, *log.branch_names())]
     lines.sort(
         key=lambda line: line.branch == log.branch
     )  # its latest schema comes last, so an interruption shows
-    tags = (line.find_tag(name) for line in lines for name in line.tag_names())
+    tags = (
+        line.find_tag(name)
+        for line in lines
+        for name in (line.tag_names() if is_locked else history.telling_tags(line))
+    )
     must_lock = any(tag and is_unguarded(tag) for tag in tags)
     for line in lines if must_lock != is_locked else ():
         assert isinstance(line, FolderLog)

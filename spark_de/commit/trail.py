@@ -2,14 +2,15 @@
 
 A commit that gives rows new ids writes a file of `format/moves`, which its note names as `moves`. Each file names the
 one before it. A note's `trail` names the last file before its own commit, and the snapshot since which none is missing.
-So the chain outlives the snapshots.
+So the chain outlives the snapshots. The runs themselves lie in parts, which are read only where they are needed.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -18,11 +19,16 @@ import pyarrow as pa
 
 from spark_de.catalog.log import Log
 from spark_de.format.metadata import moves
+from spark_de.format.metadata.moves import Part
 from spark_de.format.metadata.snapshot import Snapshot
-from spark_de.layout.rowmap import RowMap
+from spark_de.layout import ranges
+from spark_de.layout.rowmap import ABSENT, RowMap
 from spark_de.read.state import TableState
 from spark_de.storage import Store
 from spark_de.storage.damage import reading
+
+#: Rows that lie in more parts than this count as coming from anywhere in the commit.
+_MOST_PARTS_FOLLOWED = 64
 
 
 class Head(NamedTuple):
@@ -32,16 +38,38 @@ class Head(NamedTuple):
     since: int
 
 
-class Move(NamedTuple):
+@dataclass(frozen=True)
+class Move:
     """What one commit moved."""
 
+    store: Store
     snapshot_id: int
-    runs: pa.Table
+    #: By their new ids.
+    parts: Sequence[Part]
     previous: str | None
+
+    @cached_property
+    def runs(self) -> pa.Table:
+        """All of them, which after a shuffle of the source is one for each row."""
+        return moves.joined(self.store.together([partial(runs_of, self.store, part) for part in self.parts]))
+
+    @cached_property
+    def origins(self) -> list[range]:
+        return ranges.union(span for part in self.parts for span in part.origins)
 
     @property
     def rows(self) -> RowMap:
         return as_map(self.runs)
+
+    def leading_to(self, spans: Iterable[range]) -> Move:
+        """With the parts that may have some of these new ids."""
+        found: dict[str, Part] = {}
+        for rows in spans:
+            near = ranges.overlapping(self.parts, rows)
+            if len(near) > _MOST_PARTS_FOLLOWED:
+                return self
+            found |= {part.name: part for part in near}
+        return replace(self, parts=list(found.values()))
 
     def into(self, rows: range) -> pa.Table:
         """The runs that have some of these new ids."""
@@ -51,6 +79,29 @@ class Move(NamedTuple):
             first += 1
         # Taken, not sliced, since a pickled slice has all the rows.
         return self.runs.take(np.arange(first, starts.searchsorted(rows.stop)))
+
+    def forward(self, row_ids: np.ndarray) -> np.ndarray:
+        """The ids that these rows have after the commit. It holds one part at a time."""
+        ordered = np.sort(row_ids)
+        found = row_ids
+        for part in self.parts:
+            if any(len(ordered[ranges.inside(ordered, span)]) for span in part.origins):
+                found = _followed(as_map(runs_of(self.store, part)), row_ids, found)
+        return found
+
+    def backward(self, row_ids: np.ndarray) -> np.ndarray:
+        """The ids that they had before it."""
+        ordered = np.sort(row_ids)
+        found = row_ids
+        for part in self.parts:
+            if len(ordered[ranges.inside(ordered, part.rows)]):
+                found = _followed(as_map(runs_of(self.store, part)).inverse(), row_ids, found)
+        return found
+
+
+def _followed(rows: RowMap, row_ids: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+    targets = rows.apply(row_ids)
+    return np.where(targets == ABSENT, otherwise, targets)
 
 
 class Trail(NamedTuple):
@@ -66,16 +117,46 @@ class Trail(NamedTuple):
             found = found.then(move.rows.keeping_others())
         return found
 
+    def forward(self, row_ids: np.ndarray) -> np.ndarray:
+        for move in self.moves:
+            row_ids = move.forward(row_ids)
+        return row_ids
+
+    def leading_to(self, spans: Iterable[range]) -> tuple[list[Move], list[range]]:
+        """The moves that may have brought rows there, newest first, and spans that have every id of those rows."""
+        found = []
+        origins = ranges.union(spans)
+        for move in reversed(self.moves):
+            own = move.leading_to(origins)
+            if own.parts:
+                found.append(own)
+                origins = ranges.union([*origins, *own.origins])
+        return found, origins
+
 
 def as_map(runs: pa.Table) -> RowMap:
     """From the old ids to the new."""
     return RowMap.of_runs(*(runs[name].to_numpy() for name in ("old", "new", "length")))
 
 
-def record(log: Log, snapshot_id: int, runs: pa.Table, previous: str | None) -> str:
+def write_part(store: Store, runs: pa.Table) -> tuple[Part, ...]:
+    """No part if no row moves."""
+    if not runs:
+        return ()
+    part = moves.new_part(runs)
+    store.write(part.path, moves.encode_runs(runs))
+    return (part,)
+
+
+def runs_of(store: Store, part: Part) -> pa.Table:
+    with reading(store, part.path):
+        return moves.shifted(moves.decode_runs(store.read(part.path)), part.shift)
+
+
+def record(log: Log, snapshot_id: int, parts: Sequence[Part], previous: str | None) -> str:
     """Gives the file's name."""
     name = moves.new_name(snapshot_id)
-    log.store.write(f"{moves.FOLDER}/{name}", moves.encode(runs, previous))
+    log.store.write(f"{moves.FOLDER}/{name}", moves.encode_parts(parts, previous))
     return name
 
 
@@ -105,7 +186,7 @@ def between(log: Log, earlier_id: int, latest: Snapshot | None) -> Trail:
     """From an ancestor of `latest`. An id that is too low does no harm, as no id is ever given to another row."""
     name, since = head(log, latest)
     found: list[Move] = []
-    kept = _kept_after(log.store, earlier_id) if _is_after(name, earlier_id) else {}
+    kept = kept_after(log.store, earlier_id) if _is_after(name, earlier_id) else {}
     while name and _is_after(name, earlier_id):
         if name not in kept:
             return Trail(found, is_whole=False)
@@ -162,12 +243,12 @@ def _is_after(name: str | None, snapshot_id: int) -> bool:
     return (moves.snapshot_id_in(name or "") or 0) > snapshot_id
 
 
-def _kept_after(store: Store, snapshot_id: int) -> dict[str, Move]:
+def kept_after(store: Store, snapshot_id: int) -> dict[str, Move]:
     """Those of every branch, as a listing lets them be fetched at once."""
 
     def read(name: str) -> Move | None:
         with suppress(
-            FileNotFoundError, OSError, KeyError, pa.ArrowException
+            FileNotFoundError, OSError, KeyError, ValueError, pa.ArrowException
         ):  # it has expired, or is half written
             return _read(store, name)
         return None
@@ -178,4 +259,6 @@ def _kept_after(store: Store, snapshot_id: int) -> dict[str, Move]:
 
 
 def _read(store: Store, name: str) -> Move:
-    return Move(moves.snapshot_id_in(name) or 0, *moves.decode(store.read(f"{moves.FOLDER}/{name}")))
+    return Move(
+        store, moves.snapshot_id_in(name) or 0, *moves.decode_parts(store.read(f"{moves.FOLDER}/{name}"))
+    )

@@ -59,6 +59,12 @@ def overlapping(items: Sequence[R], rows: range) -> Sequence[R]:
     return items[first : bisect_right(items, rows.stop - 1, key=lambda item: item.rows.start)]
 
 
+def meeting(spans: Sequence[range], rows: range) -> Sequence[range]:
+    """Like `overlapping`, for bare ranges."""
+    first = bisect_right(spans, rows.start, key=lambda span: span.stop)
+    return spans[first : bisect_right(spans, rows.stop - 1, key=lambda span: span.start)]
+
+
 def inside(row_ids: Positions, rows: range) -> slice:
     """Where the ids that lie in `rows` stand in an ascending array."""
     return slice(int(row_ids.searchsorted(rows.start)), int(row_ids.searchsorted(rows.stop)))

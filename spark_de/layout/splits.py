@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, TypeVar
 
 from spark_de.format import options
@@ -44,6 +45,16 @@ class Piece:
     def size(self) -> int:
         """Its number of rows, hidden ones included."""
         return len(self.rows if self.only is None else self.only)
+
+    def cut_at(self, edges: Sequence[int]) -> list[Piece]:
+        """Into parts, between which so many of its rows lie behind."""
+        only = self.only
+        if only is None:
+            return [Piece(self.group, part=self.rows[start:stop]) for start, stop in pairwise(edges)]
+        return [
+            Piece(self.group, only[start:stop], range(only[start], only[stop - 1] + 1))
+            for start, stop in pairwise(edges)
+        ]
 
 
 def sizer(fields: Iterable[Field]) -> Callable[[RangeGroup], int]:

@@ -6,7 +6,7 @@ import re
 
 from spark_de.commit import released
 from spark_de.format import options
-from spark_de.format.metadata import adopted
+from spark_de.format.metadata import adopted, moves
 from spark_de.format.metadata.schema import Schema
 from spark_de.format.options import external_paths
 from spark_de.format.paths import TEMPORARY_NAME, UUID
@@ -22,6 +22,7 @@ def table_files(schema: Schema) -> re.Pattern[str]:
         rf"index/(index-{UUID}-[0-9]+|[\w-]+-global-index-{UUID}\.index)",
         rf"{sidecar.ROOT}/scratch/[0-9a-f]{{32}}/([0-9a-f]{{32}}\.arrows|{TEMPORARY_NAME})",
         rf"{adopted.FOLDER}/(files-{UUID}\.arrows|{adopted.RECORD.pattern})",
+        rf"{moves.FOLDER}/{moves.PART_NAME}",
         rf"{released.FOLDER}/{UUID}\.json",
         rf"statistics/stats?-{UUID}-[0-9]+",
         _data_files(schema),

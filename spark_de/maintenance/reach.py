@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from spark_de.catalog.log import Log, Root
+from spark_de.commit import trail
 from spark_de.commit.loop import races
 from spark_de.errors import CorruptTable
-from spark_de.format.metadata import adopted
+from spark_de.format.metadata import adopted, moves
 from spark_de.format.metadata.manifest import DataFile, Manifest
 from spark_de.format.metadata.schema import Schema
 from spark_de.format.metadata.snapshot import Snapshot
@@ -65,7 +66,8 @@ class Reach:
         self._note("manifest", snapshot.changelog_manifest_list, snapshot.changelog_manifest_list_size)
         self._note("manifest", snapshot.index_manifest)
         self._note("statistics", snapshot.statistics)
-        self._note(adopted.FOLDER, snapshot.note.get("source"))
+        for name in snapshot.note.get("source", "").split():
+            self._note(adopted.FOLDER, name)
         manifests = self._log.manifests(snapshot)
         names = {each.name for each in manifests}
         # Appending manifests brings no file back, so only the new ones need reading.
@@ -116,8 +118,15 @@ class Reach:
                 if attempt > 6:  # before that, it may be a lost commit that is about to be withdrawn
                     raise
             if clean == 2:
+                self._add_moves()
                 return
         raise CorruptTable(f"The snapshots of {self._log.store.root} keep vanishing. Try again later.")
+
+    def _add_moves(self) -> None:
+        """Their parts outlive the snapshots, for as long as a file of moves lists them."""
+        for move in trail.kept_after(self._log.store, 0).values():
+            for part in move.parts:
+                self._note(moves.FOLDER, part.name)
 
     def _add_root(self, root: Root, snapshot: Snapshot | None) -> bool:
         """False if it was removed meanwhile."""

@@ -79,7 +79,8 @@ def materialize_groups(
     committed = run_statement(state, stage, runner, attempts=ATTEMPTS)
     assert isinstance(committed.change, Materialization)
     moved = zip(committed.change.filled, committed.new_rows, strict=True)
-    pairs = ((trail.as_map(copy.moves).source_ids(), _ids(new)) for copy, new in moved)
+    runs = ((trail.runs_of(state.store, part), new) for copy, new in moved for part in copy.moves)
+    pairs = ((trail.as_map(own).source_ids(), _ids(new)) for own, new in runs)
     return RenumberResult(
         **asdict(committed.result),
         rows_renumbered=sum(map(len, committed.new_rows)),
@@ -93,9 +94,8 @@ def _copy_live_rows(target: Target, group: RangeGroup) -> Copy:
     schema = target.schema
     live = live_rows(store, schema, group)
     count = len(live)
-    moved = moves.runs_of_rows(live, np.arange(count), {})
     if not count:
-        return Copy(group, (), moved)
+        return Copy(group, (), ())
     dedicated = schema.blob_ids | schema.vector_ids
     fields = tuple(f for f in schema.fields if f.id not in dedicated or group.providers(f))
     batches = Scan(store, schema, fields, descriptors=True).batches([Piece(group)])
@@ -103,7 +103,7 @@ def _copy_live_rows(target: Target, group: RangeGroup) -> Copy:
     for file in write_range(target, group.partition, fields, range(count), batches):
         held = list(contents_of(file, schema).fields.values())
         copies.append(file.changed(column_sequences=field_versions([group], held, group.rows)))
-    return Copy(group, tuple(copies), moved)
+    return Copy(group, tuple(copies), trail.write_part(store, moves.runs_of_rows(live, np.arange(count), {})))
 
 
 def reassign(state: TableState, where: str | None, runner: Runner, *, mapping: bool) -> RenumberResult:
@@ -140,7 +140,7 @@ def reassign(state: TableState, where: str | None, runner: Runner, *, mapping: b
             files=files,
             index_files=indexes,
             next_row_id=next_row_id,
-            moves=moves.joined([runs]),
+            moves=trail.write_part(state.store, moves.joined([runs])),
         )
 
     written = run_statement(state, stage, runner, attempts=ATTEMPTS).result

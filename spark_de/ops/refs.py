@@ -140,7 +140,7 @@ def _is_detached(state: TableState) -> bool:
     return not any(group.is_adopted for group in state.groups())
 
 
-def _moves_back(old: TableState, latest: TableState) -> pa.Table | None:
+def _moves_back(old: TableState, latest: TableState) -> tuple[moves.Part, ...] | None:
     """The rows that have moved since return to their ids."""
     found = trail.between(latest.log, old.snapshot_id, latest.snapshot)
     if not found.is_whole and not trail.pair_up(old, latest)[1]:
@@ -148,7 +148,7 @@ def _moves_back(old: TableState, latest: TableState) -> pa.Table | None:
     back = found.follow(group.rows for group in old.groups()).inverse()
     has_moved = back.sources != back.targets
     runs = (each[has_moved] for each in (back.sources, back.targets, back.lengths))
-    return moves.joined([moves.runs(*runs, are_unchanged=False)])
+    return trail.write_part(latest.store, moves.joined([moves.runs(*runs, are_unchanged=False)]))
 
 
 def _hold_returning(old: TableState, version: int | str, latest: TableState) -> None:

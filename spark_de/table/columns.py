@@ -150,7 +150,7 @@ def promote(context: Context, columns: Sequence[str] | str, branch: str) -> Writ
     start = context.writable_state()
     promotion = Promotion(context.log, branch, _named(columns))
     schemas = []
-    with reindexing(context, promotion.existing(start.schema)) as reindexed:
+    with reindexing(context, start, promotion.existing(start.schema)) as reindexed:
 
         def stage(state: TableState, kept: Change | None) -> Change:
             change = promotion.stage(state, reindexed, context.runner())
@@ -165,7 +165,7 @@ def promote(context: Context, columns: Sequence[str] | str, branch: str) -> Writ
 def restore(context: Context, version: int | str, columns: Sequence[str] | str) -> WriteResult:
     start = context.writable_state()
     snapshot = find_version(context.log, version)
-    with reindexing(context, whole_columns(start.schema, _named(columns))) as reindexed:
+    with reindexing(context, start, whole_columns(start.schema, _named(columns))) as reindexed:
 
         def stage(state: TableState, kept: Change | None) -> Change:
             fields = whole_columns(state.schema, columns)

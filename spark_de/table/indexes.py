@@ -45,9 +45,10 @@ def refresh_indexes(context: Context, indexes: Sequence[Index], rebuild: bool) -
 
 
 @contextmanager
-def reindexing(context: Context, columns: Sequence[Field]) -> Iterator[frozenset[tuple[int, str]]]:
+def reindexing(
+    context: Context, state: TableState, columns: Sequence[Field]
+) -> Iterator[frozenset[tuple[int, str]]]:
     """For a statement that would be refused for the indexes of `columns`: it names them, and they follow it."""
-    state = context.state()
     found = []
     if options.INDEX_UPDATE_ACTION(state.schema.options) == "THROW_ERROR":
         found = [index for each in columns for kind in KINDS if (index := definition.find(state, each, kind))]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -56,6 +56,15 @@ def take_rows(table: pa.Table, positions: np.ndarray) -> pa.Table:
     edges = [0, *(np.flatnonzero(np.diff(shares)) + 1), len(positions)]
     parts = [_gather(batches, starts, positions[start:stop]) for start, stop in pairwise(edges)]
     return pa.Table.from_batches(parts, table.schema)
+
+
+def split_rows(table: pa.Table, parts: Sequence[np.ndarray]) -> Iterator[pa.Table]:
+    """The rows at each of some arrays of positions. Unlike a slice, such a table pickles without the others' rows."""
+    ordered = take_rows(table, np.concatenate(parts))
+    start = 0
+    for positions in parts:
+        yield take_rows(ordered.slice(start, len(positions)), np.arange(len(positions)))
+        start += len(positions)
 
 
 def _gather(batches: list[pa.RecordBatch], starts: np.ndarray, positions: np.ndarray) -> pa.RecordBatch:

@@ -48,9 +48,9 @@ def differing_from_source(
     target: Target, group: RangeGroup, field: Field, row_ids: np.ndarray, values: pa.Table, *, may_read: bool
 ) -> Cells | None:
     """Where `values` are not what the group's adopted file has in these rows. None if nothing tells."""
-    if not _is_unreadable(field, group) and (kept := source_cells.kept(target, group, field)):
+    if not is_unreadable(field, group) and (kept := source_cells.kept(target, group, field)):
         with suppress(InvalidInput, Unsupported):  # a value does not convert to the type of the hashes
-            return _differing_from_hashes(field, kept, row_ids - group.rows.start, values)
+            return differing_from_hashes(field, kept, row_ids - group.rows.start, values)
     if may_read:
         with suppress(CorruptTable, Unsupported):
             theirs = gather(target.store, target.schema, [source_cells.source_alone(group)], [field], row_ids)
@@ -58,7 +58,7 @@ def differing_from_source(
     return None
 
 
-def _differing_from_hashes(
+def differing_from_hashes(
     field: Field, kept: Mapping[int, Kept], positions: np.ndarray, values: pa.Table
 ) -> Cells:
     found = {part.id: [np.empty(0, bool)] for part in parts_of(field)}
@@ -133,6 +133,6 @@ def _merged(field: Field, theirs: pa.Array, ours: pa.Array, is_ours: Mapping[int
     return join_struct(theirs.type, members, pc.if_else(chosen, ours.is_null(), is_empty))
 
 
-def _is_unreadable(field: Field, group: RangeGroup) -> bool:
+def is_unreadable(field: Field, group: RangeGroup) -> bool:
     held = group.normal[-1].contents.fields.get(field.id)
     return bool(held and adopted.why_unreadable(held))

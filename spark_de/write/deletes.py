@@ -14,10 +14,14 @@ from spark_de.format.paths import index_path
 from spark_de.write.target import Target
 
 if TYPE_CHECKING:
+    from pyroaring import FrozenBitMap
+
     from spark_de.format.data.deletion_vector import Positions
 
 
-def write_deletions(target: Target, partition: Partition, vectors: Mapping[str, Positions]) -> IndexFile:
+def write_deletions(
+    target: Target, partition: Partition, vectors: Mapping[str, Positions | FrozenBitMap]
+) -> IndexFile:
     """One file with the hidden positions of each anchor, given by its name."""
     data, slots = encode_vectors(vectors, wide=target.option(options.BITMAP64))
     file = IndexFile(partition, DELETION_VECTORS, f"index-{uuid.uuid4()}-0", len(data), len(slots), slots)

@@ -10,7 +10,6 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
@@ -48,22 +47,11 @@ def cut(piece: Piece, share: float) -> list[Piece]:
 
 
 def cut_evenly(piece: Piece, count: int) -> list[Piece]:
-    return _cut_at(piece, sorted({piece.size * step // count for step in range(count + 1)}))
+    return piece.cut_at(sorted({piece.size * step // count for step in range(count + 1)}))
 
 
 def cut_every(piece: Piece, rows: int) -> list[Piece]:
-    return _cut_at(piece, [*range(0, piece.size, rows), piece.size])
-
-
-def _cut_at(piece: Piece, edges: Sequence[int]) -> list[Piece]:
-    group = piece.group
-    only = piece.only
-    if only is None:
-        return [Piece(group, part=piece.rows[start:stop]) for start, stop in pairwise(edges)]
-    return [
-        Piece(group, only[start:stop], range(only[start], only[stop - 1] + 1))
-        for start, stop in pairwise(edges)
-    ]
+    return piece.cut_at([*range(0, piece.size, rows), piece.size])
 
 
 @contextmanager

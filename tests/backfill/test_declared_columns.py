@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pytest
 
 import spark_de as de
-from spark_de.columns.freshness import Staleness, stale_ranges
+from spark_de.columns.staleness import Staleness, stale_ranges
 from spark_de.read.stitch import GroupReader
 from spark_de.table.context import context_of
 from spark_de.tasks import LocalRunner

@@ -3,7 +3,7 @@ import pyarrow.compute as pc
 import pytest
 
 import spark_de as de
-from spark_de.columns.freshness import Staleness
+from spark_de.columns.staleness import Staleness
 from spark_de.write import sidecar
 from tests.support.samples import make
 from tests.support.tables import (

@@ -13,7 +13,7 @@ import pytest
 
 import spark_de as de
 from spark_de.backfill.calls.digest import digest_of, holds_state
-from spark_de.columns.freshness import Staleness
+from spark_de.columns.staleness import Staleness
 from tests.support.tables import filled, tuples, with_slots
 
 

@@ -18,7 +18,7 @@ LAYERS = [
     "write",
     "read",
     "catalog",
-    "layout tasks",
+    "layout tasks exchange",
     "values",
     "format",
     "expr",

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import spark_de as de
-from spark_de.columns.freshness import Staleness
+from spark_de.columns.staleness import Staleness
 from spark_de.table.context import context_of
 from tests.support.samples import make, rows
 from tests.support.sources import write_file

@@ -4,9 +4,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from spark_de.commit.trail import Move, as_map
+from spark_de.commit.trail import Move, Trail, as_map, write_part
 from spark_de.format.metadata import moves
 from spark_de.layout.rowmap import ABSENT
+from spark_de.storage import Store
 
 
 def drawn(draw):
@@ -25,7 +26,7 @@ def as_dict(row_map):
 def test_runs_behave_as_a_dict_of_their_rows(seed):
     draw = random.Random(seed)
     (first, runs), (second, other_runs) = drawn(draw), drawn(draw)
-    one = as_map(moves.decode(moves.encode(runs, None))[0])
+    one = as_map(moves.decode_runs(moves.encode_runs(runs)))
     other = as_map(other_runs)
     rows = range(draw.randrange(30), draw.randrange(30, 70))
     spans = [SimpleNamespace(rows=range(start, start + 3)) for start in range(0, 70, 4)]
@@ -37,7 +38,14 @@ def test_runs_behave_as_a_dict_of_their_rows(seed):
         old: second.get(new, new) for old, new in first.items()
     }
     assert one.reached(spans) == [each for each in spans if set(each.rows) & set(first.values())]
-    into = as_map(Move(1, runs, None).into(rows)).inverse()
+    store = Store("memory://runs")
+    move = Move(store, 1, [*write_part(store, runs[:2]), *write_part(store, runs[2:])], None)
+    assert moves.decode_parts(moves.encode_parts(move.parts, "before")) == (move.parts, "before")
+    assert move.forward(np.arange(70)).tolist() == [first.get(row, row) for row in range(70)]
+    assert move.backward(np.array(list(first.values()), int)).tolist() == list(first)
+    _, origins = Trail([move], is_whole=True).leading_to([rows])
+    assert all(any(old in span for span in origins) for old, new in first.items() if new in rows)
+    into = as_map(move.into(rows)).inverse()
     assert as_dict(into.within(rows)) == {new: old for old, new in first.items() if new in rows}
 
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import pyarrow as pa
-
 from spark_de.commit.apply import indexes
 from spark_de.commit.apply.columns import Placer
 from spark_de.commit.apply.deletes import next_deletion_files
@@ -22,9 +20,9 @@ from spark_de.commit.change import (
     RowChange,
 )
 from spark_de.format import options
-from spark_de.format.metadata import moves
 from spark_de.format.metadata.index_manifest import DELETION_VECTORS, IndexFile
 from spark_de.format.metadata.manifest import FROM_COMPACTION, DataFile, Partition
+from spark_de.format.metadata.moves import Part
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.read.deletes import live_count
@@ -45,8 +43,8 @@ class Delta:
     #: The live files before `added` and `removed`, if the manifests must be written anew.
     base_files: list[DataFile] | None = None
     new_rows: list[range] = field(default_factory=list)
-    #: The rows that get other ids, as `format/moves` has them, for a kind of commit that can tell.
-    moves: pa.Table | None = None
+    #: The rows that get other ids, for a kind of commit that can tell.
+    moves: Sequence[Part] | None = None
     rows_inserted: int = 0
     rows_updated: int = 0
     rows_deleted: int = 0
@@ -134,10 +132,10 @@ def _adopt(change: Adoption, latest: TableState, delta: Delta) -> None:
         delta.moves = _numbered_moves(change.moves, delta)
 
 
-def _numbered_moves(staged: Sequence[pa.Table], delta: Delta) -> pa.Table:
+def _numbered_moves(staged: Sequence[Sequence[Part]], delta: Delta) -> list[Part]:
     """`staged` has those into each new group."""
     pairs = zip(staged, delta.new_rows, strict=True)
-    return moves.joined(moves.shifted(runs, rows.start) for runs, rows in pairs)
+    return [part.shifted(rows.start) for parts, rows in pairs for part in parts]
 
 
 def _empty_partitions(change: RowChange, latest: TableState, delta: Delta) -> None:

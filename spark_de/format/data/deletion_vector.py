@@ -14,6 +14,7 @@ from spark_de.format.metadata.index_manifest import VectorSlot
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+    from pyroaring import FrozenBitMap
 
     #: Row ids or positions, ascending and unique.
     Positions = NDArray[np.int64]
@@ -39,14 +40,17 @@ def decode_vector(data: bytes, row_count: int) -> Positions:
     return np.asarray(bitmap.to_array()).astype(np.int64)
 
 
-def encode_vectors(vectors: Mapping[str, Positions], *, wide: bool) -> tuple[bytes, tuple[VectorSlot, ...]]:
+def encode_vectors(
+    vectors: Mapping[str, Positions | FrozenBitMap], *, wide: bool
+) -> tuple[bytes, tuple[VectorSlot, ...]]:
     """A deletion file for positions by data file name, and where each vector lies in it."""
     from pyroaring import BitMap, BitMap64
 
     out = bytearray(b"\x01")
     slots = []
-    for name, positions in vectors.items():
+    for name, given in vectors.items():
         bitmap: BitMap | BitMap64
+        positions = given if isinstance(given, np.ndarray) else np.asarray(given.to_array())
         if needs_64 := wide or positions[-1] >= 2**31:
             bitmap = BitMap64(array("Q", positions.astype(np.uint64).tobytes()))
         else:

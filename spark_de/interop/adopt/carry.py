@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from pyroaring import FrozenBitMap
 
+from spark_de.commit import trail
 from spark_de.errors import InvalidInput
 from spark_de.format import options
-from spark_de.format.metadata import moves
+from spark_de.format.metadata import adopted, moves
 from spark_de.format.metadata.manifest import FROM_COMPACTION, DataFile
 from spark_de.format.types import Field
 from spark_de.interop.adopt import row_sums
-from spark_de.interop.adopt.flows import Inflow, Leaving
-from spark_de.interop.adopt.matching import Arriving, Matcher
+from spark_de.interop.adopt.flows import Leaving
+from spark_de.interop.adopt.old_rows import Inflow
 from spark_de.interop.adopt.source_changes import SourceChanges
-from spark_de.layout import ranges
 from spark_de.layout.contents import contents_of
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.rowmap import ABSENT
@@ -41,17 +41,17 @@ class Carried(NamedTuple):
     """For one new file."""
 
     #: Those with our columns.
-    files: tuple[DataFile, ...]
+    files: tuple[DataFile, ...] = ()
     #: The paths of what is kept about it.
-    records: tuple[str, ...]
+    records: tuple[str, ...] = ()
     #: The positions of our deletes.
-    deleted: np.ndarray
-    #: The rows that it has from old groups, as `format/moves` has them.
-    moves: pa.Table
+    deleted: FrozenBitMap = FrozenBitMap()
+    #: The rows that it has from old groups.
+    moves: tuple[moves.Part, ...] = ()
     #: Those of them that were live, those of these that changed, and those from groups with something of ours.
-    rows_moved: int
-    rows_updated: int
-    rows_carried: int
+    rows_moved: int = 0
+    rows_updated: int = 0
+    rows_carried: int = 0
 
 
 def has_own(target: Target, group: RangeGroup) -> bool:
@@ -60,7 +60,7 @@ def has_own(target: Target, group: RangeGroup) -> bool:
 
 def count_at_stake(target: Target, old: Leaving) -> int:
     """How many of the rows the table has deleted, or changed a cell of."""
-    row_ids = old.row_ids
+    row_ids = old.row_ids()
     is_at_stake = np.isin(row_ids, hidden_rows(target.store, target.schema, old.group.deletion, old.rows))
     for field in own_fields(target, old.group):
         ours = cells.own_values(target, old.group, field, row_ids)
@@ -73,27 +73,20 @@ def count_at_stake(target: Target, old: Leaving) -> int:
     return int(is_at_stake.sum())
 
 
-@dataclass(frozen=True)
-class Carry:
-    """A task: find the rows of some new files among the table's, and give them what the table had."""
-
-    matcher: Matcher
-    arriving: Sequence[Arriving]
-    hashes_rows: bool
-
-    def __call__(self) -> list[Carried]:
-        matched = zip(self.arriving, self.matcher.old_row_ids(self.arriving), strict=True)
-        return [_NewFile(self, each.group, old_row_ids).carry() for each, old_row_ids in matched]
+def carry(target: Target, group: RangeGroup, inflows: Sequence[Inflow], *, hashes_rows: bool) -> Carried:
+    """Give the rows of a new file what the table had."""
+    return _NewFile(target, group, inflows, hashes_rows).carry()
 
 
 class _NewFile:
-    def __init__(self, task: Carry, group: RangeGroup, old_row_ids: np.ndarray) -> None:
-        self._target = target = task.matcher.target
+    def __init__(
+        self, target: Target, group: RangeGroup, inflows: Sequence[Inflow], hashes_rows: bool
+    ) -> None:
+        self._target = target
         self._group = group
-        self._old_row_ids = old_row_ids
-        self._inflows = list(_inflows(task.matcher.leaving, old_row_ids))
-        self._records = [keys_path(group.anchor)] if task.matcher.keys else []
-        sums = row_sums.compute(target, group) if task.hashes_rows else None
+        self._inflows = inflows
+        self._records = [keys_path(group.anchor)] if adopted.key_fields(target.schema) else []
+        sums = row_sums.compute(target, group) if hashes_rows else None
         if sums is not None:
             row_sums.write(target, group, sums)
             self._records.append(row_sums.path_of(group))
@@ -103,7 +96,7 @@ class _NewFile:
 
     def carry(self) -> Carried:
         target = self._target
-        written = [(inflow, own_fields(target, inflow.old.group)) for inflow in self._inflows]
+        written = [(inflow, inflow.rows.own_fields) for inflow in self._inflows]
         columns = {}
         for field in target.schema.fields:
             read_theirs = cache(partial(self._theirs, field))
@@ -119,7 +112,7 @@ class _NewFile:
     ) -> pa.Table | None:
         """Its values in the new file's rows. None if they are all the source's."""
         count = len(self._group.rows)
-        values = [cells.own_values(self._target, each.old.group, field, each.row_ids) for each in inflows]
+        values = [each.rows.own_values(field) for each in inflows]
         total = sum(map(len, values))
         places = np.full(count, total)
         places[np.concatenate([each.positions for each in inflows])] = np.arange(total)
@@ -142,9 +135,7 @@ class _NewFile:
 
     def _changed_here(self, field: Field, inflow: Inflow, ours: pa.Table, theirs: pa.Table) -> Cells:
         old = inflow.old
-        if found := cells.changed_here(
-            self._target, old.group, field, inflow.row_ids, ours, may_read=old.may_be_read
-        ):
+        if found := inflow.rows.changed_here(field, ours):
             return found
         found = cells.only_written(
             field, old.group, cells.differing(field, ours.to_batches(), theirs.to_batches())
@@ -177,35 +168,27 @@ class _NewFile:
         target = self._target
         is_deleted = np.zeros(len(self._group.rows), bool)
         was_live = np.zeros(len(self._group.rows), bool)
-        for old, row_ids, positions in self._inflows:
-            is_hidden = np.isin(
-                row_ids, hidden_rows(target.store, target.schema, old.group.deletion, old.rows)
-            )
-            is_deleted[positions] = is_hidden
-            was_live[positions] = ~is_hidden & old.is_in_table
+        old_row_ids = np.full(len(self._group.rows), ABSENT)
+        for rows, positions in self._inflows:
+            is_deleted[positions] = rows.are_deleted()
+            was_live[positions] = ~is_deleted[positions] & rows.old.is_in_table
+            old_row_ids[positions] = rows.row_ids
         changed = self._changes.by_column()
-        matched = np.flatnonzero(self._old_row_ids != ABSENT)
+        matched = np.flatnonzero(old_row_ids != ABSENT)
+        runs = moves.runs_of_rows(
+            old_row_ids[matched], matched, {key: changed[key][matched] for key in changed}
+        )
         return Carried(
             files,
             tuple(self._records),
-            np.flatnonzero(is_deleted),
-            moves.runs_of_rows(
-                self._old_row_ids[matched], matched, {key: changed[key][matched] for key in changed}
-            ),
+            FrozenBitMap(np.flatnonzero(is_deleted).tolist()),
+            trail.write_part(target.store, runs),
             rows_moved=int(was_live.sum()),
             rows_updated=int((was_live & cells.in_any(changed)).sum()) if changed else 0,
-            rows_carried=sum(len(each.row_ids) for each in self._inflows if has_own(target, each.old.group)),
+            rows_carried=sum(
+                len(each.positions) for each in self._inflows if has_own(target, each.old.group)
+            ),
         )
-
-
-def _inflows(leaving: Sequence[Leaving], old_row_ids: np.ndarray) -> Iterator[Inflow]:
-    positions = np.argsort(old_row_ids, kind="stable")[np.count_nonzero(old_row_ids == ABSENT) :]
-    row_ids = old_row_ids[positions]
-    for old in ranges.overlapping(leaving, range(row_ids[0], row_ids[-1] + 1)) if len(row_ids) else ():
-        near = ranges.inside(row_ids, old.rows)
-        is_own = np.isin(row_ids[near], old.row_ids)  # a group's rows may have left in several syncs
-        if is_own.any():
-            yield Inflow(old, row_ids[near][is_own], positions[near][is_own])
 
 
 def _undecidable(field: Field, old: Leaving) -> InvalidInput:

@@ -1,19 +1,24 @@
-"""The rows that leave a table's groups in a sync, and where they come in again."""
+"""The rows that leave a table's groups in a sync, and the files in which they come in again."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 import numpy as np
+from pyroaring import FrozenBitMap
 
 from spark_de.layout.groups import RangeGroup
 
 
+def as_array(positions: FrozenBitMap) -> np.ndarray:
+    return np.array(positions.to_array(), np.int64)
+
+
 class Leaving(NamedTuple):
-    """The ascending ids of a group's rows that the source had, and now has elsewhere or not at all."""
+    """The positions of a group's rows that the source had, and now has elsewhere or not at all."""
 
     group: RangeGroup
-    row_ids: np.ndarray
+    positions: FrozenBitMap
     #: False if another file has taken the place of the group's.
     may_be_read: bool = True
     #: Whether the source vouches that it has only rearranged these rows.
@@ -25,18 +30,14 @@ class Leaving(NamedTuple):
     def rows(self) -> range:
         return self.group.rows
 
+    def row_ids(self) -> np.ndarray:
+        return as_array(self.positions) + self.rows.start
 
-class Inflow(NamedTuple):
-    """The rows that a new file has from one old group: their ascending ids there, and their new positions."""
 
-    old: Leaving
-    row_ids: np.ndarray
-    positions: np.ndarray
+class Arriving(NamedTuple):
+    """A new file as a group whose rows count from 0, and the positions in it that the source has deleted."""
 
-    @property
-    def first(self) -> int:
-        return int(self.row_ids[0])
-
-    @property
-    def old_positions(self) -> np.ndarray:
-        return self.row_ids - self.old.rows.start
+    group: RangeGroup
+    hidden: FrozenBitMap
+    #: The rows that the table has of this very file, if it takes the file anew.
+    same_as: Leaving | None = None

@@ -1,159 +1,272 @@
-"""Find the rows of a source's new files among those that the table has, by the copies of their keys."""
+"""Find the rows of a source's new files among those that the table has, and give them what the table had.
+
+It is an exchange of four stages, so that each file is read once however the source has mixed its rows:
+
+1. Each file sends its keys to buckets, by their hash.
+2. Each bucket joins the new keys to the old, and sends the pairs to the old groups.
+3. Each old group sends its rows to the new files that have them.
+4. Each new file writes the table's columns for its rows.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from pyroaring import FrozenBitMap
 
 from spark_de.errors import InvalidInput
+from spark_de.exchange import Mail, Stage, by_hash, by_value
 from spark_de.format.types import Field
-from spark_de.format.values import to_internal
-from spark_de.interop.adopt.flows import Leaving
+from spark_de.interop.adopt import carry
+from spark_de.interop.adopt.carry import Carried
+from spark_de.interop.adopt.flows import Arriving, Leaving, as_array
+from spark_de.interop.adopt.old_rows import Inflow, OldRows, split_known
 from spark_de.layout import prune
 from spark_de.layout.groups import RangeGroup
-from spark_de.layout.rowmap import ABSENT
-from spark_de.read.deletes import hidden_rows
 from spark_de.read.gather import gather_table
 from spark_de.read.key_copies import encode_keys, keys_path, read_keys
+from spark_de.tasks import Runner, task_count
+from spark_de.values import large
+from spark_de.values.hashing import hash_rows
 from spark_de.write.source_cells import source_alone
 from spark_de.write.target import Target
 
-_OLD = "_ROW_ID"
-_NEW = "_SEQUENCE_NUMBER"  # a name that no key can have
+_KEYS_WORTH_A_TASK = 2**16
+_MOST_KEYS_A_TASK = 2**21
+#: Up to so many new files read an old group themselves. That spares the shuffle a rewrite that mixes few rows.
+_MOST_READERS = 4
+#: The columns beside the keys, which go by their numbers here.
+_NEW = ("file", "position")
+_OLD = ("group", "old position")
+
+#: A new row is `placed` if its position tells which it was. A `deleted` one matches only if no live one does.
+_Kind = Literal["new", "placed", "live", "deleted", "staying"]
 
 
-class Arriving(NamedTuple):
-    """A new file as a group whose rows count from 0, and the positions in it that the source has deleted."""
-
-    group: RangeGroup
-    hidden: np.ndarray
-    #: The rows that the table has of this very file, if it takes the file anew.
-    same_as: Leaving | None = None
+class Matched(NamedTuple):
+    #: For each new file.
+    carried: list[Carried]
+    #: For each leaving group with something of the table's own, by its number: the positions that no new file has.
+    missing: dict[int, FrozenBitMap]
 
 
 @dataclass(frozen=True)
-class Matcher:
+class _Plan:
     target: Target
     keys: tuple[Field, ...]
-    #: In row-id order.
-    leaving: Sequence[Leaving]
-    #: The groups whose keys must not come a second time.
-    staying: Sequence[RangeGroup]
-
-    def old_row_ids(self, arriving: Sequence[Arriving]) -> list[np.ndarray]:
-        """For each row of each file, the id that it had, or `ABSENT`. It also copies their keys."""
-        if not self.keys:
-            return list(map(_by_position, arriving))
-        keys = pa.concat_tables(map(self._copy_keys, arriving))
-        places = keys.append_column(_NEW, pa.array(np.arange(len(keys))))
-        self._check_new(places)
-        found = np.concatenate(list(map(_by_position, arriving)))
-        live, deleted = self._live_and_deleted()
-        for pairs in self._pairs(places.filter(found == ABSENT), live):
-            matched = pairs[_NEW].to_numpy()
-            is_repeated = (found[matched] != ABSENT) | (np.bincount(matched, minlength=1)[matched] > 1)
-            if is_repeated.any():
-                raise not_unique(pairs.select(keys.column_names).filter(is_repeated))
-            found[matched] = pairs[_OLD].to_numpy()
-        for pairs in self._pairs(
-            places.filter(found == ABSENT), deleted
-        ):  # any of them keeps the row deleted
-            found[pairs[_NEW].to_numpy()] = pairs[_OLD].to_numpy()
-        return np.split(found, np.cumsum([len(each.group.rows) for each in arriving])[:-1])
-
-    def _live_and_deleted(self) -> tuple[list[Leaving], list[Leaving]]:
-        """By the table's own deletes. So deleting all but one of the rows with a key settles which is meant."""
-        live = []
-        deleted = []
-        for old in self.leaving:
-            hidden = hidden_rows(self.target.store, self.target.schema, old.group.deletion, old.rows)
-            is_deleted = np.isin(old.row_ids, hidden)
-            live.append(old._replace(row_ids=old.row_ids[~is_deleted]))
-            deleted.append(old._replace(row_ids=old.row_ids[is_deleted]))
-        return [each for each in live if len(each.row_ids)], [each for each in deleted if len(each.row_ids)]
-
-    def _pairs(self, places: pa.Table, leaving: Sequence[Leaving]) -> Iterator[pa.Table]:
-        for old in self._old_keys(leaving, at_least=len(places)) if len(places) else ():
-            yield places.join(old, [key.name for key in self.keys], join_type="inner")
-
-    def _copy_keys(self, arriving: Arriving) -> pa.Table:
-        """Gives them too, with NULL for the rows that the source has deleted."""
-        group = arriving.group
-        positions = np.arange(len(group.rows))
-        keys = gather_table(self.target.store, self.target.schema, [group], self.keys, positions)
-        is_live = ~np.isin(positions, arriving.hidden)
-        for name in keys.column_names:
-            if keys[name].filter(is_live).null_count:
-                raise InvalidInput(
-                    f"The key `{name}` is NULL in a row of {group.anchor.external_path}. Choose a key that every "
-                    "row has."
-                )
-        self.target.store.write(keys_path(group.anchor), encode_keys(keys))
-        return keys if is_live.all() else keys.take(pa.array(positions, mask=~is_live))
-
-    def _check_new(self, places: pa.Table) -> None:
-        """A folder that is being compacted has its rows twice, until the old files are removed."""
-        bounds = [
-            to_internal(pa.array(list(pc.min_max(places[key.name]).values())))
-            for key in self.keys
-            if self.staying
-        ]
-        near = [
-            Leaving(group, np.arange(group.rows.start, group.rows.stop))
-            for group in self.staying
-            if all(_may_hold(group, key, *pair) for key, pair in zip(self.keys, bounds, strict=True))
-        ]
-        names = [key.name for key in self.keys]
-        for old in self._old_keys(near, at_least=len(places)):
-            if twice := places.join(old, names, join_type="left semi"):
-                raise InvalidInput(
-                    f"A new file of the source has the key {_named(twice.select(names))}, and an older one still has "
-                    "it too. Nothing was changed. If the folder is being rewritten, sync when that has ended. If not, "
-                    "remove one of the two rows from the source."
-                )
-
-    def _old_keys(self, leaving: Sequence[Leaving], at_least: int) -> Iterator[pa.Table]:
-        """Several groups at a time, since each join goes through all the new keys."""
-        run = []
-        for each in leaving:
-            keys = old_keys(self.target, self.keys, each.group, each.row_ids)
-            run.append(keys.append_column(_OLD, pa.array(each.row_ids)))
-            if sum(map(len, run)) >= at_least or each is leaving[-1]:
-                yield pa.concat_tables(run)
-                run = []
+    buckets: int
+    hashes_rows: bool
+    #: The number of new files, which is also that of the step that gathers the missing rows.
+    files: int
 
 
-def _by_position(arriving: Arriving) -> np.ndarray:
-    found = np.full(len(arriving.group.rows), ABSENT)
-    if old := arriving.same_as:
-        found[old.row_ids - old.rows.start] = old.row_ids
-        found[arriving.hidden] = ABSENT
-    return found
+def match(
+    target: Target,
+    keys: tuple[Field, ...],
+    leaving: Sequence[Leaving],
+    staying: Sequence[RangeGroup],
+    arriving: Sequence[Arriving],
+    hashes_rows: bool,
+    runner: Runner,
+) -> Matched:
+    """`leaving` are in row-id order. The keys of `staying` must not come a second time."""
+    near = _may_hold(staying, keys, [each.group for each in arriving])
+    old_sizes = [len(each.positions) for each in leaving]
+    new_sizes = [len(each.group.rows) for each in arriving]
+    sizes = [*new_sizes, *old_sizes, *(len(group.rows) for group in near)]
+    if sum(new_sizes) < 2 * _KEYS_WORTH_A_TASK and sum(sizes) < _MOST_KEYS_A_TASK:
+        runner = runner.local
+    tasks = task_count(runner, sum(sizes), _KEYS_WORTH_A_TASK, _MOST_KEYS_A_TASK)
+    plan = _Plan(target, keys, tasks if leaving or near else 0, hashes_rows, len(arriving))
+    senders = [
+        *(partial(_send_new, plan, *each) for each in enumerate(arriving)),
+        *(partial(_send_old, plan, *each) for each in enumerate(leaving)),
+        *(partial(_send_staying, plan, group) for group in near),
+    ]
+    taken_anew = {id(each.same_as): (number, each.hidden) for number, each in enumerate(arriving)}
+    old = [partial(_hand_over, plan, n, each, taken_anew.get(id(each))) for n, each in enumerate(leaving)]
+    new = [partial(_take_in, plan, each.group) for each in arriving]
+    stages = [Stage(senders, tasks, sizes)]
+    stages += [Stage([partial(_join, keys)] * tasks, tasks)] if plan.buckets else []
+    stages += [Stage(old, tasks, old_sizes)] if old else []
+    *carried, missing = runner.exchange([*stages, Stage([*new, dict], tasks, [*new_sizes, 0])])
+    return Matched(carried, missing)
 
 
-def _may_hold(group: RangeGroup, key: Field, least: object, greatest: object) -> bool:
+def _may_hold(
+    staying: Sequence[RangeGroup], keys: Sequence[Field], new: Sequence[RangeGroup]
+) -> list[RangeGroup]:
+    """Those whose statistics allow for a key of the new files."""
+    near = list(staying) if keys else []
+    for key in keys if near else ():
+        bounds = [_bounds(group, key) for group in new]
+        known = [each for each in bounds if each]
+        if len(known) == len(bounds):
+            least, greatest = min(low for low, _ in known), max(high for _, high in known)
+            pairs = ((group, _bounds(group, key)) for group in near)
+            near = [group for group, own in pairs if not own or (own[0] <= greatest and least <= own[1])]
+    return near
+
+
+def _bounds(group: RangeGroup, key: Field) -> tuple[Any, Any] | None:
     stats = prune.provider_stats(source_alone(group), key)
-    if stats is None or stats.min is None or stats.max is None:
-        return True
-    return bool(stats.min <= greatest and least <= stats.max)
+    return None if stats is None or stats.min is None or stats.max is None else (stats.min, stats.max)
 
 
-def old_keys(target: Target, keys: Sequence[Field], group: RangeGroup, row_ids: np.ndarray) -> pa.Table:
-    return read_keys(target.store, keys, group.normal[-1].file).take(row_ids - group.rows.start)
+# 1. The keys
 
 
-def not_unique(keys: pa.Table) -> InvalidInput:
+def _send_new(plan: _Plan, number: int, arriving: Arriving) -> Mail:
+    """It also keeps a copy of them."""
+    if not plan.keys:
+        return
+    store = plan.target.store
+    group = arriving.group
+    keys = gather_table(store, plan.target.schema, [group], plan.keys, np.arange(len(group.rows)))
+    live = arriving.hidden.flip(0, len(group.rows))
+    for name in keys.column_names:
+        if keys[name].null_count and keys[name].take(as_array(live)).null_count:
+            raise InvalidInput(
+                f"The key `{name}` is NULL in a row of {group.anchor.external_path}. Choose a key that every row has."
+            )
+    store.replace(keys_path(group.anchor), encode_keys(keys))
+    placed = live & arriving.same_as.positions if arriving.same_as else FrozenBitMap()
+    yield from _to_buckets(plan, "new", keys, as_array(live - placed), _NEW, number)
+    yield from _to_buckets(plan, "placed", keys, as_array(placed), _NEW, number)
+
+
+def _send_old(plan: _Plan, number: int, old: Leaving) -> Mail:
+    """So deleting all but one of the rows with a key settles which is meant."""
+    if not plan.keys:
+        return
+    keys = _keys_of(plan, old.group)
+    positions = as_array(old.positions)
+    is_deleted = OldRows(plan.target, old, old.row_ids()).are_deleted()
+    yield from _to_buckets(plan, "live", keys, positions[~is_deleted], _OLD, number)
+    yield from _to_buckets(plan, "deleted", keys, positions[is_deleted], _OLD, number)
+
+
+def _send_staying(plan: _Plan, group: RangeGroup) -> Mail:
+    return _to_buckets(plan, "staying", _keys_of(plan, group), np.arange(len(group.rows)), _OLD, 0)
+
+
+def _keys_of(plan: _Plan, group: RangeGroup) -> pa.Table:
+    return read_keys(plan.target.store, plan.keys, group.normal[-1].file)
+
+
+def _to_buckets(
+    plan: _Plan, kind: _Kind, keys: pa.Table, positions: np.ndarray, names: tuple[str, str], number: int
+) -> Mail:
+    if not plan.buckets or not len(positions):
+        return
+    rows = large.take_rows(keys, positions).rename_columns(_numbered(plan.keys))
+    hashes = np.concatenate([hash_rows(batch.columns, len(batch)) for batch in rows.to_batches()])
+    rows = rows.append_column(names[0], pa.repeat(pa.scalar(number, pa.int32()), len(rows)))
+    rows = rows.append_column(names[1], pa.array(positions))
+    buckets, parts = zip(*by_hash(hashes, plan.buckets), strict=True)
+    for bucket, own in zip(buckets, large.split_rows(rows, parts), strict=True):
+        yield bucket, (kind, own)
+
+
+def _numbered(keys: Sequence[Field]) -> list[str]:
+    return list(map(str, range(len(keys))))
+
+
+# 2. The join
+
+
+def _join(keys: Sequence[Field], messages: Sequence[tuple[_Kind, pa.Table]]) -> Mail:
+    """Each message to an old group has the new files' numbers, the positions there, and the old positions."""
+    names = _numbered(keys)
+
+    def rows_of(*kinds: _Kind) -> pa.Table | None:
+        tables = [table for kind, table in messages if kind in kinds]
+        return pa.concat_tables(tables) if tables else None
+
+    if (staying := rows_of("staying")) and (arriving := rows_of("new", "placed")):
+        _check_new(keys, arriving.join(staying, names, join_type="left semi").select(names))
+    new = rows_of("new")
+    for kind in ("live", "deleted"):
+        if not new or not (old := rows_of(kind)):
+            continue
+        pairs = new.join(old, names, join_type="inner").sort_by([(name, "ascending") for name in _NEW + _OLD])
+        files, positions, groups, old_positions = (pairs[name].to_numpy() for name in _NEW + _OLD)
+        is_repeat = np.zeros(len(pairs), bool)
+        is_repeat[1:] = (np.diff(files) == 0) & (np.diff(positions) == 0)
+        if kind == "live" and is_repeat.any():
+            raise _not_unique(keys, pairs.select(names).filter(is_repeat))
+        found = np.stack([files, positions, old_positions])[:, ~is_repeat]  # any deleted row keeps it deleted
+        for group, places in by_value(groups[~is_repeat]):
+            yield group, found[:, places]
+        if kind == "live" and rows_of("deleted"):
+            new = new.join(old, names, join_type="left anti")
+
+
+def _check_new(keys: Sequence[Field], twice: pa.Table) -> None:
+    """A folder that is being compacted has its rows twice, until the old files are removed."""
+    if twice:
+        raise InvalidInput(
+            f"A new file of the source has the key {_named(keys, twice)}, and an older one still has it too. "
+            "Nothing was changed. If the folder is being rewritten, sync when that has ended. If not, remove one of "
+            "the two rows from the source."
+        )
+
+
+# 3. The old groups
+
+
+def _hand_over(
+    plan: _Plan,
+    number: int,
+    old: Leaving,
+    taken_anew: tuple[int, FrozenBitMap] | None,
+    messages: list[np.ndarray],
+) -> Mail:
+    """`taken_anew` has the number and the hidden positions of the new file that is this very one."""
+    if taken_anew:
+        same = as_array(old.positions - taken_anew[1])
+        messages = [*messages, np.stack([np.full(len(same), taken_anew[0]), same, same])]
+    pairs = np.concatenate([np.empty((3, 0), np.int64), *messages], axis=1)
+    files, positions, old_positions = pairs[:, np.argsort(pairs[2], kind="stable")]
+    if len(twice := old_positions[1:][np.diff(old_positions) == 0]):
+        raise _not_unique(plan.keys, _keys_of(plan, old.group).take(twice[:1]))
+    if carry.has_own(plan.target, old.group):
+        yield plan.files, (number, old.positions - FrozenBitMap(old_positions.tolist()))
+    row_ids = old_positions + old.rows.start
+    takers = list(by_value(files))
+    known = {}
+    if len(takers) > _MOST_READERS:
+        known = OldRows(plan.target, old, row_ids).read_ahead(has_sums=plan.hashes_rows)
+    without_positions = old._replace(positions=FrozenBitMap())
+    shares = split_known(known, [places for _, places in takers])
+    for (file, places), share in zip(takers, shares, strict=True):
+        yield file, (without_positions, row_ids[places], share, positions[places])
+
+
+# 4. The new files
+
+
+def _take_in(plan: _Plan, group: RangeGroup, messages: Sequence[Any]) -> Carried:
+    inflows = [
+        Inflow(OldRows(plan.target, old, row_ids, known), positions)
+        for old, row_ids, known, positions in messages
+    ]
+    return carry.carry(plan.target, group, inflows, hashes_rows=plan.hashes_rows)
+
+
+def _not_unique(keys: Sequence[Field], rows: pa.Table) -> InvalidInput:
     return InvalidInput(
-        f"Several rows of the source have or had the key {_named(keys)}, so it cannot tell which values belong to "
-        "which. Nothing was changed. Remove the repeats from the source, and delete all but one of those rows here, "
-        "by `_ROW_ID`. Or adopt the source anew with a key that is unique."
+        f"Several rows of the source have or had the key {_named(keys, rows)}, so it cannot tell which values belong "
+        "to which. Nothing was changed. Remove the repeats from the source, and delete all but one of those rows "
+        "here, by `_ROW_ID`. Or adopt the source anew with a key that is unique."
     )
 
 
-def _named(keys: pa.Table) -> str:
-    return " and ".join(f"{name} = {value!r}" for name, value in keys.slice(0, 1).to_pylist()[0].items())
+def _named(keys: Sequence[Field], rows: pa.Table) -> str:
+    pairs = zip(keys, rows.columns, strict=True)
+    return " and ".join(f"{key.name} = {values[0].as_py()!r}" for key, values in pairs)

@@ -1,7 +1,8 @@
 """What an adopted table keeps about its source.
 
 A table option says where the source is and maps its columns. A ledger, which each snapshot names, lists the
-files that the table has seen. So a file that Paimon has compacted away is not taken for a new one.
+files that the table has seen. So a file that Paimon has compacted away is not taken for a new one. The ledger is a
+few lists, whose names are joined by blanks. A sync keeps those that still hold, so that it writes what has changed.
 """
 
 from __future__ import annotations
@@ -10,8 +11,9 @@ import json
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from pyroaring import FrozenBitMap
@@ -115,42 +117,57 @@ def origin_of(state: TableState) -> Origin:
         ) from None
 
 
-def read_ledger(state: TableState) -> list[Seen]:
+class Ledger(NamedTuple):
+    #: By the name of each list. The large ones come first.
+    lists: dict[str, list[Seen]]
+
+    @property
+    def entries(self) -> list[Seen]:
+        return [each for own in self.lists.values() for each in own]
+
+
+def read_ledger(state: TableState) -> Ledger:
     if state.snapshot is None:
-        return []
-    name = history.ledger(state.log, state.snapshot)
-    table = sidecar.read_table(state.store, f"{adopted.FOLDER}/{name}") if name else None
-    if table is None:
+        return Ledger({})
+    store = state.store
+    names = (history.ledger(state.log, state.snapshot) or "").split()
+    tables = store.together(
+        [partial(sidecar.read_table, store, f"{adopted.FOLDER}/{name}") for name in names]
+    )
+    if not names or any(table is None for table in tables):
         raise CorruptTable(
-            f"The list of the source's files in {state.store.url(adopted.FOLDER)} is missing or damaged. Put it "
+            f"The list of the source's files in {store.url(adopted.FOLDER)} is missing or damaged. Put it "
             "back, or call detach() to go on without the source."
         )
-    return [
-        Seen(
-            SourceFile(
-                row["url"],
-                row["size"],
-                row["modified"],
-                FrozenBitMap.deserialize(row["hidden"]),
-                row.get("stamp", ""),
-            ),
-            row["name"],
-            row["rows"],
-            row.get("highest_id", -1),
-            row.get("last_seen_in"),
-        )
-        for row in table.to_pylist()
-    ]
+    pairs = zip(names, tables, strict=True)
+    return Ledger({name: list(map(_from_row, table.to_pylist())) for name, table in pairs if table})
 
 
-def write_ledger(store: Store, seen: Iterable[Seen]) -> str:
-    """Gives its name."""
-    rows = [
-        each.file._asdict()
-        | each._asdict()
-        | {"hidden": each.file.hidden.serialize(), "rows": each.row_count}
-        for each in seen
-    ]
-    ledger = f"files-{uuid.uuid4()}.arrows"
-    sidecar.write_table(store, f"{adopted.FOLDER}/{ledger}", pa.Table.from_pylist(rows, _LEDGER))
-    return ledger
+def write_ledger(store: Store, seen: Iterable[Seen], earlier: Ledger) -> tuple[str, str]:
+    """Gives its name, and the path of the one list that is new. No list keeps a file that is gone."""
+    entries = dict.fromkeys(map(_to_row, seen))
+    lists = {name: set(map(_to_row, own)) for name, own in earlier.lists.items()}
+    kept = [name for name, rows in lists.items() if rows <= entries.keys()]
+    new_count = len(entries) - sum(len(lists[name]) for name in kept)
+    while kept and len(lists[kept[-1]]) <= 2 * new_count:  # so that the lists stay few
+        new_count += len(lists[kept.pop()])
+    listed = {row for name in kept for row in lists[name]}
+    rows = [dict(zip(_LEDGER.names, row, strict=True)) for row in entries if row not in listed]
+    name = f"files-{uuid.uuid4()}.arrows"
+    sidecar.write_table(store, f"{adopted.FOLDER}/{name}", pa.Table.from_pylist(rows, _LEDGER))
+    return " ".join([*kept, name]), f"{adopted.FOLDER}/{name}"
+
+
+def _to_row(seen: Seen) -> tuple[object, ...]:
+    values = (
+        seen.file._asdict()
+        | seen._asdict()
+        | {"hidden": seen.file.hidden.serialize(), "rows": seen.row_count}
+    )
+    return tuple(values[name] for name in _LEDGER.names)
+
+
+def _from_row(row: dict[str, Any]) -> Seen:
+    hidden = FrozenBitMap.deserialize(row["hidden"])
+    file = SourceFile(row["url"], row["size"], row["modified"], hidden, row.get("stamp", ""))
+    return Seen(file, row["name"], row["rows"], row.get("highest_id", -1), row.get("last_seen_in"))

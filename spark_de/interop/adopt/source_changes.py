@@ -12,11 +12,11 @@ from spark_de.errors import Unsupported
 from spark_de.format.metadata import adopted
 from spark_de.format.types import Field
 from spark_de.interop.adopt import row_sums
-from spark_de.interop.adopt.flows import Inflow
+from spark_de.interop.adopt.old_rows import Inflow
 from spark_de.layout.groups import RangeGroup
 from spark_de.values import large
 from spark_de.write import cells, source_cells
-from spark_de.write.cells import Cells, is_from_source, own_fields
+from spark_de.write.cells import Cells, is_from_source
 from spark_de.write.target import Target
 
 
@@ -37,12 +37,9 @@ class SourceChanges:
             partitions = zip(old.group.partition.values, group.partition.values, strict=True)
             for field, (before, now) in zip(target.schema.partition_fields, partitions, strict=True):
                 self._note(field, inflow, np.full(len(inflow.positions), before != now))
-            old_sums = None if sums is None or old.is_intact else row_sums.read(target, old.group)
+            old_sums = None if sums is None or old.is_intact else inflow.rows.sums()
             if sums is not None and old_sums is not None:
-                self._differences[inflow.first] = (
-                    inflow,
-                    sums[:, inflow.positions] - old_sums[:, inflow.old_positions],
-                )
+                self._differences[inflow.first] = inflow, sums[:, inflow.positions] - old_sums
 
     def compare(self, field: Field, inflow: Inflow, read_column: Callable[[], pa.Table]) -> None:
         """A column of which the old group has nothing of ours. `read_column` gives it for the whole new file."""
@@ -52,7 +49,7 @@ class SourceChanges:
         changed = None
         with suppress(Unsupported):  # a column that cannot be read
             theirs = large.take_rows(read_column(), inflow.positions)
-            changed = self._differing(field, inflow, theirs)
+            changed = inflow.rows.differing_from_source(field, theirs)
         self._note(field, inflow, cells.in_any(changed) if changed else np.ones(len(inflow.positions), bool))
 
     def compare_beside_ours(
@@ -62,15 +59,15 @@ class SourceChanges:
         old = inflow.old
         if old.is_intact:
             return
-        if changed := self._differing(field, inflow, theirs):
+        if changed := inflow.rows.differing_from_source(field, theirs):
             is_null_here = is_ours[field.id] & ours[0].is_null().to_numpy()
             shown = cells.in_any({key: changed[key] & ~is_ours[key] for key in changed})
             self._note(field, inflow, shown & ~is_null_here)
-        if inflow.first in self._differences and (kept := source_cells.kept(self._target, old.group, field)):
+        if inflow.first in self._differences and (kept := inflow.rows.kept(field)):
             hashes = {key: each.hashes for key, each in kept.items()}
             _, difference = self._differences[inflow.first]
             difference -= row_sums.of_column(field, source_cells.hash_cells(field, theirs[0].chunks))
-            difference += row_sums.of_column(field, hashes)[:, inflow.old_positions]
+            difference += row_sums.of_column(field, hashes)
 
     def by_column(self) -> dict[int, np.ndarray]:
         """Once all columns were given: by field id, whether each row of the new file has changed there."""
@@ -80,17 +77,11 @@ class SourceChanges:
             found = row_sums.changed_columns(
                 difference, [*group.normal[-1].contents.fields.values(), *schema.fields]
             )
-            written = own_fields(self._target, group)
+            written = inflow.rows.own_fields
             for field in schema.fields:
                 if field not in written and self._may_change(field, inflow):
                     self._note(field, inflow, found[field.id])
         return self._changed
-
-    def _differing(self, field: Field, inflow: Inflow, theirs: pa.Table) -> Cells | None:
-        old = inflow.old
-        return cells.differing_from_source(
-            self._target, old.group, field, inflow.row_ids, theirs, may_read=old.may_be_read
-        )
 
     def _may_change(self, field: Field, inflow: Inflow) -> bool:
         if field in self._keys or field.name in self._target.schema.partition_keys:

@@ -18,7 +18,7 @@ from spark_de.format.metadata.schema import Schema, find
 from spark_de.format.options import column_options
 from spark_de.format.types import FLOATS, ORDERED
 from spark_de.interop.adopt import columns
-from spark_de.interop.adopt.record import Origin, origin_of, read_ledger
+from spark_de.interop.adopt.record import Ledger, Origin, origin_of, read_ledger
 from spark_de.interop.adopt.restamped import have_same_rows
 from spark_de.interop.adopt.staging import stage_adoption
 from spark_de.interop.adopt.survey import (
@@ -79,7 +79,7 @@ def adopt(
     state, arrivals = described_files(TableState(log, None, first), first, origin, found)
     if not isinstance(state, Draft):
         state = Draft(log, None, first)
-    change = stage_adoption(state, origin, found, arrivals, (), "ADOPT", runner)
+    change = stage_adoption(state, origin, found, arrivals, Ledger({}), "ADOPT", runner)
     if not create.create(log, first):
         change.discard()
         raise exists
@@ -116,7 +116,7 @@ def sync(state: TableState, version: int | None, runner: Runner) -> SyncResult:
     def stage(state: TableState, kept: Change | None) -> Change:
         before = origin_of(state)
         ledger = read_ledger(state)
-        present = [each for each in ledger if each.last_seen_in is None]
+        present = [each for each in ledger.entries if each.last_seen_in is None]
         compare = partial(have_same_rows, state, runner)
         found = survey(state.store, before.url, present, runner, version=version, compare=compare)
         origin, own = _followed_schema(state, before, found)
@@ -125,8 +125,7 @@ def sync(state: TableState, version: int | None, runner: Runner) -> SyncResult:
         _keep_missing_hashes(state, found, runner)
         if found.is_unchanged:
             return RowChange(state, "SYNC")
-        absent = [each for each in ledger if each.last_seen_in is not None]
-        return stage_adoption(state, origin, found, arrivals, absent, "SYNC", runner)
+        return stage_adoption(state, origin, found, arrivals, ledger, "SYNC", runner)
 
     change, result, _ = run_statement(state, stage, runner, attempts=ATTEMPTS)
     if not isinstance(change, Adoption):

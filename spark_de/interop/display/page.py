@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from html import escape
 
 from spark_de.columns.definitions import declared
-from spark_de.columns.freshness import stale_ranges
+from spark_de.columns.staleness import stale_ranges
 from spark_de.errors import Error
 from spark_de.interop.display import picture
 from spark_de.interop.display.grid import Grid, build_grid, shortened

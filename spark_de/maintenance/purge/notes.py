@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import numpy as np
+from functools import partial
+
 import pyarrow as pa
 
 from spark_de.backfill import failures
 from spark_de.columns import freshness
 from spark_de.columns.definitions import Declared, declared
+from spark_de.columns.fingerprints import Fingerprints, by_row_ids
 from spark_de.read.state import TableState
 from spark_de.tasks import Runner
 from spark_de.write import sidecar
@@ -35,13 +37,16 @@ def clean_fingerprints(state: TableState, runner: Runner) -> None:
 
 
 def _own_sheets(state: TableState, column: Declared, runner: Runner) -> list[str]:
-    prints = freshness.fingerprints_of(state, column)
-    stale = {each.rows: each.row_ids for each in freshness.find(state, column, runner, seal=True)}
-    sheets = prints.sheets()
-    for group in state.groups():
-        some = stale.get(group.rows)
-        if some is not None and not prints.own_sheet(group, sheets):
-            row_ids, hashes, _ = prints.take(group)
-            prints.write(group.rows, prints.seals(group)[1], hashes[~np.isin(row_ids, some)], False)
-    sheets = prints.sheets()
-    return [sheet.path for group in state.groups() if (sheet := prints.own_sheet(group, sheets))]
+    inquiry = freshness.Inquiry(state, column)
+    prints = inquiry.prints
+    inquiry.judge(partial(_seal, prints), runner)
+    near = by_row_ids(prints.sheets(), state.groups())
+    own = (prints.own_sheet(group, near.get(group.rows, [])) for group in state.groups())
+    return [sheet.path for sheet in own if sheet]
+
+
+def _seal(prints: Fingerprints, verdict: freshness.Verdict) -> None:
+    is_fresh = not len(verdict.stale)
+    is_partly_fresh = len(verdict.stale) < len(verdict.live)
+    if verdict.hashed and (is_fresh or (is_partly_fresh and not verdict.case.has_own_sheet)):
+        verdict.seal(prints)

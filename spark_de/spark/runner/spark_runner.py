@@ -14,10 +14,11 @@ from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
+from spark_de.exchange import Stage
 from spark_de.internals.spark import is_remote
 from spark_de.spark import versions
 from spark_de.spark.errors import on_driver, on_worker
-from spark_de.spark.runner import device_process, devices
+from spark_de.spark.runner import device_process, devices, exchange
 from spark_de.spark.runner.batch_limit import without_batch_byte_limit
 from spark_de.spark.runner.description import described
 from spark_de.spark.runner.parts import map_parts
@@ -64,6 +65,12 @@ class SparkRunner:
 
     def run(self, tasks: Sequence[Task[T]]) -> list[T]:
         return self._run(tasks, None)
+
+    def exchange(self, stages: Sequence[Stage]) -> list[Any]:
+        with on_driver():
+            results = exchange.results_frame(self.spark, stages)
+        with described(results, stages[-1].steps[0]):
+            return _collected(results)
 
     def for_calls(self, gpus: float | None, processes: bool) -> AbstractContextManager[Runner]:
         """Spark's workers are processes in any case."""

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from spark_de.backfill.driver import BackfillResult
-    from spark_de.columns.freshness import Staleness
+    from spark_de.columns.staleness import Staleness
 
 
 class DeclaredColumns(HasContext):
@@ -87,7 +87,7 @@ class DeclaredColumns(HasContext):
             >>> t.stale_columns()["good"].new_rows
             4
         """
-        from spark_de.columns.freshness import stale_columns
+        from spark_de.columns.staleness import stale_columns
 
         return stale_columns(self._context.state(), self._context.runner())
 
