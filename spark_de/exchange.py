@@ -11,6 +11,7 @@ import pickle
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spark_de.layout.splits import pack
+
+_BYTES_IN_MEMORY = 2**28
 
 Mail = Iterable[tuple[int, Any]]
 #: Some steps of a stage with their numbers, which one task runs in turn.
@@ -45,54 +48,65 @@ def by_hash(hashes: np.ndarray, buckets: int) -> Iterator[tuple[int, np.ndarray]
     return by_value(hashes % np.uint64(buckets))
 
 
-class _Place(NamedTuple):
-    """Where a message lies."""
-
-    file: str
-    offset: int
+#: A message's pickle, or the file and the offset at which that lies.
+_Sent = bytes | tuple[str, int]
 
 
-def through_files(
+def on_one_machine(
     run: Callable[[Sequence[Callable[[], Any]]], list[Any]], stages: Sequence[Stage]
 ) -> list[Any]:
-    """On one machine, where the messages wait in a temporary folder. `run` runs a stage's tasks."""
-    with tempfile.TemporaryDirectory(prefix="spark-de-") as folder:
-        inboxes: dict[int, list[_Place]] | None = None
+    """`run` runs a stage's tasks. The messages that do not fit in memory wait in temporary files."""
+    prefix = f"spark-de-{uuid.uuid4().hex}-"
+    try:
+        inboxes: dict[int, list[_Sent]] | None = None
         for stage in stages[:-1]:
             shares = [_with_messages(share, inboxes) for share in stage.shares()]
             inboxes = {}
-            for sent in run([partial(_send, share, folder) for share in shares]):
-                for receiver, place in sent:
-                    inboxes.setdefault(receiver, []).append(place)
+            room = _BYTES_IN_MEMORY // len(shares)
+            for sent in run([partial(_send, share, room, prefix) for share in shares]):
+                for receiver, message in sent:
+                    inboxes.setdefault(receiver, []).append(message)
         shares = [_with_messages(share, inboxes) for share in stages[-1].shares()]
         return [
             result for results in run([partial(_finish, share) for share in shares]) for result in results
         ]
+    finally:
+        with suppress(OSError):  # on a full disk, Python finds no temporary folder
+            for path in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
+                path.unlink()
 
 
-def _with_messages(share: Share, inboxes: dict[int, list[_Place]] | None) -> list[Callable[[], Any]]:
+def _with_messages(share: Share, inboxes: dict[int, list[_Sent]] | None) -> list[Callable[[], Any]]:
     if inboxes is None:
         return [step for _, step in share]
     return [partial(_receive, step, inboxes.get(number, [])) for number, step in share]
 
 
-def _receive(step: Callable[[list[Any]], Any], places: Sequence[_Place]) -> Any:
-    messages = []
-    for name, offset in places:
-        with open(name, "rb") as file:
-            file.seek(offset)
-            messages.append(pickle.load(file))
-    return step(messages)
+def _receive(step: Callable[[list[Any]], Any], inbox: Sequence[_Sent]) -> Any:
+    return step(list(map(_loaded, inbox)))
 
 
-def _send(steps: Sequence[Callable[[], Mail]], folder: str) -> list[tuple[int, _Place]]:
-    path = str(Path(folder, uuid.uuid4().hex))
-    sent = []
-    with open(path, "wb") as file:
-        for step in steps:
-            for receiver, message in step():
-                sent.append((receiver, _Place(path, file.tell())))
-                pickle.dump(message, file, pickle.HIGHEST_PROTOCOL)
+def _loaded(sent: _Sent) -> Any:
+    if isinstance(sent, bytes):
+        return pickle.loads(sent)
+    with open(sent[0], "rb") as file:
+        file.seek(sent[1])
+        return pickle.load(file)
+
+
+def _send(steps: Sequence[Callable[[], Mail]], room: int, prefix: str) -> list[tuple[int, _Sent]]:
+    sent: list[tuple[int, _Sent]] = []
+    with ExitStack() as stack:
+        file = None
+        for receiver, message in (pair for step in steps for pair in step()):
+            data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+            room -= len(data)
+            if room >= 0:
+                sent.append((receiver, data))
+                continue
+            file = file or stack.enter_context(tempfile.NamedTemporaryFile(prefix=prefix, delete=False))
+            sent.append((receiver, (file.name, file.tell())))
+            file.write(data)
     return sent
 
 

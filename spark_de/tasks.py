@@ -15,7 +15,7 @@ from pickle import PicklingError
 from typing import Any, Protocol, TypeVar
 
 from spark_de.errors import Error, InvalidInput, Unsupported
-from spark_de.exchange import Stage, through_files
+from spark_de.exchange import Stage, on_one_machine
 
 T = TypeVar("T")
 
@@ -150,7 +150,7 @@ class LocalRunner:
         return [future.result() for future in futures]
 
     def exchange(self, stages: Sequence[Stage]) -> list[Any]:
-        return through_files(self.run, stages)
+        return on_one_machine(self.run, stages)
 
     @contextmanager
     def for_calls(self, gpus: float | None, processes: bool) -> Iterator[Runner]:

@@ -19,6 +19,7 @@ from spark_de.errors import CorruptTable, InvalidInput, StorageError
 from spark_de.format import options
 from spark_de.format.metadata.snapshot import Snapshot
 from spark_de.format.options import retention
+from spark_de.maintenance import needs
 from spark_de.maintenance.ages import Age, cutoff
 from spark_de.maintenance.old_moves import spent_moves
 from spark_de.maintenance.reach import CleanupResult, Reach
@@ -118,20 +119,17 @@ def expire(
     doomed = Reach(log, state.schema)
     spent = guards.spent_tags(log, due[-1] + 1)
     doomed.add_readable([*spent.values(), *expiring])
-    kept = Reach(log, state.schema)
-    kept.add_roots(due, spent)  # a damaged snapshot stops here, while older ones can stand in
+    # A damaged snapshot stops here, while older ones can stand in.
+    found, kept = needs.unneeded(doomed, Reach(log, state.schema), runner, but_snapshots=due, but_tags=spent)
     if not dry_run:
         log.remove_snapshots(due)  # oldest first, and before their files: commits and new tags rely on both
         for tag in spent:
             log.remove_tag(tag)
         pinned = _first_pinned(state)
-        kept.add_readable([each for each in expiring if each.id >= pinned])
-        kept.add_roots()
-    files = {
-        path: size
-        for name, (path, size) in doomed.files.items()
-        if name not in kept.files and doomed.owns(name)
-    }
+        candidates = partial(iter, found)
+        still_read = [each for each in expiring if each.id >= pinned]
+        found, kept = needs.unneeded(lambda _: [candidates], kept, runner, also=still_read)
+    files = {file.path: file.size for file in found if needs.is_owned(log, state.schema, file)}
     files |= spent_moves(state, kept.oldest_id, dry_run=dry_run)
     if not dry_run:
         log.store.delete_files(files)

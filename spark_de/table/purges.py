@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
+import pyarrow as pa
 
 from spark_de.errors import InvalidInput, PurgeBlocked, Unsupported
 from spark_de.expr import Expression
@@ -36,15 +38,16 @@ def purge(context: Context, where: str | None, *, dry_run: bool) -> PurgeResult:
     state = context.state() if dry_run else context.writable_state()
     check_evolvable(state.schema)
     condition = _in_subset(context, state, where)
+    runner = context.runner()
     if dry_run:
-        row_ids = _matching_rows(context, state, where, condition)
-        hit = [piece.group.rows for piece in planner.locate(state, state.groups(), row_ids)]
-        return replace(erasure.preview(state, Scope(condition, hit)), rows_deleted=len(row_ids))
+        counts = _matching_rows(context, state, where, condition)
+        result = erasure.preview(state, Scope(condition, counts, runner), runner)
+        return replace(result, rows_deleted=sum(counts.values()))
     with _reindexing(context, state):
         had = {group.rows: live_count(state.store, state.schema, group) for group in state.groups()}
         deleted = 0 if where is None else edits.run(context, clauses.delete(where)).rows_deleted
         after = context.state()
-        result = erasure.purge(after, Scope(condition, _thinned(had, after)), context.runner())
+        result = erasure.purge(after, Scope(condition, _thinned(had, after), runner), runner)
     result = replace(result, rows_deleted=deleted, snapshot_id=context.state().snapshot_id)
     if result.blockers:
         raise PurgeBlocked(
@@ -57,7 +60,7 @@ def reorganise(context: Context, where: str | None) -> RenumberResult:
     """Delta's REORG: leave no deleted row or replaced value in the latest snapshot, for expiry to do the rest."""
     state = context.writable_state()
     check_evolvable(state.schema)
-    scope = Scope(None, (), partition_filter(state, where, context.runner().time_zone))
+    scope = Scope(None, (), context.runner(), partition_filter(state, where, context.runner().time_zone))
     if obstacle := next(beyond_expiry(state, scope), None):
         raise InvalidInput(
             f"REORG and VACUUM would not erase the deleted rows. Nothing was changed. {obstacle}"
@@ -90,17 +93,29 @@ def _in_subset(context: Context, state: TableState, where: str | None) -> Expres
 
 def _matching_rows(
     context: Context, state: TableState, where: str | None, condition: Expression | None
-) -> np.ndarray:
+) -> Counter[range]:
+    """How many in each group that has any."""
     if where is None:
-        return np.empty(0, np.int64)
-    if condition is None:
-        from spark_de.spark.frames.frame import table_frame
+        return Counter()
+    if condition is not None:
+        scan = Scan(state.store, state.schema, (), condition)
+        return query.count_by_group(scan, planner.plan_scan(state, condition), context.runner())
+    from spark_de.spark.frames.frame import table_frame
+    from spark_de.spark.runner.spark_runner import for_each_partition
 
-        rows = table_frame(context.spark(), state, [ROW_ID.name], where, None).toArrow()
-    else:
-        scan = Scan(state.store, state.schema, (ROW_ID,), condition)
-        rows = query.read_table(scan, planner.plan_scan(state, condition), context.threads())
-    return np.sort(rows.column(0).to_numpy())
+    starts = np.array([group.rows.start for group in state.groups()])
+    rows = table_frame(context.spark(), state, [ROW_ID.name], where, None)
+    counts: Counter[range] = Counter()
+    for found in for_each_partition(rows, partial(_count_by_start, starts)):
+        counts.update({state.groups()[place].rows: count for place, count in found.items()})
+    return counts
+
+
+def _count_by_start(starts: np.ndarray, batches: Iterable[pa.RecordBatch]) -> Counter[int]:
+    counts: Counter[int] = Counter()
+    for batch in batches:
+        counts.update((starts.searchsorted(batch.column(0).to_numpy(), "right") - 1).tolist())
+    return counts
 
 
 def _thinned(had: Mapping[range, int], after: TableState) -> list[range]:

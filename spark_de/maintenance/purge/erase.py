@@ -23,6 +23,7 @@ from spark_de.format.metadata.schema import Schema
 from spark_de.format.metadata.snapshot import Snapshot
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
+from spark_de.maintenance import needs
 from spark_de.maintenance.compact import rewrite
 from spark_de.maintenance.expire import ancestors, pins
 from spark_de.maintenance.old_moves import spent_moves
@@ -33,7 +34,7 @@ from spark_de.maintenance.purge.blanking import blank_groups
 from spark_de.maintenance.purge.blockers import blockers, holding_branches
 from spark_de.maintenance.purge.files import Sweep
 from spark_de.maintenance.purge.scope import Scope
-from spark_de.maintenance.reach import CleanupResult, Reach
+from spark_de.maintenance.reach import CleanupResult
 from spark_de.maintenance.renumber import ROW_ID_MAP, materialize_groups
 from spark_de.read.state import TableState, load_state
 from spark_de.tasks import Runner
@@ -69,7 +70,7 @@ def purge(state: TableState, scope: Scope, runner: Runner) -> PurgeResult:
     """The rows to erase must be deleted already."""
     check_evolvable(state.schema)
     log = state.log
-    sweep = Sweep(state)
+    sweep = Sweep(state, runner)
     sweep.note_pending()
     dropped = _drop_checkpoints(state)
     state, rewritten = rewrite_latest(state, scope, runner)
@@ -78,7 +79,7 @@ def purge(state: TableState, scope: Scope, runner: Runner) -> PurgeResult:
     due, tags = _history_to_drop(state, state.snapshot_id, pins(state).values())
     sweep.add_snapshots([*tags.values(), *ancestors(log, due)])
     # A damaged snapshot stops here, while older ones can stand in.
-    sweep.note_pending(_reach(state, due, tags).files)
+    sweep.note_pending(_needed(state, runner, due, tags)[0])
     if due:
         log.remove_snapshots(due)
     for tag in tags:
@@ -87,11 +88,10 @@ def purge(state: TableState, scope: Scope, runner: Runner) -> PurgeResult:
     spared = set(kept_for_backfills(state.store))
     for name in (None, *log.branch_names()):
         log.on_branch(name).latest_snapshot()  # raises if it is lost, and its files would look unused
-    staying_reach = _reach(state)
-    staying = staying_reach.files
+    staying, oldest_id = _needed(state, runner)
     removed = sweep.doomed(staying, spared)
     clean_fingerprints(load_state(log), runner)
-    removed |= spent_moves(state, staying_reach.oldest_id, dry_run=False)
+    removed |= spent_moves(state, oldest_id, dry_run=False)
     sweep.remove(removed)
     found = (
         *blockers(state, scope, _live_names(state), state.snapshot_id),
@@ -135,7 +135,7 @@ def clean_fingerprints(state: TableState, runner: Runner) -> None:
         notes.clean_fingerprints(state, runner)
 
 
-def preview(state: TableState, scope: Scope) -> PurgeResult:
+def preview(state: TableState, scope: Scope, runner: Runner) -> PurgeResult:
     """What `purge` would remove of the files that exist now, at most: it keeps those that have no deleted value."""
     check_evolvable(state.schema)
     log = state.log
@@ -161,11 +161,11 @@ def preview(state: TableState, scope: Scope) -> PurgeResult:
     due, tags = _history_to_drop(state, earliest, pinned)
     live = [file for file in state.files() if file.name not in going]
     clean = _live_names(state) - going
-    sweep = Sweep(state)
+    sweep = Sweep(state, runner)
     earlier = ancestors(log, [each for each in due if each < state.snapshot_id])
     sweep.add_snapshots([*tags.values(), *earlier, *filter(None, [state.snapshot])])
-    kept = _reach(state, due, tags)
-    staying = {*kept.files, *clean, *(name for file in live for name in file.extra_files)}
+    kept, _ = _needed(state, runner, due, tags)
+    staying = {*kept, *clean, *(name for file in live for name in file.extra_files)}
     spared = set(kept_for_backfills(state.store, but=[each.folder for each in abandoned]))
     files = sweep.doomed(staying, spared)
     return PurgeResult(
@@ -238,10 +238,12 @@ def _drop_checkpoints(state: TableState) -> list[str]:
     return [each.folder for each in checkpoints(state.log) if drop_unless_running(each)]
 
 
-def _reach(state: TableState, but_snapshots: Collection[int] = (), but_tags: Collection[str] = ()) -> Reach:
-    reach = Reach(state.log, state.schema)
-    reach.add_roots(but_snapshots, but_tags)
-    return reach
+def _needed(
+    state: TableState, runner: Runner, but_snapshots: Collection[int] = (), but_tags: Collection[str] = ()
+) -> tuple[set[str], int]:
+    """The names of the files that the table's roots need, and the least id of those."""
+    files, reach = needs.needed(state.log, state.schema, runner, but_snapshots, but_tags)
+    return {file.name for file in files}, reach.oldest_id
 
 
 def _unfoldable(groups: Iterable[RangeGroup], schema: Schema) -> list[RangeGroup]:

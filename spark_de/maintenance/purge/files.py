@@ -14,11 +14,13 @@ from contextlib import suppress
 
 from spark_de.commit import released
 from spark_de.format.metadata.snapshot import Snapshot
+from spark_de.maintenance import needs
 from spark_de.maintenance.orphans import LONGEST_WRITE, kept_for_backfills
 from spark_de.maintenance.own_files import is_own_external, looks_written, table_files
-from spark_de.maintenance.reach import Reach
+from spark_de.maintenance.reach import File, Reach
 from spark_de.read.state import TableState
 from spark_de.storage.location import is_absolute
+from spark_de.tasks import Runner
 from spark_de.write import sidecar
 
 #: The files that are about to go. After a kill, nothing else would tell the next purge that they may.
@@ -28,13 +30,15 @@ _PENDING = f"{sidecar.ROOT}/purging.txt"
 class Sweep:
     """Starts from the files that exist now."""
 
-    def __init__(self, state: TableState) -> None:
+    def __init__(self, state: TableState, runner: Runner) -> None:
+        self._runner = runner
         self._state = state
         self._store = state.store
         ours = table_files(state.schema)
         self._listed = {file.path: file for file in self._store.walk() if ours.fullmatch(file.path)}
         self._released = released.noted(self._store)
-        self._dropped = Reach(state.log, state.schema)
+        #: The files of dropped snapshots that the table may not delete.
+        self._foreign: dict[str, File] = {}
         #: The size of each file that no running write can still commit, by its path.
         self._finished = dict.fromkeys(self._released, 0)
         self._add_listed(kept_for_backfills(self._store))
@@ -46,9 +50,14 @@ class Sweep:
 
     def add_snapshots(self, snapshots: Iterable[Snapshot]) -> None:
         """Those that were committed, and that the table lets go of."""
-        reach = self._dropped
+        state = self._state
+        reach = Reach(state.log, state.schema)
         reach.add_readable(snapshots)
-        self._finished |= {path: size for name, (path, size) in reach.files.items() if reach.owns(name)}
+        for file in needs.files_of(reach, self._runner):
+            if needs.is_owned(state.log, state.schema, file):
+                self._finished[file.path] = file.size
+            elif file.is_external:
+                self._foreign[file.name] = file
 
     def doomed(self, staying: Collection[str], spared: Collection[str]) -> dict[str, int]:
         """The sizes of the files to remove, by path. `staying` has names, and `spared` paths."""
@@ -65,10 +74,7 @@ class Sweep:
         self._remove_empty_partitions(files)
 
     def blockers(self, staying: Collection[str], spared: Collection[str]) -> Iterator[str]:
-        reach = self._dropped
-        outside = (
-            reach.files[name][0] for name in reach.external if name not in staying and not reach.owns(name)
-        )
+        outside = (file.path for name, file in self._foreign.items() if name not in staying)
         for path in sorted(each for each in outside if looks_written(self._state.schema, each)):
             yield (
                 f"file {path!r}: it is outside `data-file.external-paths`, and a purge forgets it. "

@@ -21,6 +21,7 @@ from spark_de.read.scan import coverage
 from spark_de.read.scan.rows import Scan
 from spark_de.read.state import TableState
 from spark_de.write import sidecar
+from spark_de.write.target import Target
 
 
 def has_replaced_values(group: RangeGroup, schema: Schema) -> bool:
@@ -58,9 +59,9 @@ def lie_in_source(group: RangeGroup) -> bool:
     return group.deletion is not None or any(overlap([source, each]) for each in group.normal[:-1])
 
 
-def may_hold(state: TableState, group: RangeGroup, where: Expression) -> bool:
+def may_hold(target: Target, group: RangeGroup, where: Expression) -> bool:
     """Whether a row of the group passes `where`, deleted or not, with its present values or with earlier ones."""
-    schema = state.schema
+    schema = target.schema
     fields = [schema.by_name[name] for name in where.columns if name in schema.by_name]
     if any(field.id in schema.blob_ids | schema.vector_ids for field in fields):
         return True
@@ -71,7 +72,7 @@ def may_hold(state: TableState, group: RangeGroup, where: Expression) -> bool:
         if not prune.group_may_match(where, earlier, schema):
             continue
         try:
-            if any(Scan(state.store, schema, (ROW_ID,), where).batches([Piece(earlier)])):
+            if any(Scan(target.store, schema, (ROW_ID,), where).batches([Piece(earlier)])):
                 return True
         except (InvalidInput, Unsupported):  # an old value on which the filter fails
             return True

@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from spark_de.expr import Expression
+from spark_de.format import options
 from spark_de.layout.groups import RangeGroup
+from spark_de.layout.splits import sizer
 from spark_de.maintenance.purge import leftovers
 from spark_de.maintenance.purge.blanking import known_blank
-from spark_de.maintenance.scope import chosen_groups
+from spark_de.maintenance.scope import chosen_groups, run_packed
 from spark_de.read.deletes import live_count
 from spark_de.read.state import TableState
+from spark_de.tasks import Runner
+from spark_de.write.target import Target
 
 
 class Scope:
     """`where` spares the groups that never had a row for which it is true, and `partitions` other partitions."""
 
     def __init__(
-        self, where: Expression | None, hit: Iterable[range], partitions: Expression | None = None
+        self,
+        where: Expression | None,
+        hit: Iterable[range],
+        runner: Runner,
+        partitions: Expression | None = None,
     ) -> None:
+        self._runner = runner
         self._where = where
         #: The rows of the groups in which the purge deletes rows.
         self._hit = set(hit)
@@ -49,16 +59,23 @@ class Scope:
         return group.rows in self._hit
 
     def _among(self, state: TableState, has_leftovers: Callable[[RangeGroup], bool]) -> list[RangeGroup]:
-        return [
-            group
-            for group in chosen_groups(state, self._partitions)
-            if self.is_hit(group) or (has_leftovers(group) and self._may_hold(state, group))
-        ]
-
-    def _may_hold(self, state: TableState, group: RangeGroup) -> bool:
+        groups = [g for g in chosen_groups(state, self._partitions) if self.is_hit(g) or has_leftovers(g)]
         if self._where is None:
-            return True
-        key = tuple(file.name for file in group.files)
-        if key not in self._judged:
-            self._judged[key] = leftovers.may_hold(state, group, self._where)
-        return self._judged[key]
+            return groups
+        self._judge(
+            state, self._where, [g for g in groups if not self.is_hit(g) and _key(g) not in self._judged]
+        )
+        return [group for group in groups if self.is_hit(group) or self._judged[_key(group)]]
+
+    def _judge(self, state: TableState, where: Expression, groups: Sequence[RangeGroup]) -> None:
+        target = Target(state.store, state.schema)
+        size = sizer(field for field in state.schema.fields if field.name in where.columns)
+        sizes = list(map(size, groups))
+        is_small = sum(sizes) <= options.SPLIT_SIZE(state.schema.options)
+        steps = [partial(leftovers.may_hold, target, group, where) for group in groups]
+        found = run_packed(self._runner.local if is_small else self._runner, steps, sizes)
+        self._judged.update(zip(map(_key, groups), found, strict=True))
+
+
+def _key(group: RangeGroup) -> tuple[str, ...]:
+    return tuple(file.name for file in group.files)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -22,6 +23,7 @@ from spark_de.format.types import ROW_ID, Field
 from spark_de.layout.splits import Piece, sizer, split
 from spark_de.read.blobs import with_bytes
 from spark_de.read.deletes import hidden_rows, live_count
+from spark_de.read.prefetch import read_ahead
 from spark_de.read.scan import planner
 from spark_de.read.scan.rows import Scan
 from spark_de.read.state import TableState
@@ -106,16 +108,27 @@ def count(state: TableState, where: Expression | None, runner: Runner) -> int:
     if where is None:
         return live_rows(state)
     scan = Scan(state.store, state.schema, (), where)
-    pieces = planner.plan_scan(state, where, for_reading=True)
+    return count_by_group(scan, planner.plan_scan(state, where, for_reading=True), runner).total()
+
+
+def count_by_group(scan: Scan, pieces: Sequence[Piece], runner: Runner) -> Counter[range]:
+    """The rows that the scan gives, for each group that has any."""
     size = sizer(scan.needed)
-    if sum(size(piece.group) for piece in pieces) <= options.SPLIT_SIZE(state.schema.options):
+    if sum(size(piece.group) for piece in pieces) <= options.SPLIT_SIZE(scan.schema.options):
         runner = runner.local  # less than one task's worth takes longer to send than to read
-    shares = split(pieces, scan.needed, state.schema, parallelism(runner), cut=True)
-    return sum(runner.run([partial(_count_rows, scan, share) for share in shares]))
+    shares = split(pieces, scan.needed, scan.schema, parallelism(runner), cut=True)
+    counts: Counter[range] = Counter()
+    for found in runner.run([partial(_count_rows, scan, share) for share in shares]):
+        counts.update(found)
+    return counts
 
 
-def _count_rows(scan: Scan, pieces: Sequence[Piece]) -> int:
-    return sum(batch.num_rows for batch in scan.batches(pieces))
+def _count_rows(scan: Scan, pieces: Sequence[Piece]) -> Counter[range]:
+    counts: Counter[range] = Counter()
+    streams = read_ahead(scan.store, pieces, lambda piece: scan.batches([piece]), scan.is_small)
+    for piece, batches in zip(pieces, streams, strict=True):
+        counts[piece.group.rows] += sum(map(len, batches))
+    return +counts
 
 
 def as_row_ids(values: object) -> np.ndarray:

@@ -68,7 +68,7 @@ class Scan:
         where = self.where if self.exact else None
         tested = [field.name for field in self.needed if where and self._tests_bytes(where, field)]
         wanted = [] if self.descriptors else [field.name for field in self.fields if field.type.has_blobs]
-        for stream in read_ahead(self.store, pieces, partial(self._live, opened=opened), self._is_small):
+        for stream in read_ahead(self.store, pieces, partial(self._live, opened=opened), self.is_small):
             for batch in stream:
                 if where is not None:
                     parts = with_bytes(self.store, self.schema, batch, tested)
@@ -79,7 +79,7 @@ class Scan:
                     check_links(self.store, self.schema, batch)
                     yield from with_bytes(self.store, self.schema, batch, wanted)
 
-    def _is_small(self, piece: Piece) -> bool:
+    def is_small(self, piece: Piece) -> bool:
         return sizer(self.needed)(piece.group) <= _SMALL_GROUP_BYTES
 
     def _tests_bytes(self, where: Expression, field: Field) -> bool:

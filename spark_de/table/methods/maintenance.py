@@ -144,7 +144,7 @@ class Maintenance(HasContext):
         from spark_de.maintenance.orphans import remove_orphans
 
         state = self._context.state() if dry_run else self._context.writable_state()
-        return remove_orphans(state, older_than, dry_run=dry_run)
+        return remove_orphans(state, older_than, self._context.runner(), dry_run=dry_run)
 
     def purge(self, where: str | None = None, *, dry_run: bool = False) -> PurgeResult:
         """Delete rows, and erase their bytes from every file that the table owns.
