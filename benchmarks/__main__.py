@@ -28,6 +28,8 @@ TOPICS = (
     "scans",
     "adopting",
     "growth",
+    "cluster",
+    "scale",
 )
 #: The floor is measured beside the systems on Spark too.
 SYSTEMS = (*ON_SPARK, "floor")

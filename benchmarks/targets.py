@@ -163,6 +163,37 @@ def _growth() -> Iterator[Target]:
             yield own(f"10 times the {axis}, {name}: time", "growth", many, f"{name}, few {axis}", 11)
 
 
+def _cluster() -> Iterator[Target]:
+    def noted(work: str) -> Figure:
+        return "cluster", OURS, work, "value"
+
+    inside, on_offer = noted("growing, core-seconds in the function"), noted("growing, core-seconds on offer")
+    yield Target(
+        "from 1 core to 16: core-seconds in the function against those on offer", inside, on_offer, True, 0.85
+    )
+    again, rows = noted("losing, rows computed again"), noted("losing, rows")
+    yield Target(
+        "a quarter of the workers killed twice: rows computed again against all", again, rows, False, 0.05
+    )
+    label = "an eighth of the groups 30 times as slow: time against an even split"
+    yield own(label, "cluster", "skewed", "skewed, an even split", 1.3)
+
+
+def _scale() -> Iterator[Target]:
+    for step in ("backfill", "distinct", "refresh", "sync after a shuffle", "refresh after that", "purge"):
+        for measure, name, limit in (
+            ("memory", "driver memory", 1.5),
+            ("worker_memory", "worker memory", None),
+        ):
+            many, few = (("scale", OURS, f"{step}, {size} rows", measure) for size in ("many", "few"))
+            yield Target(f"10 times the rows, {step}: {name}", many, few, False, limit)
+        for name in ("requests", "bytes read"):
+            many, few = (
+                ("scale", OURS, f"{step}, {size} files, {name}", "value") for size in ("many", "few")
+            )
+            yield Target(f"10 times the files and tasks, {step}: {name}", many, few, False, 11)
+
+
 def targets() -> Iterator[Target]:
     yield from _main("wide")
     yield from _adopting()
@@ -188,6 +219,8 @@ def targets() -> Iterator[Target]:
         )
     yield from _slow_functions()
     yield from _growth()
+    yield from _cluster()
+    yield from _scale()
     yield faster("100,000 files", "plan", "pypaimon", 5)
     yield own(
         "backfill in a million files: time against a thousand",

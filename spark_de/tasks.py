@@ -27,7 +27,7 @@ Task = Callable[[], T]
 _IDLE_SECONDS = 300
 _current = threading.local()
 #: A cluster counts as at least this large, since it grows only for tasks that wait.
-_LEAST_CLUSTER_SLOTS = 32
+_LEAST_CLUSTER_SLOTS = 16
 
 
 @dataclass

@@ -122,3 +122,34 @@ def route(request, monkeypatch, whole_frames):
     else:
         monkeypatch.setattr("spark_de.spark.frames.parquet_scan.find_shapes", lambda *given: None)
     return request.param
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """A function, after which a tiny table takes the ways of a huge one on a cluster."""
+
+    def enlarge():
+        for name, value in {
+            "tasks.LocalRunner.is_cluster": True,
+            "tasks._LEAST_CLUSTER_SLOTS": 3,
+            "exchange._BYTES_IN_MEMORY": 2000,
+            "backfill.monitor.FAR_SECONDS": 0.05,
+            "backfill.stored_piece._FEW_ROWS": 0,
+            "backfill.memo._STRETCH_ROWS": 3,
+            "backfill.distinct._ROWS_WORTH_A_BUCKET": 1,
+            "columns.freshness._MOST_SHEETS_A_GROUP": 1,
+            "columns.freshness._HASHES_WORTH_A_TASK": 1,
+            "commit.trail._MOST_PARTS_FOLLOWED": 1,
+            "interop.adopt.matching._KEYS_WORTH_A_TASK": 1,
+            "interop.adopt.matching._MOST_READERS": 0,
+            "maintenance.needs._ENTRIES_WORTH_A_TASK": 1,
+        }.items():
+            monkeypatch.setattr(f"spark_de.{name}", value)
+
+    return enlarge
+
+
+@pytest.fixture(params=["small", "as if large"])
+def either_size(request, as_if_large):
+    if request.param != "small":
+        as_if_large()

@@ -16,8 +16,8 @@ from spark_de.layout import ranges
 from spark_de.layout.splits import pack
 from spark_de.write import parts
 
-#: The tasks for each slot. The last ones then end within about an eighth of the job's time of each other.
-_WAVES = 8
+#: The tasks for each slot. A last one that is six times as slow as the average adds a quarter to the job's time.
+_WAVES = 24
 #: Spark takes about 0.1 s to run an empty Python task.
 _SHORTEST_SECONDS = 1
 _LONGEST_SECONDS = 120

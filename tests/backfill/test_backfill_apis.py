@@ -188,6 +188,7 @@ def test_a_limit_counts_the_rows_that_reach_the_function(path):
 
 
 @pytest.mark.parametrize("collide", [False, True])
+@pytest.mark.usefixtures("either_size")
 def test_equal_inputs_are_computed_once_whatever_their_hashes(path, collide, monkeypatch):
     for module in (distinct, task) if collide else ():
         monkeypatch.setattr(module, "hash_rows", lambda columns, count: np.zeros(count, np.uint64))
@@ -214,6 +215,7 @@ def test_equal_inputs_are_computed_once_whatever_their_hashes(path, collide, mon
     assert_sound(table)
 
 
+@pytest.mark.usefixtures("either_size")
 def test_a_stale_row_lends_its_value_to_no_other(path):
     table = filled_media(path, 2, 2)
     table.add_column("copy", "blob")

@@ -60,7 +60,7 @@ def test_one_large_group_gives_a_cold_cluster_tasks_to_grow_for(path):
 def test_a_function_that_proves_quick_gets_few_tasks_in_the_next_commit(path):
     table, cluster = on(filled(path, *[1] * 100), Cluster(2))
     table.backfill("y", ids, inputs=["id"], dtype="long", commit_every=50)
-    assert (cluster.jobs, table.count("y = id")) == ([50, 32], 100)
+    assert (cluster.jobs, table.count("y = id")) == ([50, 16], 100)
 
 
 def test_on_one_machine_a_task_that_runs_late_hands_its_groups_back(path, monkeypatch):

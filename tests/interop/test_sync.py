@@ -62,6 +62,7 @@ def test_an_optimize_changes_no_row_and_reads_no_value_even_after_a_vacuum(path,
     assert table.history()["live_rows"].to_pylist() == [3, 2]
 
 
+@pytest.mark.usefixtures("either_size")
 def test_a_folders_true_changes_are_known_though_its_old_file_is_gone(path, source):
     write_file(source / "a.parquet", {"id": [1, 2, 3, 4], "a": [1, 2, 3, 4], "b": list("wxyz"), "c": [0] * 4})
     table = adopt(path, source, key="id")
@@ -80,6 +81,7 @@ def test_a_folders_true_changes_are_known_though_its_old_file_is_gone(path, sour
 
 
 @pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.usefixtures("either_size")
 def test_each_cell_keeps_the_value_of_the_side_that_changed_it(path, source, is_nested):
     def write(texts, titles):
         about = [title and {"title": title, "n": 1} for title in titles]
@@ -306,6 +308,7 @@ def test_a_row_that_the_source_has_erased_leaves_no_key_and_no_column_of_ours(pa
     assert rows(table) == [("kept", 0, "kept")]
 
 
+@pytest.mark.usefixtures("either_size")
 def test_a_cell_stays_ours_though_the_source_agrees_for_a_while(path, source):
     write_delta(source, id=[1], text=["a"])
     table = adopt(path, source, key="id")
@@ -324,6 +327,7 @@ def test_a_cell_stays_ours_though_the_source_agrees_for_a_while(path, source):
         ([[{"a": 1}], [{"a": 2}]], None, [[{"a": 7, "b": 1}], [{"a": 8, "b": 1}]]),
     ],
 )
+@pytest.mark.usefixtures("either_size")
 def test_our_cells_are_known_after_the_source_widens_their_column_and_removes_its_files(
     path, source, before, ours, after
 ):
@@ -478,6 +482,7 @@ def test_a_column_that_we_updated_is_not_dropped_unasked(path, source):
     assert rows(table) == [(1, "ours")]
 
 
+@pytest.mark.usefixtures("either_size")
 def test_a_repeated_key_is_settled_by_deleting_all_but_one_of_its_rows(path, source):
     write_file(source / "a.parquet", {"id": [1, 1], "n": [1, 2]})
     table = adopt(path, source, key="id")

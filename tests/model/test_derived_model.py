@@ -14,7 +14,9 @@ def label(key, text):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_a_refresh_equals_a_full_recompute_and_calls_only_for_stale_rows(path, seed):
+def test_a_refresh_equals_a_full_recompute_and_calls_only_for_stale_rows(path, seed, as_if_large):
+    if seed % 4 >= 2:
+        as_if_large()
     rng, seen = random.Random(seed), []
     table = create(path, "id INT, part INT, text STRING", partition_by=["part"] if seed % 2 else [])
 
