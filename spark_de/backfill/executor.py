@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import uuid
 from collections.abc import Generator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -22,7 +22,7 @@ from spark_de.backfill.outputs import Outputs
 from spark_de.backfill.plan import Plan, Step
 from spark_de.backfill.status import StatusFile
 from spark_de.backfill.task import Outcome, Round, Unit, Work, run_task
-from spark_de.errors import CommitConflict, InvalidInput
+from spark_de.errors import CommitConflict, Error, InvalidInput
 from spark_de.layout.groups import RangeGroup
 from spark_de.tasks import Cancelled, Runner, named_jobs, parallelism
 from spark_de.write import parts
@@ -146,7 +146,11 @@ class Executor:
         with parts.scratch_folder(work.inputs.store, work.scratch):
             outcomes = self._call(work, units)
             whole = [each for outcome in outcomes for each in outcome.finished]
-            return whole + self._join(work, units, outcomes)
+            joined = self._join(work, units, outcomes)
+        if any(outcome.spills for outcome in outcomes):
+            with suppress(Error):
+                work.inputs.store.delete_tree(work.outputs.spill_folder)
+        return whole + joined
 
     def _join(self, work: Work, units: Sequence[Unit], outcomes: Sequence[Outcome]) -> list[Finished]:
         """Write the groups that were computed in parts."""

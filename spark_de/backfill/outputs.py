@@ -20,6 +20,7 @@ from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece
 from spark_de.read.blobs import read_all
 from spark_de.write.editor import Edit, Editor
+from spark_de.write.parts import Spiller
 from spark_de.write.patch import Assignment
 from spark_de.write.target import Target
 
@@ -48,21 +49,33 @@ class Outputs:
     def write(self, group: RangeGroup, values: Iterable[Values], failures: list[Failure]) -> Finished | None:
         """None if no row came. `failures` may grow until `values` end."""
         computed = BitMap()
-        start = group.rows.start
         with Editor(self.target, [group], [(field,) for field in self.fields]) as editor:
-            for row_ids, columns in values:
+            for row_ids, columns in _noted(values, group.rows, computed):
                 pairs = zip(self.fields, columns, strict=True)
                 editor.update([Assignment((field,), row_ids, column) for field, column in pairs])
-                if row_ids[-1] - row_ids[0] < len(row_ids):
-                    computed.add_range(int(row_ids[0]) - start, int(row_ids[-1]) + 1 - start)
-                else:
-                    computed.update((row_ids - start).tolist())
             edits = editor.close()
         if not edits and not failures:
             return None
-        computed -= BitMap(failure.row_id - start for failure in failures)
+        return self._finished(edits[0] if edits else Edit(group.partition, group.rows), computed, failures)
+
+    def spill(self, piece: Piece, values: Iterable[Values], failures: list[Failure]) -> Finished:
+        """Keep a part's values until its group is written. A later run can use them too."""
+        computed = BitMap()
+        spiller = Spiller(self.target.store, self.spill_folder)
+        for each in _noted(values, piece.rows, computed):
+            spiller.write(each.to_batch())
+        edit = Edit(piece.group.partition, piece.rows)
+        finished = replace(self._finished(edit, computed, failures), spills=tuple(spiller.close()))
+        self.checkpoint.record(self.target, finished, f"part-{self.step}")
+        return finished
+
+    @property
+    def spill_folder(self) -> str:
+        return f"{self.checkpoint.folder}/parts/{self.step}"
+
+    def _finished(self, edit: Edit, computed: BitMap, failures: Sequence[Failure]) -> Finished:
+        computed -= BitMap(failure.row_id - edit.rows.start for failure in failures)
         computed.run_optimize()
-        edit = edits[0] if edits else Edit(group.partition, group.rows)
         return Finished(edit, computed, tuple(sorted(failures)), self.base, self.run)
 
     def finish(self, group: RangeGroup, values: Iterable[Values], failures: list[Failure]) -> list[Finished]:
@@ -75,9 +88,10 @@ class Outputs:
         self.checkpoint.record(self.target, finished, self.step)
         return finished
 
-    def recorded(self, group: RangeGroup) -> Finished | None:
-        """The group as another attempt at the task has finished it."""
-        return self.checkpoint.finished_in(self.step, self.target.schema, group.rows)
+    def recorded(self, piece: Piece) -> Finished | None:
+        """The group or the part as another attempt at the task has finished it."""
+        step = f"part-{self.step}" if piece.part else self.step
+        return self.checkpoint.finished_in(step, self.target.schema, piece.rows)
 
     def join(
         self, group: RangeGroup, failures: list[Failure], batches: Iterable[pa.RecordBatch]
@@ -111,6 +125,17 @@ class Outputs:
             if field.id in self.target.schema.blob_ids and holds_descriptors(columns[index].type):
                 columns[index] = read_all(store, columns[index])
         return Values(values.row_ids, columns)
+
+
+def _noted(values: Iterable[Values], rows: range, positions: BitMap) -> Iterator[Values]:
+    """The same values, whose positions in `rows` it adds to the bitmap."""
+    for each in values:
+        row_ids = each.row_ids
+        if row_ids[-1] - row_ids[0] < len(row_ids):
+            positions.add_range(int(row_ids[0]) - rows.start, int(row_ids[-1]) + 1 - rows.start)
+        else:
+            positions.update((row_ids - rows.start).tolist())
+        yield each
 
 
 def row_ids_of(failures: Iterable[Failure]) -> np.ndarray:

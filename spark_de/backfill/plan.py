@@ -200,7 +200,7 @@ class _Earlier:
         """Whether it computed the very rows that are wanted now. Failed rows wait for the next run."""
         seen = self._since(finished)
         rows = finished.edit.rows
-        if seen is None or rows != piece.group.rows:
+        if seen is None or finished.spills or rows != piece.group.rows:
             return False
         if seen.changed(rows, self._bound.read) or seen.deletes(rows).brought_back:
             return False
@@ -249,6 +249,8 @@ class _Earlier:
 def _has_files(state: TableState, finished: Finished) -> bool:
     target = Target(state.store, state.schema)
     try:
+        if finished.spills:  # they go together, once their groups are written
+            return target.store.exists(finished.spills[0].path)
         return all(target.store.size(target.paths(file)[0]) == file.size for file in finished.edit.files)
     except (FileNotFoundError, CorruptTable):
         return False

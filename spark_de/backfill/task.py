@@ -22,11 +22,9 @@ from spark_de.backfill.calls.function import Failure, Function
 from spark_de.backfill.calls.pacer import Pacer
 from spark_de.backfill.calls.policy import Counts, Policy, Tally
 from spark_de.backfill.calls.results import Expected, Values
-from spark_de.backfill.checkpoint import part_records
 from spark_de.backfill.checkpoint.folder import Finished
 from spark_de.backfill.checkpoint.moved_work import MovedGroup
-from spark_de.backfill.checkpoint.part_records import FinishedPart
-from spark_de.backfill.checkpoint.saved import SavedBatches, SavedGroup
+from spark_de.backfill.checkpoint.saved import SavedBatches, SavedGroup, SavedPart, saved_work
 from spark_de.backfill.heartbeat import Channel, Heartbeat, new_attempt
 from spark_de.backfill.inputs import Batch, Inputs
 from spark_de.backfill.memo import Memo, Recall
@@ -39,7 +37,7 @@ from spark_de.layout.splits import Piece
 from spark_de.read.prefetch import read_ahead
 from spark_de.tasks import Cancelled, stop_signal
 from spark_de.values.hashing import hash_rows
-from spark_de.write.parts import Spill, Spiller
+from spark_de.write.parts import Spill
 
 _BATCHES_AHEAD = 3
 #: Computed and not yet written, so lost with the task.
@@ -119,7 +117,7 @@ class Work:
     fills_memo: bool = False
     #: Whether a task reads and writes on two more threads, while its own calls the function.
     overlaps: bool = True
-    #: The folder for the parts of large groups.
+    #: A folder for the heartbeats.
     scratch: str
     #: Whether the run that this work belongs to is still going.
     is_running: Callable[[], bool]
@@ -149,7 +147,7 @@ class _Progress:
     batches: SavedBatches | None = None
     done: int = 0
     #: The unit as another attempt at the task has finished it.
-    earlier: Finished | FinishedPart | None = None
+    earlier: Finished | None = None
 
 
 @dataclass(eq=False, kw_only=True)
@@ -237,9 +235,9 @@ class _Task:
             return
         if self._work.saves_batches:
             progress.batches = SavedBatches(outputs.checkpoint, unit.piece.group.rows, unit.earlier_ids)
-        groups = [SavedGroup(outputs.target, each, outputs.fields) for each in unit.saved if each.computed]
+        groups = [saved_work(outputs.target, each, outputs.fields) for each in unit.saved if each.computed]
         groups += [
-            SavedGroup(outputs.target, finished, outputs.fields, saved_ids.within(unit.piece.rows))
+            saved_work(outputs.target, finished, outputs.fields, saved_ids.within(unit.piece.rows))
             for finished, saved_ids in unit.moved
             if finished.computed
         ]
@@ -249,17 +247,16 @@ class _Task:
             yield self._item(progress, batch, groups, recall)
         yield _Item(np.empty(0, np.int64), None, progress=progress)
 
-    def _finished_earlier(self, unit: Unit) -> Finished | FinishedPart | None:
+    def _finished_earlier(self, unit: Unit) -> Finished | None:
         """Spark runs a task again when its executor is lost, and a second time beside one that is slow."""
-        work = self._work
-        if work.fills_memo:
-            return None
-        if unit.piece.part:
-            return part_records.find(self._store, work.scratch, unit.piece.rows)
-        return work.outputs.recorded(unit.piece.group)
+        return None if self._work.fills_memo else self._work.outputs.recorded(unit.piece)
 
     def _item(
-        self, progress: _Progress, batch: Batch, groups: Sequence[SavedGroup], recall: Recall | None
+        self,
+        progress: _Progress,
+        batch: Batch,
+        groups: Sequence[SavedGroup | SavedPart],
+        recall: Recall | None,
     ) -> _Item:
         row_ids, inputs = batch
         item = _Item(row_ids, inputs, progress=progress, batch=batch)
@@ -351,41 +348,30 @@ class _Task:
             else:
                 self._write_unit(first.progress, takewhile(lambda item: item.batch, chain([first], items)))
 
-    def _take_over(self, unit: Unit, earlier: Finished | FinishedPart) -> None:
-        if isinstance(earlier, Finished):
-            self.outcome.finished.append(earlier)
-            tried = len(earlier.computed) + len(earlier.failures)
-        else:
-            self._add_part(unit, earlier)
-            tried = earlier.rows
+    def _take_over(self, unit: Unit, earlier: Finished) -> None:
+        self._add(unit, earlier)
+        tried = len(earlier.computed) + len(earlier.failures)
         self.tally.add(Counts(tried=tried, failed=len(earlier.failures)))
         self.tally.add_done(0, tried=tried)
         if earlier.failures:
             self.tally.last_failure = earlier.failures[-1].message
 
-    def _add_part(self, unit: Unit, part: FinishedPart) -> None:
-        self.outcome.spills += part.spills
-        self.outcome.failures.setdefault(unit.piece.group.rows, []).extend(part.failures)
+    def _add(self, unit: Unit, finished: Finished) -> None:
+        if unit.piece.part:
+            self.outcome.spills += finished.spills
+            self.outcome.failures.setdefault(unit.piece.group.rows, []).extend(finished.failures)
+        else:
+            self.outcome.finished.append(finished)
 
     def _write_unit(self, progress: _Progress, items: Iterator[_Item]) -> None:
         outputs = self._work.outputs
-        scratch = self._work.scratch
-        group = progress.unit.piece.group
+        piece = progress.unit.piece
         failures: list[Failure] = []
         values = self._values(items, failures)
-        if progress.unit.piece.part:
-            spiller = Spiller(self._store, f"{scratch}/values")
-            rows = 0
-            for each in values:
-                spiller.write(each.to_batch())
-                rows += len(each.row_ids)
-            if self._work.policy.on_error != "null":  # there, a failed row has a value
-                rows += len(failures)
-            part = FinishedPart(spiller.close(), failures, rows)
-            part_records.record(self._store, scratch, progress.unit.piece.rows, part)
-            self._add_part(progress.unit, part)
-        elif written := outputs.write(group, values, failures):
-            self.outcome.finished.append(outputs.record(group, written))
+        if piece.part:
+            self._add(progress.unit, outputs.spill(piece, values, failures))
+        elif written := outputs.write(piece.group, values, failures):
+            self._add(progress.unit, outputs.record(piece.group, written))
 
     def _values(self, items: Iterator[_Item], failures: list[Failure]) -> Iterator[Values]:
         for item in items:

@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from spark_de.backfill.checkpoint.folder import Finished
 from spark_de.backfill.checkpoint.saved import computed_rows
+from spark_de.backfill.memo import among
 from spark_de.catalog.log import Log
 from spark_de.commit import trail
 from spark_de.commit.trail import Trail
@@ -37,6 +38,7 @@ from spark_de.write import sidecar
 from spark_de.write.target import Target
 
 _NAME = re.compile(r"([0-9]{1,18})-([0-9]{1,18})-([0-9]{1,18})-(\w+)-(\w+)-(all|some)\.arrows")
+_HASHES_AT_ONCE = 2**20
 _GENERATIONS = 4  # older ones serve only after a restore
 
 
@@ -103,17 +105,23 @@ class Fingerprints:
 
     def take(self, group: RangeGroup) -> Hashed:
         scan = Scan(self.log.store, self.schema, (ROW_ID, *self.fields), batch_rows=4096)
-        parts = [(np.empty(0, np.int64), np.empty(0, np.uint64), np.empty(0, bool))]
+        slots = len(group.rows)
+        found = Hashed(np.empty(slots, np.int64), np.empty(slots, np.uint64), np.empty(slots, bool))
+        count = 0
         for batch in scan.batches([Piece(group)]):
             row_ids, *columns = batch.columns
-            is_null = columns[-1].is_null().to_numpy(zero_copy_only=False)
-            parts.append((row_ids.to_numpy(), hash_rows(columns, len(batch)), is_null))
-        return Hashed(*map(np.concatenate, zip(*parts, strict=True)))
+            own = slice(count, count + len(batch))
+            found.row_ids[own] = row_ids.to_numpy()
+            found.hashes[own] = hash_rows(columns, len(batch))
+            found.is_null[own] = columns[-1].is_null().to_numpy(zero_copy_only=False)
+            count = own.stop
+        return Hashed(*(each[:count] for each in found))
 
     def write(self, rows: range, seal: str, hashes: np.ndarray, complete: bool) -> None:
         extent = "all" if complete else "some"
         name = f"{rows.start}-{rows.stop}-{self.snapshot_id}-{self.recipe}-{seal}-{extent}"
-        table = pa.table({"fingerprint": np.unique(hashes)})
+        ordered = np.sort(hashes)  # `np.unique` takes five times the memory
+        table = pa.table({"fingerprint": ordered[np.r_[True, ordered[1:] != ordered[:-1]][: len(ordered)]]})
         sidecar.write_table(self.log.store, f"{self._folder(self.log)}/{name}.arrows", table)
 
     def record(self, target: Target, group: RangeGroup, finished: Finished, stale: Piece | None) -> None:
@@ -220,17 +228,16 @@ def unknown(store: Store, sheets: Sequence[Sheet], hashes: np.ndarray) -> np.nda
     """The ascending positions of the hashes that no sheet has."""
     if not sheets or not len(hashes):
         return np.arange(len(hashes))
-    distinct, places = np.unique(hashes, return_inverse=True)
-    is_known = np.zeros(len(distinct), bool)
-    left = len(distinct)
+    order = np.argsort(hashes)  # a search for sorted values stays in the processor's cache
+    is_known = np.zeros(len(hashes), bool)
     for known in contents(store, sheets):
-        at = np.minimum(distinct.searchsorted(known), len(distinct) - 1)
-        at = at[(distinct[at] == known) & ~is_known[at]]
-        is_known[at] = True
-        left -= len(at)
-        if not left:
+        for start in range(0, len(order), _HASHES_AT_ONCE):
+            places = order[start : start + _HASHES_AT_ONCE]
+            places = places[~is_known[places]]
+            is_known[places] = among(hashes[places], known)
+        if is_known.all():
             break
-    return np.flatnonzero(~is_known[places])
+    return np.flatnonzero(~is_known)
 
 
 def contents(store: Store, sheets: Sequence[Sheet]) -> Iterator[np.ndarray]:

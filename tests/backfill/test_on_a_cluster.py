@@ -57,6 +57,35 @@ def test_one_large_group_gives_a_cold_cluster_tasks_to_grow_for(path):
     assert_sound(table)
 
 
+@pytest.mark.filterwarnings("ignore:The function failed")
+@pytest.mark.parametrize("has_changed", [False, True])
+def test_a_stopped_job_keeps_the_finished_parts_of_a_group_while_their_inputs_stay(path, has_changed):
+    table, _ = on(filled(path, 100), Cluster(1))
+    seen = []
+
+    def tenfold(batch):
+        values = batch["v"].to_pylist()
+        if is_first_run and 70 in values:
+            raise KeyboardInterrupt
+        if is_first_run and 3 in values:
+            raise ValueError("a bad row")
+        seen.extend(values)
+        return [10 * value for value in values]
+
+    call = {"inputs": ["v"], "dtype": "long", "batch_size": 10, "on_error": "null", "version": "1"}
+    is_first_run = True
+    with pytest.raises(KeyboardInterrupt):
+        table.backfill("y", tenfold, **call)
+    is_first_run = False
+    done, seen[:] = set(seen), []
+    if has_changed:
+        table.update({"v": "v + 100"})
+    table.backfill("y", tenfold, **call)
+    assert len(done) >= 69
+    assert sorted(seen) == (list(range(100, 200)) if has_changed else sorted(set(range(100)) - done))
+    assert (table.count("y = 10 * v"), table.checkpoints()) == (100, [])
+
+
 def test_a_function_that_proves_quick_gets_few_tasks_in_the_next_commit(path):
     table, cluster = on(filled(path, *[1] * 100), Cluster(2))
     table.backfill("y", ids, inputs=["id"], dtype="long", commit_every=50)

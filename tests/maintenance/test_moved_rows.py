@@ -8,6 +8,7 @@ import pytest
 import spark_de as de
 from spark_de.columns.staleness import Staleness
 from spark_de.table.context import context_of
+from tests.support.clusters import Cluster, on
 from tests.support.samples import make, rows
 from tests.support.sources import write_file
 from tests.support.tables import assert_sound, groups, meanwhile, reopen, stored, with_slots
@@ -134,6 +135,26 @@ def test_a_stopped_backfill_repeats_no_call_for_rows_that_have_moved(moving, kee
     table.backfill("x", tenfold, checkpoint=keeps_batches, **call)
     assert sorted(calls) == ([6] if keeps_batches else last_group)
     assert by_id(table, "x") == [10 * n for n in IDS]
+
+
+def test_the_finished_parts_of_a_group_serve_the_next_run_though_their_rows_have_moved(moving):
+    table, _ = on(moving.table, Cluster(1))
+    calls = []
+
+    def tenfold(batch):
+        if 6 in batch["id"].to_pylist() and not has_credit:
+            raise RuntimeError("out of credit")
+        calls.extend(batch["id"].to_pylist())
+        return batch["v"].to_numpy() * 10
+
+    has_credit = False
+    call = {"inputs": ["id", "v"], "dtype": "long", "batch_size": 1, "version": "1"}
+    with pytest.raises(de.InvalidInput, match="out of credit"):
+        table.backfill("x", tenfold, **call)
+    has_credit = True
+    moving.move()
+    table.backfill("x", tenfold, **call)
+    assert (sorted(calls), by_id(table, "x")) == (list(IDS), [10 * n for n in IDS])
 
 
 def test_a_running_backfill_computes_only_the_moved_rows_whose_inputs_changed(tmp_path):

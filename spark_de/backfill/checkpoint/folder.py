@@ -24,6 +24,7 @@ from spark_de.format.types import field_from_json, field_to_json
 from spark_de.read.state import TableState
 from spark_de.write import sidecar
 from spark_de.write.editor import Edit
+from spark_de.write.parts import Spill
 from spark_de.write.target import Target
 
 _KEY = re.compile(r"[0-9a-f]{24}-[0-9a-f]{24}(-[0-9a-f]{12})?")
@@ -43,6 +44,8 @@ class Finished:
     base: tuple[int, str]
     #: Names the run that computed it.
     run: str = ""
+    #: For a part of a group, whose `edit` has no files: where its values wait for the other parts.
+    spills: tuple[Spill, ...] = ()
 
 
 class Origin(NamedTuple):
@@ -148,9 +151,11 @@ class Checkpoint:
             "computed": finished.computed.serialize().hex(),
             "failures": finished.failures,
             "run": finished.run,
+            "spills": finished.spills,
         }
-        _keep_from_orphan_removal(target, f"{stem}-{uuid.uuid4().hex}", edit.files)
-        self.log.store.replace(f"{stem}-{step}.json", json.dumps(raw).encode())
+        if edit.files:
+            _keep_from_orphan_removal(target, f"{stem}-{uuid.uuid4().hex}", edit.files)
+        self.log.store.replace(f"{stem}-{edit.rows.stop}-{step}.json", json.dumps(raw).encode())
 
     def finished(self, state: TableState) -> list[Finished]:
         store = self.log.store
@@ -159,8 +164,8 @@ class Checkpoint:
         return [each for each in found if each]
 
     def finished_in(self, step: str, schema: Schema, rows: range) -> Finished | None:
-        """The record of a group that an attempt at a task of this step has finished."""
-        return self._read_record(schema, f"{rows.start}-{step}.json")
+        """The record of a group or a part that an attempt at a task of this step has finished."""
+        return self._read_record(schema, f"{rows.start}-{rows.stop}-{step}.json")
 
     def _read_record(self, schema: Schema, name: str) -> Finished | None:
         types = [field.type for field in schema.partition_fields]
@@ -175,6 +180,7 @@ class Checkpoint:
                 tuple(Failure(*each) for each in raw["failures"]),
                 (int(raw["base"][0]), raw["base"][1]),
                 raw.get("run", ""),
+                tuple(Spill(*each) for each in raw.get("spills", ())),
             )
         return None
 

@@ -1,4 +1,4 @@
-"""Values that an earlier run computed: in the files of finished groups, and in checkpointed batches."""
+"""Values that an earlier run computed: in the files of finished groups and parts, and in checkpointed batches."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import re
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from spark_de.read.blobs import with_bytes
 from spark_de.read.cursor import GroupCursor
 from spark_de.read.gather import gather_table
 from spark_de.read.stitch import GroupReader
+from spark_de.storage import Store
 from spark_de.values import large
 from spark_de.write import sidecar
 from spark_de.write.target import Target
@@ -74,6 +76,40 @@ class SavedGroup:
             for part in with_bytes(reader.store, reader.schema, batch, blobs):
                 yield Values(wanted[: len(part)], part.columns)
                 wanted = wanted[len(part) :]
+
+
+class SavedPart:
+    """Reads the spills of a part whose group was never written. `saved_ids` is as for a `SavedGroup`."""
+
+    def __init__(self, store: Store, finished: Finished, saved_ids: RowMap | None = None) -> None:
+        self._store = store
+        self._finished = finished
+        self._saved_ids = saved_ids
+        self._read = lru_cache(1)(self._computed_in)
+
+    def find(self, row_ids: np.ndarray) -> Iterator[Values]:
+        theirs = row_ids if self._saved_ids is None else self._saved_ids.apply(row_ids)
+        for spill in self._finished.spills:
+            if ((spill.first <= theirs) & (theirs <= spill.last)).any() and (table := self._read(spill.path)):
+                saved = table.column(0).to_numpy()
+                is_saved = np.isin(theirs, saved)
+                found = row_ids[is_saved]
+                for batch in large.take_rows(table, saved.searchsorted(theirs[is_saved])).to_batches():
+                    yield Values(found[: len(batch)], batch.columns[1:])
+                    found = found[len(batch) :]
+
+    def _computed_in(self, path: str) -> pa.Table | None:
+        """Without the NULLs of failed rows."""
+        table = sidecar.read_table(self._store, path)
+        return table and table.filter(np.isin(table.column(0).to_numpy(), computed_rows(self._finished)))
+
+
+def saved_work(
+    target: Target, finished: Finished, outputs: Sequence[Field], saved_ids: RowMap | None = None
+) -> SavedGroup | SavedPart:
+    if finished.spills:
+        return SavedPart(target.store, finished, saved_ids)
+    return SavedGroup(target, finished, outputs, saved_ids)
 
 
 class _Listed(NamedTuple):
