@@ -5,6 +5,7 @@ The function sleeps, so that two real cores can stand for sixteen. It notes each
 
 from __future__ import annotations
 
+import json
 import os
 import random
 import sys
@@ -29,8 +30,8 @@ GROUPS = 64
 GROUP_ROWS = 2**14
 ROWS = GROUPS * GROUP_ROWS
 TIME_LIMIT = 1800
-#: What the function takes in all, divided by the cores. Starting sixteen JVMs on two cores takes half a minute.
-GROWING_SECONDS = 360
+#: What the function takes in all, divided by the cores. Starting sixteen JVMs on two cores takes over a minute.
+GROWING_SECONDS = 300
 SECONDS = 90
 SLOWER = 30
 
@@ -111,16 +112,30 @@ def evenly(seconds: float) -> list[float]:
 
 
 def growing(cluster: Cluster, folder: Path, record: Recorder) -> None:
-    """All sixteen cores count as on offer from the start of the call."""
+    """A core is on offer from when its executor has registered. All sixteen must have, and it is noted how soon."""
+    events = folder / "events"
+    events.mkdir()
     settings = {
+        "spark.eventLog.enabled": "true",
+        "spark.eventLog.compress": "false",
+        "spark.eventLog.dir": events.as_uri(),
         "spark.dynamicAllocation.enabled": "true",
         "spark.dynamicAllocation.initialExecutors": 1,
         "spark.executor.cores": 1,
     }
     with cluster.session(settings) as spark:
+        began = time.time()
         seconds, _, inside = backfill(spark, folder, "growing", evenly(GROWING_SECONDS))
+    lines = (json.loads(line) for file in events.glob("*/events*") for line in file.read_text().splitlines())
+    added = [
+        each["Timestamp"] / 1000 - began for each in lines if each["Event"] == "SparkListenerExecutorAdded"
+    ]
+    if len(added) != CORES:
+        raise AssertionError(f"The cluster grew to {len(added)} cores")
+    record.note("growing, seconds until all cores", value=max(added))
     record.note("growing, core-seconds in the function", value=inside)
-    record.note("growing, core-seconds on offer", value=seconds * CORES)
+    record.note("growing, core-seconds on offer", value=sum(seconds - max(at, 0) for at in added))
+    record.note("growing, core-seconds of all cores", value=seconds * CORES)
 
 
 def skewed(spark: SparkSession, folder: Path, record: Recorder) -> None:

@@ -171,6 +171,8 @@ def _cluster() -> Iterator[Target]:
     yield Target(
         "from 1 core to 16: core-seconds in the function against those on offer", inside, on_offer, True, 0.85
     )
+    label = "the same against all 16 cores, also while Spark starts their executors"
+    yield Target(label, inside, noted("growing, core-seconds of all cores"), True, None)
     again, rows = noted("losing, rows computed again"), noted("losing, rows")
     yield Target(
         "a quarter of the workers killed twice: rows computed again against all", again, rows, False, 0.05
