@@ -7,7 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from benchmarks.results import Figure, Results
-from benchmarks.targets import ON_4_0, OURS, UNCOMPRESSED, Target, targets, without_spark
+from benchmarks.targets import (
+    ON_4_0,
+    OURS,
+    SCALE_STEPS,
+    UNCOMPRESSED,
+    Target,
+    cluster_targets,
+    targets,
+    without_spark,
+)
 
 _PEERS = ("Java Paimon", "Delta", "Iceberg")
 _ALL_PEERS = {*_PEERS, "Spark Parquet", "Lance", "Lance, zstd", "pypaimon"}
@@ -84,6 +93,30 @@ def _machines(results: Results) -> str:
     return ", and on ".join(f"{machine} ({', '.join(own)})" for machine, own in parts.items())
 
 
+def _at_scale(results: Results) -> str:
+    rows = _ratio_rows(results, cluster_targets())
+    cluster = _table(["On a cluster", "Measured", "Ratio"], (row[1:4] for row in rows))
+
+    def both(step: str, work: str, measure: str, unit: int = 1) -> str:
+        figures = (
+            results.figure(("scale", OURS, f"{step}, {size} {work}", measure)) for size in ("few", "many")
+        )
+        return " → ".join(f"{(each or 0) / unit:,.0f}" for each in figures)
+
+    steps = (
+        [
+            step,
+            both(step, "rows", "memory", 10**6),
+            both(step, "rows", "worker_memory", 10**6),
+            both(step, "files, requests", "value"),
+            both(step, "files, bytes read", "value", 10**3),
+        ]
+        for step in SCALE_STEPS
+    )
+    header = ["At ten times the size", "Driver, MB", "Worker, MB", "Requests", "Read, kB"]
+    return f"{cluster}\n\n{_table(header, steps)}"
+
+
 def sections(results: Results) -> dict[str, str]:
     """The parts of the performance page that follow from the measurements."""
     on_spark = _seconds(results, "On Spark", "wide", (OURS, ON_4_0, *_PEERS))
@@ -97,6 +130,7 @@ def sections(results: Results) -> dict[str, str]:
     return {
         "headline": f"{on_spark}\n\n{local}",
         "setting": f"Measured on {_machines(results)}. {versions}.",
+        "scale": _at_scale(results),
         "ratios": _ratios_to_peers(results),
     }
 

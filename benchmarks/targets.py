@@ -12,6 +12,7 @@ OURS = "spark-de"
 UNCOMPRESSED = "spark-de, uncompressed"
 ON_4_0 = "spark-de on Spark 4.0"
 IDLE = "idle Python"
+SCALE_STEPS = ("backfill", "distinct", "refresh", "sync after a shuffle", "refresh after that", "purge")
 _HOW = {UNCOMPRESSED: ", uncompressed", ON_4_0: ", on Spark 4.0", "floor": ", by the floor"}
 
 
@@ -163,7 +164,7 @@ def _growth() -> Iterator[Target]:
             yield own(f"10 times the {axis}, {name}: time", "growth", many, f"{name}, few {axis}", 11)
 
 
-def _cluster() -> Iterator[Target]:
+def cluster_targets() -> Iterator[Target]:
     def noted(work: str) -> Figure:
         return "cluster", OURS, work, "value"
 
@@ -182,7 +183,7 @@ def _cluster() -> Iterator[Target]:
 
 
 def _scale() -> Iterator[Target]:
-    for step in ("backfill", "distinct", "refresh", "sync after a shuffle", "refresh after that", "purge"):
+    for step in SCALE_STEPS:
         for measure, name, limit in (
             ("memory", "driver memory", 1.5),
             ("worker_memory", "worker memory", None),
@@ -221,7 +222,7 @@ def targets() -> Iterator[Target]:
         )
     yield from _slow_functions()
     yield from _growth()
-    yield from _cluster()
+    yield from cluster_targets()
     yield from _scale()
     yield faster("100,000 files", "plan", "pypaimon", 5)
     yield own(

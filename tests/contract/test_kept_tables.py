@@ -121,3 +121,25 @@ def test_a_catalog_with_defaults_lists_of_blobs_and_a_purge_opens(tmp_path):
     assert rows(table) == [(1, 12, [b"a", None], 2), (3, 12, None, None)]
     assert table.refresh_columns().rows_updated == 1
     table.verify(deep=True)
+
+
+def test_a_table_of_release_0_2_keeps_its_moves_its_own_cells_and_its_lists_of_files():
+    """Its source has rewritten rows 1 and 2, then added row 9. Before that, the table updated row 1's `text`,
+    deleted row 3, refreshed `n`, failed to compute row 2's `q`, and was tagged."""
+    store = Store("memory://kept-0.2")
+    archive = zipfile.ZipFile(Path(__file__).with_name("tables") / "0.2.zip")
+    for name in archive.namelist():
+        store.write(name, archive.read(name))
+    table = de.Table(store.url("table"), local=True)
+    table.set_options({"spark-de.sync.trust-footers": True})  # the files have new times
+    assert rows(table, ["_ROW_ID", "id", "text", "n"], where="id < 4") == [(8, 2, "xx", 2), (9, 1, "ours", 4)]
+    assert table.backfill_errors("q")["_ROW_ID"].to_pylist() == [8]
+    assert table.changes("before", columns=["id"])["id"].to_pylist() == [9]
+    assert table.stale_columns() == {"n": de.Staleness(new_rows=1)}
+    rewritten = io.BytesIO()
+    pq.write_table(pa.table({"id": [1, 2], "text": ["theirs", "new"]}), rewritten)
+    store.delete("source/b.parquet")
+    store.write("source/d.parquet", rewritten.getvalue())
+    assert (table.sync().files_adopted, table.refresh_columns().rows_updated) == (1, 2)
+    assert rows(table, ["id", "text", "n"], where="id < 4") == [(1, "ours", 4), (2, "new", 3)]
+    assert table.count() == 8
