@@ -4,24 +4,21 @@ from __future__ import annotations
 
 import pickle
 import sys
-import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
-from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
 from spark_de.exchange import Stage
-from spark_de.internals.spark import is_remote
 from spark_de.spark import versions
 from spark_de.spark.errors import on_driver, on_worker
-from spark_de.spark.runner import device_process, devices, exchange
+from spark_de.spark.runner import device_process, devices, exchange, scheduler
 from spark_de.spark.runner.batch_limit import without_batch_byte_limit
-from spark_de.spark.runner.description import described
 from spark_de.spark.runner.parts import map_parts
+from spark_de.spark.runner.scheduler import described
 from spark_de.tasks import Cancelled, LocalRunner, Runner, Task, current_job
 
 if TYPE_CHECKING:
@@ -30,10 +27,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_RECOUNT_SECONDS = 60
-#: For each session of Spark Connect: its slots, and when they were counted.
-_counted: WeakKeyDictionary[SparkSession, tuple[int, float]] = WeakKeyDictionary()
-
 
 class SparkRunner:
     def __init__(self, spark: SparkSession) -> None:
@@ -41,15 +34,7 @@ class SparkRunner:
 
     @property
     def slots(self) -> int:
-        """Spark's default parallelism."""
-        if not is_remote(self.spark):
-            chosen = versions.setting(self.spark, "spark.sql.leafNodeDefaultParallelism")
-            return int(chosen or self.spark.sparkContext.defaultParallelism)
-        slots, counted = _counted.get(self.spark, (0, 0.0))
-        if not slots or time.monotonic() - counted > _RECOUNT_SECONDS:
-            slots = _count_slots(self.spark)
-            _counted[self.spark] = slots, time.monotonic()
-        return slots
+        return scheduler.slots(self.spark)
 
     @cached_property
     def is_cluster(self) -> bool:
@@ -100,18 +85,11 @@ class _OnGpus(SparkRunner):
         return self._run([partial(device_process.run, job, task) for task in tasks], self._devices.profile())
 
 
-def _count_slots(spark: SparkSession) -> int:
-    """Spark Connect has no call for the default parallelism, but a range is cut by it."""
-    last_row = spark.range(2**16).where("id = 65535")
-    with on_driver():
-        return int(last_row.selectExpr("spark_partition_id()").collect()[0][0]) + 1
-
-
 def _collected(results: DataFrame) -> list[Any]:
     """Ctrl-C only ends the wait for a job, so the job is cancelled here."""
     job = current_job()
     handled_before = sys.exc_info()[1]
-    with _tagged(results.sparkSession) as cancel:
+    with scheduler.tagged(results.sparkSession) as cancel:
         job.on_cancel = cancel
         try:
             with on_driver():
@@ -126,29 +104,6 @@ def _collected(results: DataFrame) -> list[Any]:
         finally:
             job.on_cancel = None
     return [pickle.loads(row[0]) for row in rows]
-
-
-@contextmanager
-def _tagged(spark: SparkSession) -> Iterator[Callable[[], None]]:
-    """Gives a function that cancels the block's jobs. A classic session's own tags would serve only this thread."""
-    tag = f"spark-de-{uuid.uuid4().hex}"
-    interrupt: Callable[[str], object]
-    if is_remote(spark):
-        add, interrupt, remove = spark.addTag, spark.interruptTag, spark.removeTag
-    else:
-        context = spark.sparkContext
-        add, interrupt, remove = context.addJobTag, context.cancelJobsWithTag, context.removeJobTag
-
-    def cancel() -> None:
-        with suppress(Exception):
-            interrupt(tag)
-
-    add(tag)
-    try:
-        yield cancel
-    finally:
-        with suppress(Exception):
-            remove(tag)
 
 
 def _follows_interrupt(error: BaseException | None, handled_before: BaseException | None) -> bool:
