@@ -229,10 +229,13 @@ class Executor:
 
     def _raise_if_stopped(self, work: Work, outcomes: Sequence[Outcome]) -> None:
         stops = [outcome.stopped for outcome in outcomes if outcome.stopped]
-        if failed := [each for each in stops if each.error]:
+        counts = self.counts
+        last_failures = [outcome.last_failure for outcome in outcomes if outcome.last_failure]
+        # A task that stops for its own failures knows only those.
+        is_exceeded_together = len(last_failures) > 1 and work.policy.is_exceeded(counts.failed, counts.tried)
+        if (failed := [each for each in stops if each.error]) and not is_exceeded_together:
             raise failed[0].to_raise()
         if stops and self._run.checkpoint.describe() is None:
             raise CommitConflict(_DROPPED)
         if stops:
-            last = next((each.last_failure for each in outcomes if each.last_failure), "")
-            raise work.policy.too_many(self.counts.failed, self.counts.tried, last)
+            raise work.policy.too_many(counts.failed, counts.tried, next(iter(last_failures), ""))

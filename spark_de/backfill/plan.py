@@ -14,6 +14,7 @@ from spark_de.backfill.checkpoint.folder import Checkpoint, Finished
 from spark_de.backfill.checkpoint.moved_work import MovedWork
 from spark_de.backfill.checkpoint.saved import computed_rows
 from spark_de.backfill.job import Bound, Job
+from spark_de.backfill.memo import among
 from spark_de.backfill.task import Unit
 from spark_de.commit.apply.indexes import outdated_indexes
 from spark_de.commit.comparison import Comparison
@@ -140,7 +141,9 @@ class Planner:
         if limit is None:
             return pieces
         if self._allowed is None:
-            self._allowed = _first_rows(self._job.reader(bound).row_ids(pieces), limit)
+            goes_on = self._job.choose or self._job.only_missing
+            failed = failures.failed_rows(bound.state, bound.outputs) if goes_on else np.empty(0, np.int64)
+            self._allowed = _first_rows(self._job.reader(bound).row_ids(pieces), limit, failed)
         limited = []
         for piece in pieces:
             own = self._allowed[ranges.inside(self._allowed, piece.rows)]
@@ -157,14 +160,18 @@ def _is_within(rows: range, spans: Sequence[range]) -> bool:
     return index > 0 and ranges.contains(spans[index - 1], rows)
 
 
-def _first_rows(row_ids: Iterable[np.ndarray], count: int) -> np.ndarray:
-    found = [np.empty(0, np.int64)]
+def _first_rows(row_ids: Iterable[np.ndarray], count: int, failed: np.ndarray) -> np.ndarray:
+    """Those that have `failed` come last, or they would use up the limit of every run."""
+    found = []
+    retried = [failed[:0]]
     for some in row_ids:
-        found.append(some[:count])
+        has_failed = among(some, failed)
+        retried.append(some[has_failed])
+        found.append(some[~has_failed][:count])
         count -= len(found[-1])
         if not count:
             break
-    return np.concatenate(found)
+    return ranges.distinct([*found, np.concatenate(retried)[:count]])
 
 
 class _Earlier:

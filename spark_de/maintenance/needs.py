@@ -187,7 +187,7 @@ def _subtract(
     left = [mention for is_kept, mentions in messages if not is_kept for mention in mentions]
     right = [mention for is_kept, mentions in messages if is_kept for mention in mentions]
     kept = set(map(_key, _live(right, right_sets)))
-    return list({file.path: file for file in _live(left, left_sets) if _key(file) not in kept}.values())
+    return [file for file in dict.fromkeys(_live(left, left_sets)) if _key(file) not in kept]
 
 
 def _live(mentions: Sequence[_Mention], sets: Mapping[str, set[int]]) -> Iterator[File]:

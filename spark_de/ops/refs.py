@@ -10,14 +10,16 @@ from spark_de.commit import guards, history, released, trail
 from spark_de.commit.change import Change, Replacement, WriteResult
 from spark_de.commit.draft import drafted
 from spark_de.commit.rerun import ATTEMPTS, run_statement
-from spark_de.errors import InvalidInput, NotFound
+from spark_de.errors import CorruptTable, InvalidInput, NotFound
 from spark_de.format import options
 from spark_de.format.features import check_writable
 from spark_de.format.metadata import moves
 from spark_de.format.metadata.snapshot import Snapshot
 from spark_de.format.paths import MAIN, check_name, data_path, index_path
+from spark_de.layout.groups import RangeGroup
 from spark_de.ops import alter
 from spark_de.read.state import TableState, Version, find_version, load_state
+from spark_de.read.stitch import GroupReader
 from spark_de.storage.damage import reading
 from spark_de.tasks import Runner
 from spark_de.write import sidecar
@@ -156,8 +158,22 @@ def _hold_returning(old: TableState, version: int | str, latest: TableState) -> 
     live = {file.name for file in latest.files()} | {file.name for file in latest.index_files}
     returning = [data_path(old.schema, file) for file in old.files() if file.name not in live]
     returning += [index_path(old.schema, file) for file in old.index_files if file.name not in live]
+    for group in old.groups():
+        if group.is_adopted and group.anchor.name not in live:
+            _check_source_file(old, group)
     if returning:
         guards.hold_restored(latest.log, old.snapshot, version, latest.snapshot_id + 1)
     for path in returning:
         with reading(latest.store, path, "Put it back, or restore another version, or only some `columns`."):
             latest.store.size(path)
+
+
+def _check_source_file(old: TableState, group: RangeGroup) -> None:
+    """A folder may have another file under the same name by now."""
+    try:
+        _ = GroupReader(old.store, old.schema, group, ()).open(group.normal[-1]).source
+    except CorruptTable as error:
+        raise InvalidInput(
+            f"The source has rewritten or removed {group.anchor.external_path} since snapshot {old.snapshot_id}. "
+            "Nothing was changed. Restore a later version, or only some `columns`."
+        ) from error

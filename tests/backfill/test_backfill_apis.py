@@ -179,6 +179,27 @@ def test_a_row_function_fills_several_columns(path):
     assert tuples(table, "w", "name") == [(1, "a"), (2, "b"), (None, None)]
 
 
+@pytest.mark.filterwarnings("ignore:The function failed")
+@pytest.mark.parametrize("is_declared", [False, True])
+def test_rows_that_always_fail_do_not_use_up_every_runs_limit(path, is_declared):
+    table = filled(path, 3, 2)
+    seen = []
+
+    def inverse(row):
+        seen.append(row["id"])
+        return 12 // (row["id"] // 2)
+
+    call = {"inputs": ["id"], "dtype": "long", "batch_format": "row", "version": "1"}
+    if is_declared:
+        table.define_column("y", inverse, **call)
+    for _ in range(3):
+        if is_declared:
+            table.refresh_columns({"y": inverse}, limit=2, on_error="null")
+        else:
+            table.backfill("y", inverse, only_missing=True, limit=2, on_error="null", **call)
+    assert (seen, table.to_arrow()["y"].to_pylist()) == ([0, 1, 2, 3, 0, 4], [None, None, 12, 12, 6])
+
+
 def test_a_limit_counts_the_rows_that_reach_the_function(path):
     table = filled(path, 4, 4, 4)
     table.delete("id = 1")

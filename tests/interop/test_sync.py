@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import deltalake
 import numpy as np
@@ -493,3 +494,26 @@ def test_a_repeated_key_is_settled_by_deleting_all_but_one_of_its_rows(path, sou
     table.delete("_ROW_ID = 0")
     table.sync()
     assert rows(table) == [(1, 2, 20)]
+
+
+def test_a_file_that_was_adopted_twice_keeps_the_records_of_each_time_until_they_are_spent(path, tmp_path):
+    source = tmp_path / "delta"
+    deltalake.write_deltalake(source, pa.table({"id": [1, 2], "v": [1, 2]}))
+    table = de.Table.adopt(path, source, key="id", local=True)
+    version = table.update({"v": 9}, where="id = 1").snapshot_id
+    deltalake.write_deltalake(source, pa.table({"id": [2, 1], "v": [5, 1]}), mode="overwrite")
+    table.sync()
+    table.restore(version)
+    table.sync()
+    table.expire_snapshots(retain_min=1, retain_max=1)
+    assert sum("/keys-" in str(each) for each in Path(path).rglob("*")) == 1
+
+
+def test_a_version_whose_source_file_was_replaced_is_not_restored(path, tmp_path):
+    write_file(tmp_path / "folder/a.parquet", {"id": [1, 2]})
+    table = de.Table.adopt(path, tmp_path / "folder", key="id", local=True)
+    write_file(tmp_path / "folder/a.parquet", {"id": [2, 1, 3]})
+    table.sync()
+    with pytest.raises(de.InvalidInput, match=r"rewritten or removed .*a\.parquet"):
+        table.restore(1)
+    assert rows(table) == [(2,), (1,), (3,)]
