@@ -101,6 +101,8 @@ def requests(out: str, folder: Path, size: str, files: int) -> None:
         login = {"storage_options": s3.storage_options | {"allowed_locations": [str(folder)]}, "local": True}
         for name, table, work in steps(folder, s3.new_location(), files * FILE_ROWS, **login):
             context_of(table).runner = lambda: LocalRunner(files)  # type: ignore[method-assign]
+            stored = sum(file.size for file in context_of(table).state().files())
+            record.note(f"{name}, {size} files, bytes stored", value=stored)
             s3.reset()
             work()
             record.note(f"{name}, {size} files, requests", value=sum(s3.counts().values()))

@@ -190,11 +190,11 @@ def _scale() -> Iterator[Target]:
         ):
             many, few = (("scale", OURS, f"{step}, {size} rows", measure) for size in ("many", "few"))
             yield Target(f"10 times the rows, {step}: {name}", many, few, False, limit)
-        for name in ("requests", "bytes read"):
+        for name, limit in (("requests", 11), ("bytes read", 11), ("bytes stored", None)):
             many, few = (
                 ("scale", OURS, f"{step}, {size} files, {name}", "value") for size in ("many", "few")
             )
-            yield Target(f"10 times the files and tasks, {step}: {name}", many, few, False, 11)
+            yield Target(f"10 times the files and tasks, {step}: {name}", many, few, False, limit)
 
 
 def targets() -> Iterator[Target]:
