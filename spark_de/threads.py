@@ -23,9 +23,13 @@ def in_parallel(function: Callable[[T], R], items: Sequence[T], threads: int) ->
 
 
 def prefetched(
-    fetches: Iterable[tuple[Callable[[], T], int]], threads: int
+    fetches: Iterable[tuple[Callable[[], T], int]], threads: int, *, waits: bool = False
 ) -> Generator[Future[T], None, None]:
-    """Start the fetches in order. Each comes with the number that may be under way ahead of the caller."""
+    """Start the fetches in order. Each comes with the number that may be under way ahead of the caller.
+
+    With `waits`, closing it waits for the fetches that have started, and the caller must close it. The garbage
+    collector may close an abandoned one inside a thread that is starting, where a wait would hang the process.
+    """
     started: deque[Future[T]] = deque()
     pool = ThreadPoolExecutor(threads, "spark-de-prefetch")
     try:
@@ -36,4 +40,4 @@ def prefetched(
         while started:
             yield started.popleft()
     finally:
-        pool.shutdown(cancel_futures=True)
+        pool.shutdown(wait=waits, cancel_futures=True)

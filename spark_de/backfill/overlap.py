@@ -26,7 +26,7 @@ _BROKEN: Any = object()
 
 def ahead(items: Iterator[T], depth: int) -> Generator[T, None, None]:
     """The same items, of which up to `depth` are fetched before they are asked for."""
-    with closing(prefetched(repeat((partial(next, items, _END), depth)), threads=1)) as coming:
+    with closing(prefetched(repeat((partial(next, items, _END), depth)), threads=1, waits=True)) as coming:
         while (item := next(coming).result()) is not _END:
             yield item
 
