@@ -22,11 +22,11 @@ from spark_de.errors import (
 )
 
 if TYPE_CHECKING:
+    from spark_de.backfill.control.status import JobStatus
     from spark_de.backfill.driver import BackfillResult
     from spark_de.backfill.preview import Preview
     from spark_de.backfill.run_options import RunOptions
     from spark_de.backfill.shards import Shard
-    from spark_de.backfill.status import JobStatus
     from spark_de.columns.staleness import Staleness
     from spark_de.commit.change import WriteResult
     from spark_de.interop.adopt.sync import SyncResult
@@ -99,7 +99,7 @@ _HOMES = {
     "Dataset": "interop.training.batches",
     "Health": "maintenance.health",
     "ImportResult": "table.imports",
-    "JobStatus": "backfill.status",
+    "JobStatus": "backfill.control.status",
     "MergeBuilder": "table.merge",
     "Plan": "search.explain",
     "Preview": "backfill.preview",

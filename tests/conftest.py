@@ -133,7 +133,7 @@ def as_if_large(monkeypatch):
             "tasks.LocalRunner.is_cluster": True,
             "tasks._LEAST_CLUSTER_SLOTS": 3,
             "exchange._BYTES_IN_MEMORY": 2000,
-            "backfill.monitor.FAR_SECONDS": 0.05,
+            "backfill.control.monitor.FAR_SECONDS": 0.05,
             "backfill.stored_piece._FEW_ROWS": 0,
             "backfill.memo._STRETCH_ROWS": 3,
             "backfill.distinct._ROWS_WORTH_A_BUCKET": 1,

@@ -9,18 +9,19 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
-from spark_de.backfill import distinct, monitor, progress, sizing
+from spark_de.backfill import distinct, sizing
 from spark_de.backfill.calls.digest import holds_state
 from spark_de.backfill.calls.function import Failure
 from spark_de.backfill.calls.policy import Counts
 from spark_de.backfill.checkpoint.folder import Finished, base_of
 from spark_de.backfill.checkpoint.runs import Run
-from spark_de.backfill.heartbeat import Channel
+from spark_de.backfill.control import monitor, progress
+from spark_de.backfill.control.heartbeat import Channel
+from spark_de.backfill.control.status import StatusFile
 from spark_de.backfill.job import Bound, Job
 from spark_de.backfill.memo import Memo
 from spark_de.backfill.outputs import Outputs
 from spark_de.backfill.plan import Plan, Step
-from spark_de.backfill.status import StatusFile
 from spark_de.backfill.task import Outcome, Round, Unit, Work, run_task
 from spark_de.errors import CommitConflict, Error, InvalidInput
 from spark_de.layout.groups import RangeGroup

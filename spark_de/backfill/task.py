@@ -25,7 +25,7 @@ from spark_de.backfill.calls.results import Expected, Values
 from spark_de.backfill.checkpoint.folder import Finished
 from spark_de.backfill.checkpoint.moved_work import MovedGroup
 from spark_de.backfill.checkpoint.saved import SavedBatches, SavedGroup, SavedPart, saved_work
-from spark_de.backfill.heartbeat import Channel, Heartbeat, new_attempt
+from spark_de.backfill.control.heartbeat import Channel, Heartbeat, new_attempt
 from spark_de.backfill.inputs import Batch, Inputs
 from spark_de.backfill.memo import Memo, Recall
 from spark_de.backfill.outputs import Outputs, row_ids_of

@@ -11,10 +11,11 @@ from functools import partial
 import pytest
 
 import spark_de as de
-from spark_de.backfill import executor, monitor
+from spark_de.backfill import executor
 from spark_de.backfill.calls.policy import Counts, Policy
-from spark_de.backfill.heartbeat import Channel, Report
-from spark_de.backfill.rationing import Rationing
+from spark_de.backfill.control import monitor
+from spark_de.backfill.control.heartbeat import Channel, Report
+from spark_de.backfill.control.rationing import Rationing
 from spark_de.spark.runner import device_process
 from spark_de.storage import Store
 from spark_de.tasks import JobHandle, LocalRunner

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import spark_de as de
-from spark_de.backfill import status
+from spark_de.backfill.control import status
 from spark_de.cli.main import main
 from tests.support.tables import filled, meanwhile, reopen
 

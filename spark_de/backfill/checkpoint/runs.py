@@ -13,9 +13,9 @@ from spark_de.backfill.calls.digest import name_of
 from spark_de.backfill.checkpoint import claims
 from spark_de.backfill.checkpoint.claims import Claim
 from spark_de.backfill.checkpoint.folder import Checkpoint, Origin, checkpoints
-from spark_de.backfill.heartbeat import repeating
+from spark_de.backfill.control.heartbeat import repeating
+from spark_de.backfill.control.termination import sigterm_as_interrupt
 from spark_de.backfill.job import Bound, Job
-from spark_de.backfill.termination import sigterm_as_interrupt
 from spark_de.commit import writers
 from spark_de.commit.change import Writer
 from spark_de.errors import Error, InvalidInput

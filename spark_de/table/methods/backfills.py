@@ -21,10 +21,10 @@ if TYPE_CHECKING:
     from pyspark.sql import Column
     from typing_extensions import Unpack
 
+    from spark_de.backfill.control.status import JobStatus
     from spark_de.backfill.driver import BackfillResult
     from spark_de.backfill.preview import Preview
     from spark_de.backfill.shards import Shard
-    from spark_de.backfill.status import JobStatus
 
 
 class Backfills(HasContext):
@@ -278,7 +278,7 @@ class Backfills(HasContext):
             >>> t.jobs()
             []
         """
-        from spark_de.backfill.status import running_jobs
+        from spark_de.backfill.control.status import running_jobs
 
         self._context.log.latest_schema()
         return running_jobs(self._context.log)

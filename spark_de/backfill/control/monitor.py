@@ -9,7 +9,7 @@ from functools import partial, reduce
 from pathlib import PurePosixPath
 
 from spark_de.backfill.calls.policy import Counts, Policy
-from spark_de.backfill.heartbeat import (
+from spark_de.backfill.control.heartbeat import (
     LEAST_REPORT_SECONDS,
     STORE_FAULTS,
     Channel,
@@ -18,7 +18,7 @@ from spark_de.backfill.heartbeat import (
     repeating,
     task_of,
 )
-from spark_de.backfill.rationing import Rationing
+from spark_de.backfill.control.rationing import Rationing
 from spark_de.storage.backend import FileInfo
 from spark_de.tasks import JobHandle
 

@@ -1,0 +1,1 @@
+"""Watching a running job, pacing it and stopping it."""
