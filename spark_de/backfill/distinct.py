@@ -14,16 +14,16 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from spark_de.backfill.checkpoint.folder import dropped
 from spark_de.backfill.inputs import Inputs
-from spark_de.backfill.memo import Entries, Memo, among, stretches
+from spark_de.backfill.memo import Entries, Memo, stretches
 from spark_de.backfill.stored_piece import stored
-from spark_de.errors import CommitConflict
 from spark_de.exchange import Mail, Stage, by_hash, by_value
-from spark_de.format import options
 from spark_de.format.types import Field
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
-from spark_de.layout.splits import Piece, sizer, split
+from spark_de.layout.ranges import among
+from spark_de.layout.splits import Piece, fit_one_task, split
 from spark_de.read.blobs import with_bytes
 from spark_de.read.stitch import BATCH_ROWS
 from spark_de.tasks import Runner, parallelism, task_count
@@ -140,9 +140,8 @@ def _count_hashes(messages: Sequence[np.ndarray]) -> int:
 def _spread(inputs: Inputs, groups: Sequence[RangeGroup], runner: Runner) -> tuple[Runner, int, int]:
     """Where to run, the tasks that read the groups, and the buckets."""
     rows = sum(len(group.rows) for group in groups)
-    stored_bytes = sum(map(sizer(inputs.fields), groups))
-    if rows <= _ROWS_WORTH_A_BUCKET and stored_bytes <= options.SPLIT_SIZE(inputs.schema.options):
-        runner = runner.local  # less than one task's worth takes longer to send than to read
+    if rows <= _ROWS_WORTH_A_BUCKET and fit_one_task(groups, inputs.fields, inputs.schema):
+        runner = runner.local
     buckets = task_count(runner, rows, _ROWS_WORTH_A_BUCKET, _MOST_ROWS_A_BUCKET)
     shares = split(list(map(Piece, groups)), inputs.fields, inputs.schema, parallelism(runner))
     return runner, max(len(shares), buckets), buckets
@@ -256,7 +255,7 @@ def _send_entries(plan: _Plan, names: Sequence[str]) -> Mail:
 def _deal(plan: _Plan, bucket: int, messages: Sequence[Entries]) -> Mail:
     table = sidecar.read_table(plan.memo.store, plan.wanted_path(bucket))
     if table is None:
-        raise CommitConflict("The checkpoint was dropped while the backfill ran. Run it again.")
+        raise dropped()
     hashes, groups, starts = (column.to_numpy() for column in table.columns)
     for entries in _joined(messages):
         known, firsts = np.unique(entries.hashes, return_index=True)

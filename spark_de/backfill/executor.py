@@ -13,7 +13,7 @@ from spark_de.backfill import distinct, sizing
 from spark_de.backfill.calls.digest import holds_state
 from spark_de.backfill.calls.function import Failure
 from spark_de.backfill.calls.policy import Counts
-from spark_de.backfill.checkpoint.folder import Finished, base_of
+from spark_de.backfill.checkpoint.folder import Finished, base_of, dropped
 from spark_de.backfill.checkpoint.runs import Run
 from spark_de.backfill.control import monitor, progress
 from spark_de.backfill.control.heartbeat import Channel
@@ -23,14 +23,13 @@ from spark_de.backfill.memo import Memo
 from spark_de.backfill.outputs import Outputs
 from spark_de.backfill.plan import Plan, Step
 from spark_de.backfill.task import Outcome, Round, Unit, Work, run_task
-from spark_de.errors import CommitConflict, Error, InvalidInput
+from spark_de.errors import Error, InvalidInput
 from spark_de.layout.groups import RangeGroup
 from spark_de.tasks import Cancelled, Runner, named_jobs, parallelism
 from spark_de.write import parts
 from spark_de.write.target import Target
 
 _logger = logging.getLogger("spark_de")
-_DROPPED = "The checkpoint was dropped while the backfill ran. Run it again."
 #: On one machine, the work that is left after this long is cut anew, by its measured cost.
 _FIRST_ROUND_SECONDS = 2.0
 
@@ -82,7 +81,7 @@ class Executor:
                     work = replace(self._work(bound, plan, step.units), memo=memo)
                     results += self._compute(work, step.units)
                     if self._run.checkpoint.describe() is None:  # its files may have been removed as orphans
-                        raise CommitConflict(_DROPPED)
+                        raise dropped()
                 yield step, results
 
     def _show(self, counts: Counts) -> None:
@@ -237,6 +236,6 @@ class Executor:
         if (failed := [each for each in stops if each.error]) and not is_exceeded_together:
             raise failed[0].to_raise()
         if stops and self._run.checkpoint.describe() is None:
-            raise CommitConflict(_DROPPED)
+            raise dropped()
         if stops:
             raise work.policy.too_many(counts.failed, counts.tried, next(iter(last_failures), ""))

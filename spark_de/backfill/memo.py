@@ -17,6 +17,7 @@ from spark_de.backfill.calls.results import Values
 from spark_de.backfill.inputs import Batch
 from spark_de.exchange import by_value
 from spark_de.format.nested import as_array
+from spark_de.layout.ranges import among
 from spark_de.storage import Store
 from spark_de.values.sameness import same_rows
 from spark_de.write import sidecar
@@ -72,13 +73,6 @@ class Memo:
 def stretches(rows: range, row_ids: np.ndarray) -> np.ndarray:
     """For each of some ids in a group with `rows`, the first id of its stretch."""
     return row_ids - (row_ids - rows.start) % _STRETCH_ROWS
-
-
-def among(hashes: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    """Which of `hashes` are in a sorted array."""
-    if not len(ordered):
-        return np.zeros(len(hashes), bool)
-    return ordered[np.minimum(ordered.searchsorted(hashes), len(ordered) - 1)] == hashes
 
 
 class Recall:

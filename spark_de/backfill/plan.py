@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,7 +13,6 @@ from spark_de.backfill.checkpoint.folder import Checkpoint, Finished
 from spark_de.backfill.checkpoint.moved_work import MovedWork
 from spark_de.backfill.checkpoint.saved import computed_rows
 from spark_de.backfill.job import Bound, Job
-from spark_de.backfill.memo import among
 from spark_de.backfill.task import Unit
 from spark_de.commit.apply.indexes import outdated_indexes
 from spark_de.commit.comparison import Comparison
@@ -22,6 +20,7 @@ from spark_de.errors import CorruptTable
 from spark_de.format.features import check_evolvable
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
+from spark_de.layout.ranges import among
 from spark_de.layout.splits import Piece, pack
 from spark_de.read.scan import planner
 from spark_de.read.state import TableState
@@ -156,8 +155,7 @@ class Planner:
 
 def _is_within(rows: range, spans: Sequence[range]) -> bool:
     """`spans` are sorted and apart."""
-    index = bisect_right(spans, rows.start, key=lambda span: span.start)
-    return index > 0 and ranges.contains(spans[index - 1], rows)
+    return any(ranges.contains(span, rows) for span in ranges.meeting(spans, rows))
 
 
 def _first_rows(row_ids: Iterable[np.ndarray], count: int, failed: np.ndarray) -> np.ndarray:

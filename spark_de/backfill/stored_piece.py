@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap64
 
-from spark_de.errors import CommitConflict
+from spark_de.backfill.checkpoint.folder import dropped
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece
@@ -42,7 +42,7 @@ class StoredPiece(Piece):
     def only(self) -> np.ndarray:  # type: ignore[override]
         table = sidecar.read_table(self._store, self._path)
         if table is None:
-            raise CommitConflict("The checkpoint was dropped while the backfill ran. Run it again.")
+            raise dropped()
         row_ids = np.array(BitMap64.deserialize(table[0][0].as_py()).to_array(), np.int64)
         return row_ids[ranges.inside(row_ids, self.rows)]
 

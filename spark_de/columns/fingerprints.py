@@ -18,7 +18,6 @@ import pyarrow as pa
 
 from spark_de.backfill.checkpoint.folder import Finished
 from spark_de.backfill.checkpoint.saved import computed_rows
-from spark_de.backfill.memo import among
 from spark_de.catalog.log import Log
 from spark_de.commit import trail
 from spark_de.commit.trail import Trail
@@ -28,6 +27,7 @@ from spark_de.format.types import ROW_ID, Field
 from spark_de.layout import ranges
 from spark_de.layout.contents import GroupFile, contents_of
 from spark_de.layout.groups import RangeGroup
+from spark_de.layout.ranges import among
 from spark_de.layout.rowmap import RowMap
 from spark_de.layout.splits import Piece
 from spark_de.read.scan.rows import Scan

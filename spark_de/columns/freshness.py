@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from spark_de.backfill.memo import among
 from spark_de.columns import fingerprints
 from spark_de.columns.definitions import Declared
 from spark_de.columns.fingerprints import Fingerprints, Hashed, Sheet
@@ -20,6 +19,7 @@ from spark_de.commit.trail import Move, Trail
 from spark_de.exchange import Mail, Stage, by_hash
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
+from spark_de.layout.ranges import among
 from spark_de.layout.splits import Piece, split
 from spark_de.read.deletes import live_rows
 from spark_de.read.state import TableState
@@ -98,10 +98,11 @@ class Inquiry:
         together = []
         for group, own in self._open:
             moves, origins = moved.leading_to([group.rows])
-            is_near = np.logical_or.reduce([(starts < rows.stop) & (rows.start < stops) for rows in origins])
             if own:  # which is the last word on its group
                 alone.append(Case(group, [own], True, moves))
-            elif is_near.sum() > _MOST_SHEETS_A_GROUP:
+                continue
+            is_near = np.logical_or.reduce([(starts < rows.stop) & (rows.start < stops) for rows in origins])
+            if is_near.sum() > _MOST_SHEETS_A_GROUP:
                 is_crowded |= is_near
                 together.append(Case(group, [], False, moves))
             else:

@@ -70,6 +70,13 @@ def inside(row_ids: Positions, rows: range) -> slice:
     return slice(int(row_ids.searchsorted(rows.start)), int(row_ids.searchsorted(rows.stop)))
 
 
+def among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """Which of `values` are in a sorted array."""
+    if not len(ordered):
+        return np.zeros(len(values), bool)
+    return ordered[np.minimum(ordered.searchsorted(values), len(ordered) - 1)] == values
+
+
 def distinct(parts: Iterable[Positions]) -> Positions:
     """The ids of some arrays, ascending and once each. `np.unique` would hash them, which takes far longer."""
     row_ids = np.sort(np.concatenate([np.empty(0, np.int64), *parts]), kind="stable")

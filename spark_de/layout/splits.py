@@ -78,6 +78,11 @@ def sizer(fields: Iterable[Field]) -> Callable[[RangeGroup], int]:
     return size
 
 
+def fit_one_task(groups: Iterable[RangeGroup], fields: Iterable[Field], schema: Schema) -> bool:
+    """Whether these columns of theirs are so small that sending the work to Spark takes longer than doing it."""
+    return sum(map(sizer(fields), groups)) <= options.SPLIT_SIZE(schema.options)
+
+
 def row_widths(fields: Iterable[Field], groups: Iterable[RangeGroup]) -> list[int]:
     """For each field, a generous guess at the bytes of one value in memory, in the group where they are largest."""
     densest: dict[int, GroupFile] = {}

@@ -18,6 +18,7 @@ from pyroaring import BitMap
 from spark_de.backfill.calls.function import Failure
 from spark_de.backfill.checkpoint.claims import is_claimed
 from spark_de.catalog.log import Log
+from spark_de.errors import CommitConflict
 from spark_de.format.metadata.manifest import DataFile, Partition, Stats, Traits
 from spark_de.format.metadata.schema import Schema
 from spark_de.format.types import field_from_json, field_to_json
@@ -53,6 +54,10 @@ class Origin(NamedTuple):
 
     call: str
     function: str
+
+
+def dropped() -> CommitConflict:
+    return CommitConflict("The checkpoint was dropped while the backfill ran. Run it again.")
 
 
 def base_of(state: TableState) -> tuple[int, str]:

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from spark_de.expr import Expression
-from spark_de.format import options
 from spark_de.layout.groups import RangeGroup
-from spark_de.layout.splits import sizer
+from spark_de.layout.splits import fit_one_task, sizer
 from spark_de.maintenance.purge import leftovers
 from spark_de.maintenance.purge.blanking import known_blank
 from spark_de.maintenance.scope import chosen_groups, run_packed
@@ -69,11 +68,10 @@ class Scope:
 
     def _judge(self, state: TableState, where: Expression, groups: Sequence[RangeGroup]) -> None:
         target = Target(state.store, state.schema)
-        size = sizer(field for field in state.schema.fields if field.name in where.columns)
-        sizes = list(map(size, groups))
-        is_small = sum(sizes) <= options.SPLIT_SIZE(state.schema.options)
+        fields = [field for field in state.schema.fields if field.name in where.columns]
+        runner = self._runner.local if fit_one_task(groups, fields, state.schema) else self._runner
         steps = [partial(leftovers.may_hold, target, group, where) for group in groups]
-        found = run_packed(self._runner.local if is_small else self._runner, steps, sizes)
+        found = run_packed(runner, steps, list(map(sizer(fields), groups)))
         self._judged.update(zip(map(_key, groups), found, strict=True))
 
 

@@ -14,7 +14,7 @@ from spark_de.format import options
 from spark_de.format.nested import as_array
 from spark_de.format.types import ROW_ID, Field
 from spark_de.layout import ranges
-from spark_de.layout.splits import Piece, sizer, split
+from spark_de.layout.splits import Piece, fit_one_task, split
 from spark_de.ops.edit import matching, subset
 from spark_de.ops.edit.actions import ActionWriter, Staged
 from spark_de.ops.edit.decide import UNMATCHED, Decide
@@ -72,8 +72,8 @@ class InTasks:
         if len(groups) > _MOST_GROUPS_PER_THREAD * self._given_runner.local.slots:
             return False
         updates = (clause.action for clause in self._plan.clauses if clause.action.kind == "update")
-        size = sizer([*self.fields, *(path[0] for action in updates for path in action.paths)])
-        return sum(map(size, groups)) <= options.SPLIT_SIZE(self._state.schema.options)
+        written = (path[0] for action in updates for path in action.paths)
+        return fit_one_task(groups, [*self.fields, *written], self._state.schema)
 
     def pieces(self) -> list[Piece]:
         subset.check_values(self._plan, self._clauses, self._source)

@@ -20,7 +20,7 @@ from spark_de.format.features import check_columns
 from spark_de.format.metadata.schema import Schema
 from spark_de.format.nested import as_array
 from spark_de.format.types import ROW_ID, Field
-from spark_de.layout.splits import Piece, sizer, split
+from spark_de.layout.splits import Piece, fit_one_task, split
 from spark_de.read.blobs import with_bytes
 from spark_de.read.deletes import hidden_rows, live_count
 from spark_de.read.prefetch import read_ahead
@@ -113,9 +113,8 @@ def count(state: TableState, where: Expression | None, runner: Runner) -> int:
 
 def count_by_group(scan: Scan, pieces: Sequence[Piece], runner: Runner) -> Counter[range]:
     """The rows that the scan gives, for each group that has any."""
-    size = sizer(scan.needed)
-    if sum(size(piece.group) for piece in pieces) <= options.SPLIT_SIZE(scan.schema.options):
-        runner = runner.local  # less than one task's worth takes longer to send than to read
+    if fit_one_task((piece.group for piece in pieces), scan.needed, scan.schema):
+        runner = runner.local
     shares = split(pieces, scan.needed, scan.schema, parallelism(runner), cut=True)
     counts: Counter[range] = Counter()
     for found in runner.run([partial(_count_rows, scan, share) for share in shares]):
