@@ -26,6 +26,7 @@ TOPICS = (
     "remote",
     "models",
     "scans",
+    "tpch",
     "adopting",
     "growth",
     "cluster",

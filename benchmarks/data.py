@@ -88,8 +88,8 @@ def _lineitem(folder: Path) -> None:
         pq.write_table(table.slice(number * step, step), folder / f"{number:02}.parquet")
 
 
-def scalars(random: np.random.Generator, count: int) -> dict[str, Any]:
-    """The columns c0 to c99, of four kinds."""
+def scalars(random: np.random.Generator, count: int, columns: int = 100) -> dict[str, Any]:
+    """The columns c0, c1 and so on, of four kinds."""
     words = pa.array([f"word{n}" for n in range(20)])
     kinds = (
         lambda: random.integers(0, 10**6, count),
@@ -97,7 +97,7 @@ def scalars(random: np.random.Generator, count: int) -> dict[str, Any]:
         lambda: random.random(count),
         lambda: words.take(random.integers(0, 20, count)),
     )
-    return {f"c{n}": kinds[n % 4]() for n in range(100)}
+    return {f"c{n}": kinds[n % 4]() for n in range(columns)}
 
 
 def _wide(folder: Path, rows: int) -> None:

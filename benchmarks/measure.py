@@ -94,6 +94,7 @@ class Recorder:
         before: Callable[[], Any] | None = None,
         runs: int | None = None,
         at_least: int = 1,
+        warm_ups: int = 0,
         in_one_turn: bool = False,
     ) -> None:
         """`run` gets the number of the run. `check` gives what the last run left, and what is right.
@@ -102,6 +103,9 @@ class Recorder:
         """
         seconds: list[float] = []
         wait_for = next_work()
+        for _ in range(warm_ups):
+            wait_for(-1)
+            run(0)
         with Memory() as memory:
             while len(seconds) < (runs or self.runs) and (len(seconds) < at_least or sum(seconds) < BUDGET):
                 if not (in_one_turn and seconds):

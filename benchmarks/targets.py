@@ -13,6 +13,8 @@ UNCOMPRESSED = "spark-de, uncompressed"
 ON_4_0 = "spark-de on Spark 4.0"
 IDLE = "idle Python"
 SCALE_STEPS = ("backfill", "distinct", "refresh", "sync after a shuffle", "refresh after that", "purge")
+SHAPES = ("narrow", "medium", "wide")
+TPCH_QUERIES = (*range(1, 15), *range(16, 23))
 _HOW = {UNCOMPRESSED: ", uncompressed", ON_4_0: ", on Spark 4.0", "floor": ", by the floor"}
 
 
@@ -117,21 +119,29 @@ def _adopting() -> Iterator[Target]:
         )
 
 
-def _scans(store: str) -> Iterator[Target]:
-    fresh, updated, deleted = (f"{store}, {state}" for state in ("fresh", "updated", "deleted"))
-    for data in (fresh, updated, deleted):
-        for work in ("2 columns", "2 columns of a partition"):
-            yield own(f"{work}: time against naming them", data, work, f"{work}, named", 1.5)
-            fetched, named = ((data, OURS, f"{each}, bytes", "value") for each in (work, f"{work}, named"))
-            yield Target(f"{work}: bytes against naming them", fetched, named, False, 1.2)
-        work = "sum of 2 columns"
-        yield own(f"{work}: time against naming them", data, work, f"{work}, named", None)
-        yield within(data, work, "Java Paimon", None)
-        for work in ("2 columns", "all columns"):
-            yield within(data, work, "Java Paimon", 1.0 if data == updated else None)
-    for work, limit in (("2 columns", 1.5), ("all columns", 1.15)):
-        after, before = ((data, OURS, work, "seconds") for data in (deleted, fresh))
-        yield Target(f"{work}: time against the fresh table", after, before, False, limit)
+def _scans(store: str, shape: str) -> Iterator[Target]:
+    data = f"{shape} on {store}"
+    for work in ("one row", "filtered aggregate", "self-join"):
+        yield within(data, f"{work}, edited", "Java Paimon", 1.0)
+    yield within(data, "first 20 rows, edited", "Java Paimon", None)
+    for work in ("2 columns", "all columns"):
+        yield within(data, f"{work}, fresh", "Java Paimon", None)
+        yield within(data, f"{work}, updated", "Java Paimon", 1.0)
+    for state in ("deleted", "adopted"):
+        work = f"2 columns, {state}"
+        yield own(f"{work}: time against the fresh table", data, work, "2 columns, fresh", 1.3)
+    for state in ("edited", "indexed"):
+        column, text = (
+            (data, OURS, f"one row by {how}, {state}, bytes", "value") for how in ("a Column", "text")
+        )
+        yield Target(f"one row, {state}: bytes against `where` as text", column, text, False, 1.2)
+
+
+def _tpch(store: str) -> Iterator[Target]:
+    data = f"TPC-H on {store}"
+    yield within(data, "all queries", "Java Paimon", 0.9)
+    yield within(data, "all queries", "Spark Parquet", 1.25)
+    yield from (within(data, f"query {query}", "Java Paimon", 1.3) for query in TPCH_QUERIES)
 
 
 def _slow_functions() -> Iterator[Target]:
@@ -214,12 +224,11 @@ def targets() -> Iterator[Target]:
     yield from _main("lineitem")
     yield from _local(without_spark("wide"))
     yield from _local(without_spark("lineitem"))
-    yield from _scans("disk")
-    yield from _scans("S3")
-    for state in ("fresh", "updated"):
-        yield within(
-            "2,000 columns", f"build the DataFrame, {state}", "Spark Parquet", 3, theirs="build the DataFrame"
-        )
+    for store in ("disk", "S3"):
+        for shape in SHAPES:
+            yield from _scans(store, shape)
+        yield from _tpch(store)
+    yield within("2,000 columns", "2 columns", "Spark Parquet", 3)
     yield from _slow_functions()
     yield from _growth()
     yield from cluster_targets()

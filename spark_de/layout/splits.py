@@ -137,16 +137,31 @@ def split(
 
     With `cut`, tasks may share a group that would hold up the others. A task that writes one needs all of it.
     """
-    size = sizer(fields)
     split_size = max(options.SPLIT_SIZE(schema.options), 1)
-    sizes = [size(piece.group) * len(piece.rows) // piece.group.row_count for piece in pieces]
+    sizes = _sizes(pieces, fields)
     rounds = math.ceil(sum(sizes) / split_size / slots)
     count = max(rounds * slots if rounds > 1 else min(slots, math.ceil(sum(sizes) / _WORTH_A_TASK)), 1)
-    if cut and max(sizes, default=0) >= 2 * _WORTH_A_CUT:
-        parts = list(_cut(pieces, sizes, min(sum(sizes) / slots, _MOST_SPLITS * split_size)))
-        pieces = [piece for piece, _ in parts]
-        sizes = [size for _, size in parts]
-    return pack(pieces, sizes, count)
+    if not cut:
+        return pack(pieces, sizes, count)
+    return _pack_with_cuts(pieces, sizes, count, min(sum(sizes) / slots, _MOST_SPLITS * split_size))
+
+
+def split_into(pieces: Sequence[Piece], fields: Iterable[Field], count: int) -> list[list[Piece]]:
+    """At most `count` tasks, which may share a group."""
+    sizes = _sizes(pieces, fields)
+    return _pack_with_cuts(pieces, sizes, count, sum(sizes) / count)
+
+
+def _sizes(pieces: Sequence[Piece], fields: Iterable[Field]) -> list[int]:
+    size = sizer(fields)
+    return [size(piece.group) * len(piece.rows) // piece.group.row_count for piece in pieces]
+
+
+def _pack_with_cuts(pieces: Sequence[Piece], sizes: list[int], count: int, share: float) -> list[list[Piece]]:
+    if max(sizes, default=0) < 2 * _WORTH_A_CUT:
+        return pack(pieces, sizes, count)
+    parts = list(_cut(pieces, sizes, share))
+    return pack([piece for piece, _ in parts], [size for _, size in parts], count)
 
 
 def _cut(pieces: Sequence[Piece], sizes: Sequence[int], share: float) -> Iterator[tuple[Piece, int]]:

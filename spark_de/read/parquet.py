@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from spark_de.errors import Unsupported
 from spark_de.expr import ColumnStats
+from spark_de.format.arrow_types import to_arrow
 from spark_de.format.metadata.statistics import chunk_stats
 from spark_de.format.nested import leaf_arrays
 from spark_de.format.types import Field
@@ -62,6 +63,14 @@ class ParquetSource:
             return None
         chunk = self._metadata.row_group(block).column(leaves[0])
         return chunk_stats(chunk, field.type, self._schema.field(field.name).type, len(self.blocks[block]))
+
+    def stores_plainly(self, field: Field) -> bool:
+        """Whether the column has just the field's type, and no older writer's form of it."""
+        leaves = self._leaves.get(field.name, ())
+        if not leaves or self._has_int96(field.name) or not all(map(self._footer.is_sound, leaves)):
+            return False
+        is_unique = [name.lower() for name in self.names].count(field.name.lower()) == 1
+        return is_unique and bool(self._schema.field(field.name).type == to_arrow(field.type))
 
     def read(
         self, names: Sequence[str], spans: Sequence[range], batch_rows: int

@@ -266,16 +266,13 @@ class _Trial:
         return f"{count} tasks read and wrote the folder, with {', '.join(found)}."
 
     def read_route(self) -> str:
-        from spark_de.spark import errors, versions
+        from spark_de.spark import errors
 
         assert self.spark is not None
         table = self._on_spark()
         with errors.on_driver():
             _expect("the rows", sorted(row.id for row in table.to_df().select("id").collect()), self._ids)
-        route = f"Spark {self.spark.version} read the rows by {table.explain().route}."
-        if versions.has_arrow_udfs(self.spark):
-            return route
-        return f"{route} Name a query's columns in to_df(): this Spark seldom skips unused ones itself."
+        return f"Spark {self.spark.version} read the rows."
 
     def backfill(self) -> str:
         table = self._on_spark()

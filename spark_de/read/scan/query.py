@@ -81,17 +81,31 @@ def read_table(scan: Scan, pieces: Sequence[Piece], runner: Runner) -> pa.Table:
     return pa.Table.from_batches([batch for part in parts for batch in part], scan.arrow_schema)
 
 
+def first_pieces(scan: Scan, pieces: Sequence[Piece], count: int) -> list[Piece]:
+    """Those with the first `count` live rows of whole groups. The last ends where these rows do."""
+    found = []
+    for piece in pieces:
+        if count <= 0:
+            break
+        live = live_count(scan.store, scan.schema, piece.group)
+        if live > count:
+            hidden = hidden_rows(scan.store, scan.schema, piece.group.deletion, piece.rows)
+            rows = np.setdiff1d(np.asarray(piece.rows[: count + len(hidden)]), hidden)
+            found.append(replace(piece, part=range(rows[0], rows[count - 1] + 1)))
+        elif live:
+            found.append(piece)
+        count -= live
+    return found
+
+
 def first_rows(scan: Scan, pieces: Sequence[Piece], count: int) -> pa.Table:
     """Reads one group at a time, no further than it must, and the BLOBs of these rows alone."""
     blobs = [] if scan.descriptors else [field.name for field in scan.fields if field.type.has_blobs]
     lazy = replace(scan, descriptors=True)
     found: list[pa.RecordBatch] = []
+    if scan.where is None:
+        pieces = first_pieces(scan, pieces, count)
     for piece in pieces if count else ():
-        if scan.where is None:
-            hidden = hidden_rows(scan.store, scan.schema, piece.group.deletion, piece.rows)
-            live = np.setdiff1d(np.asarray(piece.rows[: count + len(hidden)]), hidden)[:count]
-            piece = replace(piece, part=range(live[0], live[-1] + 1) if len(live) else range(0))
-            lazy = replace(lazy, batch_rows=min(max(len(piece.rows), 1), scan.batch_rows))
         for batch in lazy.batches([piece]):
             found += with_bytes(scan.store, scan.schema, batch[:count], blobs)
             count -= min(len(batch), count)

@@ -119,6 +119,7 @@ class Scan:
         if len(hidden) == len(group.rows) or (only is not None and not len(only)):
             return
         batch_rows = min(self.batch_rows, rows_that_repeat(self.where.constant_bytes if self.where else 0))
+        batch_rows = min(batch_rows, len(piece.rows))  # so that the first few rows take no whole row group
         if only is not None and len(only) <= min(_SPARSE, batch_rows):
             with suppress(TooLargeToTake):
                 yield reader.take(only)

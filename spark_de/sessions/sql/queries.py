@@ -22,7 +22,7 @@ from spark_de.sessions.sql.tokens import Cursor
 from spark_de.spark import versions
 from spark_de.spark.errors import on_driver
 from spark_de.spark.frames import sealed, views
-from spark_de.spark.frames.arrow_scan import braced
+from spark_de.spark.frames.columns import braced
 from spark_de.spark.unextended import unextended
 from spark_de.table.context import context_of
 from spark_de.table.table import Table

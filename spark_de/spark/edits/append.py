@@ -9,7 +9,7 @@ from spark_de.internals.spark import to_arrow_schema
 from spark_de.read.state import TableState
 from spark_de.spark import versions
 from spark_de.spark.errors import on_driver
-from spark_de.spark.frames.deferred import for_all_columns
+from spark_de.spark.frames.actions import replanned
 from spark_de.spark.runner.spark_runner import for_each_partition
 from spark_de.write.rolling import NewGroup, check_rows, write_rows
 from spark_de.write.target import Target
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def write_frame(state: TableState, frame: DataFrame) -> list[NewGroup]:
-    frame = for_all_columns(frame)
+    frame = replanned(frame, in_order=False)
     with on_driver():
         check_rows(state.schema, to_arrow_schema(frame.schema))
     target = Target(state.store, state.schema, versions.time_zone(frame.sparkSession))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,19 +11,22 @@ import pyarrow as pa
 from spark_de import expr
 from spark_de.expr import Expression
 from spark_de.format.metadata.schema import Schema
-from spark_de.format.types import Field, quote
-from spark_de.layout.splits import Piece, split
+from spark_de.layout.splits import Piece, fixed_bytes, sizer, split
 from spark_de.read.scan import query
 from spark_de.read.scan.rows import Scan
 from spark_de.spark import versions
+from spark_de.spark.frames.columns import spark_schema
 from spark_de.spark.runner.parts import map_parts
 from spark_de.spark.runner.spark_runner import SparkRunner
-from spark_de.spark.types import to_spark_batches, to_spark_schema
+from spark_de.spark.types import to_spark_batches
 from spark_de.tasks import parallelism
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
-    from pyspark.sql.types import StructType
+
+_NOMINAL_TEXT = 20
+#: Ascending numbers take almost no space in our files, but do in a broadcast.
+_LEAST_ROW_BYTES = 4
 
 
 def pruning_filter(spark: SparkSession, schema: Schema, where: Any) -> Expression | None:
@@ -37,42 +40,27 @@ def scan_frame(
     spark: SparkSession, scan: Scan, pieces: Sequence[Piece], *, whole_groups: bool = False
 ) -> DataFrame:
     """In row-id order. With `whole_groups`, no group is shared by two partitions."""
-    parts = split(pieces, scan.needed, scan.schema, parallelism(SparkRunner(spark)), cut=not whole_groups)
-    rows = sum(len(piece.group.rows) for piece in pieces)
-    return map_parts(spark, parts, partial(_read, scan), spark_schema(scan), rows=rows)
+    slots = parallelism(SparkRunner(spark))
+    return shares_frame(spark, scan, split(pieces, scan.needed, scan.schema, slots, cut=not whole_groups))
+
+
+def shares_frame(spark: SparkSession, scan: Scan, shares: Sequence[Sequence[Piece]]) -> DataFrame:
+    """With a partition for each share."""
+    rows = _rows_to_claim(scan, [piece for share in shares for piece in share])
+    return map_parts(spark, shares, partial(_read, scan), spark_schema(scan), rows=rows)
+
+
+def _rows_to_claim(scan: Scan, pieces: Sequence[Piece]) -> int:
+    """So many that Spark takes the scan for its stored bytes, as it does a Parquet table when it chooses a join.
+
+    Spark reckons half of 8 bytes and the columns' nominal widths for each row.
+    """
+    size = sizer(scan.fields)
+    stored = sum(size(piece.group) * piece.size // piece.group.row_count for piece in pieces)
+    rows = sum(piece.size for piece in pieces)
+    nominal = 8 + sum(fixed_bytes(field.type) or _NOMINAL_TEXT for field in scan.fields)
+    return 2 * max(stored, _LEAST_ROW_BYTES * rows) // nominal
 
 
 def _read(scan: Scan, pieces: Sequence[Piece]) -> Iterator[pa.RecordBatch]:
     return to_spark_batches(scan.batches(pieces))
-
-
-def braced(text: str) -> str:
-    """Text for a query in which `spark.sql` fills in DataFrames."""
-    return text.replace("{", "{{").replace("}", "}}")
-
-
-def spark_schema(scan: Scan) -> StructType:
-    schema = to_spark_schema(scan.arrow_schema)
-    for column, field in zip(schema, scan.fields, strict=True):
-        column.metadata = _metadata(field)
-    return schema
-
-
-def with_metadata(frame: DataFrame, fields: Iterable[Field]) -> DataFrame:
-    """Mark the columns as `spark_schema` does."""
-    from pyspark.sql import functions as F
-
-    marked = {
-        field.name: F.col(quote(field.name)).alias(field.name, metadata=metadata)
-        for field in fields
-        if (metadata := _metadata(field))
-    }
-    return frame.select([marked.get(name, quote(name)) for name in frame.columns]) if marked else frame
-
-
-def _metadata(field: Field) -> dict[str, str]:
-    """The comment, and the mark by which Spark knows a CHAR column and pads what it is compared with."""
-    metadata = {} if field.description is None else {"comment": field.description}
-    if field.type.kind == "CHAR":
-        metadata["__CHAR_VARCHAR_TYPE_STRING"] = f"char({field.type.size})"
-    return metadata

@@ -1,98 +1,129 @@
-"""Choose how a scan becomes a DataFrame. The choice needs no Spark, so `explain` can report it."""
+"""Read what a query needs of a table: in this process, with Spark's Parquet reader, or in Python workers."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from spark_de.format.types import Field
-from spark_de.layout.splits import Piece, row_widths
+import pyarrow as pa
+
+from spark_de import expr
+from spark_de.layout import prune
+from spark_de.layout.splits import Piece, fit_one_task, row_widths
+from spark_de.read.deletes import live_count
+from spark_de.read.scan import planner, query
 from spark_de.read.scan.rows import Scan
+from spark_de.spark import versions
 from spark_de.spark.frames import parquet_scan
+from spark_de.spark.frames.arrow_scan import scan_frame, shares_frame
+from spark_de.spark.frames.columns import widened
+from spark_de.spark.frames.late_materialization import blob_fields, with_blob_bytes
+from spark_de.spark.frames.local import local_frame
+from spark_de.spark.frames.pushdown import Needs
+from spark_de.spark.frames.table_scan import TableScan
+from spark_de.spark.types import to_spark_batches
 
-#: A smaller table is not worth the listing and the analysis that Spark's own reader needs.
-_LEAST_ROWS = 100_000
-_LEAST_FILE_ROWS = 50_000
-_LEAST_FILE_BYTES = 2 * 2**20  # of the columns in use, decoded
-_MOST_GENERATED = 100  # columns, as Spark's `spark.sql.codegen.maxFields`
-_FEW_FILES = 32
-_LARGE_VALUE = 8192
-#: The columns that a group's scanned file may lack. Each is then read by a UDF.
-_MOST_LATE = 16
-# Lookups cost less for each row than late columns do, but more for each value than Spark's own reader.
-_FEW_COLUMNS = 32
-_FEW_NESTED_BYTES = 512
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame, SparkSession
 
-
-class Route(NamedTuple):
-    """`large` fields are looked up late, in pieces. `shapes` are for the route `parquet`."""
-
-    name: Literal["parquet", "lookups", "workers"]
-    reason: str
-    large: Sequence[Field] = ()
-    shapes: Sequence[parquet_scan.Shape] = ()
+#: This process looks at so many rows in the time that Spark takes to start a Python task.
+_MOST_ROWS_HERE = 2**20
+#: The rows that it finds become part of the plan.
+_MOST_BYTES_HERE = 2**20
+_ALL_PARTITIONS = 2**20
 
 
-EVERY_COLUMN = Route("workers", "Spark 4.0 has no Arrow UDFs, so every column is read")
+def exact_frame(spark: SparkSession, table: TableScan, needs: Needs, *, is_ordered: bool) -> DataFrame:
+    """It has the columns of the table's scan, and serves only the query that `needs` are of."""
+    whole = table.scan
+    pushed = needs.where and expr.pruning_filter(needs.where, query.expression_schema(whole.schema), "UTC")
+    # A DataFrame of Python's cannot be without columns.
+    fields = needs.fields or query.select(whole.schema, ["_ROW_ID"])
+    scan = replace(whole, fields=fields, where=expr.all_of(whole.where, pushed or None))
+    is_late = (
+        bool(blob_fields(scan)) and versions.has_arrow_udfs(spark) and (needs.is_filtered or needs.limit)
+    )
+    rows = _rows(spark, table, replace(scan, descriptors=True) if is_late else scan, needs, is_ordered)
+    return widened(with_blob_bytes(rows, scan) if is_late else rows, needs.fields, whole)
 
 
-def choose(scan: Scan, pieces: Sequence[Piece], *, named: bool, ordered: bool, udfs: bool) -> Route:
-    """`named` says that the query uses all the scan's fields, and `udfs` that the session has Arrow UDFs.
-
-    Only named fields can be `ordered`.
-    """
-    if not pieces:
-        return Route("workers", "there is nothing to read")
-    if named and ordered:
-        return Route("workers", "the columns are named")
-    widths = dict(zip(scan.fields, row_widths(scan.fields, (piece.group for piece in pieces)), strict=True))
-    if named and not _spark_is_faster(pieces, widths):
-        return Route("workers", "the columns are named")
-    shapes = parquet_scan.find_shapes(scan, pieces) or []
-    missing = {field for shape in shapes for field in shape.missing(scan)}
-    if shapes and not missing and (named or not udfs):
-        return Route("parquet", "one file of each group has all the columns", shapes=shapes)
-    if named:
-        return Route("workers", "the columns are named")
-    if not udfs:
-        return EVERY_COLUMN
-    large = [field for field in scan.fields if _is_large(scan, field, widths[field])]
-    if not shapes:
-        return Route("lookups", "Spark's own reader cannot read these files or rows", large)
-    if not parquet_scan.prunes_partitions(scan, shapes):
-        return Route("lookups", "Spark cannot read the partitions' folder names", large)
-    if any(map(_has_variant, missing)):
-        return Route("lookups", "a VARIANT cannot be looked up row by row", large)
-    nested = sum(widths[field] for field in scan.fields if field.type.element and field not in missing)
-    is_narrow = len(scan.fields) <= _FEW_COLUMNS and nested < _FEW_NESTED_BYTES
-    if not _is_worth_listing(pieces) and (is_narrow or len(pieces) > _FEW_FILES):
-        return Route("lookups", "the files are small", large)
-    elsewhere = missing - set(large)
-    if elsewhere and (is_narrow or len(elsewhere) > _MOST_LATE):
-        return Route("lookups", "the columns lie in several files of a group", large)
-    return Route("parquet", "one file of each group has all or most of the columns", large, shapes)
+def describe(scan: Scan, pieces: Sequence[Piece]) -> str:
+    """The route of a query that uses all these rows and columns, in any order."""
+    if _may_be_small(scan, pieces):
+        return "driver: the rows are few"
+    shape, others = parquet_scan.divide(scan, pieces)
+    if shape is None:
+        return "workers: Spark's own reader cannot read these files, or would be slower"
+    reason = "one file of each group has all the columns"
+    return f"parquet: {reason}" + (f", but for {len(others)} that workers read" if others else "")
 
 
-def _spark_is_faster(pieces: Sequence[Piece], widths: Mapping[Field, int]) -> bool:
-    """Its own reader costs more than Python's for each file, and less for each value while it generates code."""
-    nested = sum(width for field, width in widths.items() if field.type.element)
-    if len(widths) > _MOST_GENERATED and nested < _FEW_NESTED_BYTES:
-        return False
-    size = sum(piece.size for piece in pieces) * sum(widths.values())
-    return _is_worth_listing(pieces) and size >= _LEAST_FILE_BYTES * len(pieces)
+def _rows(spark: SparkSession, table: TableScan, scan: Scan, needs: Needs, is_ordered: bool) -> DataFrame:
+    from pyspark.sql import functions as F
+
+    # Only the `where` of a read's options has no filter of Spark's behind it.
+    must_filter = table.scan.where is not None and table.scan.exact
+    filtering = scan if must_filter else _filtering(scan)
+    if needs.is_by_position:
+        return shares_frame(spark, filtering, [_matching(scan, share) for share in table.shares()])
+    pieces = planner.plan_scan(table.state, scan.where, for_reading=True)
+    if needs.limit is not None and scan.where is None:
+        pieces = query.first_pieces(scan, pieces, needs.limit)
+    elif not needs.fields and scan.where is None:
+        return spark.range(sum(live_count(scan.store, scan.schema, piece.group) for piece in pieces))
+    if _may_be_small(filtering, pieces) and (found := _read_here(filtering, pieces)) is not None:
+        # The sort does nothing, but keeps Spark from computing columns before it has dropped the unused ones.
+        return local_frame(spark, found).sortWithinPartitions(F.lit(True))
+    if is_ordered or must_filter:
+        return scan_frame(spark, filtering, pieces)
+    shape, others = parquet_scan.divide(scan, pieces)
+    if shape is None:
+        return scan_frame(spark, filtering, pieces)
+    files = parquet_scan.parquet_frame(spark, scan, shape)
+    # Spark breaks a correlated subquery that it pushes into a union. This stops the push, and merges no partitions.
+    return files.union(scan_frame(spark, filtering, others)).coalesce(_ALL_PARTITIONS) if others else files
 
 
-def _is_worth_listing(pieces: Sequence[Piece]) -> bool:
-    """Not for few rows, which the other routes keep in order, nor for many small files, which Spark lists slowly."""
+def _filtering(scan: Scan) -> Scan:
+    """Drop in Python the rows that Spark's own filter would, unless that means reading a BLOB twice."""
+    tested = scan.where.columns if scan.where else ()
+    tests_blobs = any(scan.schema.column(name, system=True).type.has_blobs for name in tested)
+    return replace(scan, exact=not tests_blobs)
+
+
+def _matching(scan: Scan, pieces: Sequence[Piece]) -> list[Piece]:
+    where = scan.where
+    return [each for each in pieces if where is None or prune.group_may_match(where, each.group, scan.schema)]
+
+
+def _may_be_small(scan: Scan, pieces: Sequence[Piece]) -> bool:
     rows = sum(piece.size for piece in pieces)
-    return rows >= _LEAST_ROWS and (len(pieces) <= _FEW_FILES or rows >= _LEAST_FILE_ROWS * len(pieces))
+    if rows > _MOST_ROWS_HERE or (pieces and blob_fields(scan)):
+        return False
+    groups = [piece.group for piece in pieces]
+    if rows * sum(row_widths(scan.needed, groups)) <= _MOST_BYTES_HERE:
+        return len(pieces) <= parquet_scan.FEW_FILES
+    stored = [field for field in scan.needed if not field.type.has_blobs]
+    return _is_selective(scan) and fit_one_task(groups, stored, scan.schema)
 
 
-def _is_large(scan: Scan, field: Field, width: int) -> bool:
-    if field.type.has_blobs:
-        return not scan.descriptors
-    return width >= _LARGE_VALUE and field not in scan.schema.partition_fields and not _has_variant(field)
+def _is_selective(scan: Scan) -> bool:
+    """Whether its filter asks for certain values of a column that is no partition key."""
+    if scan.where is None:
+        return False
+    names = scan.where.columns.difference(scan.schema.partition_keys)
+    return any(scan.where.intervals(name) is not None for name in names)
 
 
-def _has_variant(field: Field) -> bool:
-    return any(part.kind == "VARIANT" for part in field.type.walk())
+def _read_here(scan: Scan, pieces: Sequence[Piece]) -> pa.Table | None:
+    """None as soon as the rows turn out to be too many."""
+    found = []
+    size = 0
+    for batch in replace(scan, threads=True).batches(pieces):
+        size += batch.nbytes
+        if size > _MOST_BYTES_HERE:
+            return None
+        found.append(batch)
+    empty = pa.RecordBatch.from_pylist([], scan.arrow_schema)
+    return pa.Table.from_batches(to_spark_batches(found or [empty]))

@@ -1,4 +1,4 @@
-"""The workers' half of `lookups`: answer for chunks of rows with one array each.
+"""The workers' half of a general plan: answer for chunks of rows with one array each.
 
 Spark calls a UDF once for each column that the query uses. The calls of a task share what they read here, since
 a file must not be fetched anew for each column.
@@ -9,7 +9,7 @@ from __future__ import annotations
 import pickle
 import zlib
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -27,7 +27,7 @@ from spark_de.read.files import OpenFile
 from spark_de.read.scan.rows import Scan
 from spark_de.spark.errors import on_worker
 from spark_de.spark.runner.parts import unpack
-from spark_de.spark.types import spark_layout
+from spark_de.spark.types import spark_layout, to_spark_batches
 
 #: A query that has asked for this many columns is expected to ask for as many again.
 _MANY_COLUMNS = 6
@@ -37,7 +37,7 @@ _tasks: WeakValueDictionary[int, _Task] = WeakValueDictionary()
 
 
 def chunk_function() -> Any:
-    """Its arguments are a field's id, then the columns that `lookups` gives each chunk."""
+    """Its arguments are a field's id, then the columns that a general plan gives each chunk."""
     held: list[_Task] = []
 
     def chunks(field_ids: pa.Array, *columns: pa.Array) -> pa.Array:
@@ -48,6 +48,21 @@ def chunk_function() -> Any:
 
     chunks.__annotations__ = {"field_ids": pa.Array, "columns": pa.Array, "return": pa.Array}
     return chunks
+
+
+def read_pieces(listed: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """All the columns of the pieces that a general plan lists."""
+    with on_worker():
+        for batch in listed:
+            # A task's pieces have one context.
+            scan, shared = _unpacked(batch["context"][0].as_py())
+            pieces = [unpack(shared, own)[0] for own in batch["own"].to_pylist()]
+            yield from to_spark_batches(scan.batches(pieces))
+
+
+def _unpacked(context: bytes) -> tuple[Scan, list[object]]:
+    scan, shared = pickle.loads(zlib.decompress(context))
+    return scan, pickle.loads(shared)
 
 
 def _own_task() -> _Task:
@@ -96,8 +111,7 @@ class _Task:
     def _meet(self, context: bytes, number: int, own: bytes) -> None:
         if context != self._context:
             self._context = context
-            self._scan, shared = pickle.loads(zlib.decompress(context))
-            self._shared = pickle.loads(shared)
+            self._scan, self._shared = _unpacked(context)
             self._fields: dict[int, Field] = {field.id: field for field in self._scan.fields}
             self._types = dict(zip(self._fields, self._scan.arrow_schema.types, strict=True))
             self._asked: set[int] = set()

@@ -101,7 +101,7 @@ def map_parts(
     shared, own = pack(parts)
     together = own if sum(map(len, own)) < _WORTH_A_SHUFFLE or len(own) == 1 else None
     count = max(len(own), 1)
-    step = max(min(rows, _MOST_COUNTED) // count, 1)
+    step = _step(count, rows)
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         split_rows = [split for batch in batches for split in batch.column(0).to_pylist()]
@@ -116,10 +116,19 @@ def map_parts(
         split_rows = over_tasks(local_frame(spark, table), count, "task").select("own")
         split_rows = with_size_hint(split_rows, rows)
     else:
-        split_rows = spark.range(0, len(own) * step, 1, count)  # see `with_size_hint`
-        if step > 1:
-            split_rows = split_rows.where(f"id % {step} = 0")
+        split_rows = rows_taken_for(spark, len(own), rows)
     return split_rows.mapInArrow(run, schema, profile=profile)
+
+
+def rows_taken_for(spark: SparkSession, count: int, rows: int) -> DataFrame:
+    """`count` partitions with one ascending `id` each, which Spark takes for `rows`. See `with_size_hint`."""
+    step = _step(count, rows)
+    ids = spark.range(0, count * step, 1, max(count, 1))
+    return ids.where(f"id % {step} = 0") if step > 1 else ids
+
+
+def _step(count: int, rows: int) -> int:
+    return max(min(rows, _MOST_COUNTED) // max(count, 1), 1)
 
 
 def over_tasks(split_rows: DataFrame, count: int, *order: str) -> DataFrame:

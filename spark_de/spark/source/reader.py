@@ -21,7 +21,7 @@ from spark_de.read.scan import planner, query
 from spark_de.read.scan.rows import Scan
 from spark_de.read.state import TableState, first_version_since, load_state, version_at_time, version_in_text
 from spark_de.spark.errors import SentToWorkers, on_worker
-from spark_de.spark.frames.arrow_scan import spark_schema
+from spark_de.spark.frames.columns import spark_schema
 from spark_de.spark.source import settings, task_settings
 from spark_de.spark.source.feed import Feed, FeedReader
 from spark_de.spark.source.options import FOR_WRITES, Options

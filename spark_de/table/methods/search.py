@@ -202,4 +202,4 @@ class Search(HasContext):
         plan = explain(state, columns, condition, search)
         if search is not None:
             return plan
-        return replace(plan, route=describe_route(self._context.session(), state, columns, condition))
+        return replace(plan, route=describe_route(state, columns, condition))
