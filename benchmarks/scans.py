@@ -20,6 +20,7 @@ from benchmarks import stores
 from benchmarks.data import scalars
 from benchmarks.measure import Recorder, Works, consume, in_turns
 from benchmarks.targets import OURS, SHAPES
+from benchmarks.turns import next_work
 
 
 class Shape(NamedTuple):
@@ -139,21 +140,23 @@ def _answers(data: pa.Table) -> dict[str, Any]:
 
 
 def measure(out: str, system: str, store: str, spark: SparkSession, answers: dict[str, Any]) -> None:
+    adopted = [Query("2 columns", "adopted", _two_columns)] if (system, store) == (OURS, "disk") else []
     for shape in SHAPES:
         record = Recorder(out, system, f"{shape} on {store}")
-        own = [Query("2 columns", "adopted", _two_columns)] if store == "disk" else []
-        for query in (*QUERIES, *own):
+        for query in (*QUERIES, *adopted):
+            _time(record, store, spark, f"{shape}_{query.state}", query, answers[shape].get(query.name))
+        if not adopted and store == "disk":
+            next_work()  # keeps the turns in step
 
-            def run(number: int, shape: str = shape, query: Query = query) -> Any:
-                return query.run(spark.table(f"{shape}_{query.state}"))
 
-            def check(
-                number: int, found: Any, right: Any = answers[shape].get(query.name)
-            ) -> tuple[Any, Any]:
-                return found, right
-
-            work = f"{query.name}, {query.state}"
-            record.time(work, run, check=check, runs=_RUNS[store], warm_ups=_WARM_UPS[store])
+def _time(record: Recorder, store: str, spark: SparkSession, table: str, query: Query, right: Any) -> None:
+    record.time(
+        f"{query.name}, {query.state}",
+        lambda number: query.run(spark.table(table)),
+        check=lambda number, found: (found, right),
+        runs=_RUNS[store],
+        warm_ups=_WARM_UPS[store],
+    )
 
 
 def bytes_of_one_row(out: str, spark: SparkSession, plan: dict[str, Any]) -> None:

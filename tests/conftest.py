@@ -4,6 +4,7 @@ import tempfile
 
 import pytest
 
+from tests.support import routes
 from tests.support.serverless import refuse_settings_and_caching
 from tests.support.servers.loopback import LOOPBACK
 
@@ -102,25 +103,14 @@ def path(tmp_path):
 
 
 @pytest.fixture
-def whole_frames(monkeypatch):
-    """An action reads the DataFrame of the whole table, as it does after a join or an aggregate."""
-    monkeypatch.setattr("spark_de.spark.frames.deferred._may_narrow", lambda noted: False)
+def parquet_route(monkeypatch):
+    routes.force("parquet", monkeypatch)
 
 
-@pytest.fixture
-def parquet_route(monkeypatch, whole_frames):
-    """Even a small table goes to Spark's own reader, if that can read it."""
-    monkeypatch.setattr("spark_de.spark.frames.routes._LEAST_ROWS", 0)
-    monkeypatch.setattr("spark_de.spark.frames.routes._FEW_COLUMNS", 0)
-
-
-@pytest.fixture(params=["parquet", "lookups"])
-def route(request, monkeypatch, whole_frames):
-    """Each route of a DataFrame without named columns in turn."""
-    if request.param == "parquet":
-        request.getfixturevalue("parquet_route")
-    else:
-        monkeypatch.setattr("spark_de.spark.frames.parquet_scan.find_shapes", lambda *given: None)
+@pytest.fixture(params=routes.ALL)
+def route(request, monkeypatch):
+    """Each way to read a DataFrame in turn."""
+    routes.force(request.param, monkeypatch)
     return request.param
 
 

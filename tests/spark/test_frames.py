@@ -57,13 +57,11 @@ def test_a_file_that_gives_no_used_column_is_not_opened(spark, table, route):
     for file in table.files().to_pylist():
         if file["write_cols"] == ["v"]:
             os.remove(file["file_path"])
-    pruned = table.to_df(["key"]) if spark.version.startswith("4.0") else table.to_df().select("key")
-    assert pruned.count() == 11_988
+    assert len(table.to_df().select("key").collect()) == 11_988
     with pytest.raises(de.CorruptTable, match="is missing"):
         table.update({"gone": F.expr("string(v)")})
 
 
-@pytest.mark.filterwarnings("ignore:Spark 4.0 will read")
 def test_blobs_come_as_bytes_and_descriptors_open_lazily(spark, path):
     table = make(path, "id int, image blob", [(1, b"x" * 200_000)], spark=spark)
     assert rows(table.to_df().selectExpr("length(image)")) == [(200_000,)]
@@ -89,8 +87,7 @@ def test_a_later_filter_skips_partitions_whose_folders_spark_can_read(spark, pat
     table.update({"id": "id * 10"})
     frame = de.Table(path, spark=spark).to_df()
     assert rows(frame) == rows(table)
-    if not spark.version.startswith("4.0"):
-        shutil.rmtree(f"{path}/code=7")
+    shutil.rmtree(f"{path}/code=7")
     assert rows(frame.where("day < '2000-01-01'")) == [(10, "007", days[0], -1)]
 
 
@@ -129,20 +126,19 @@ def test_sql_needs_no_python_worker_for_columns_that_lie_in_one_file(spark, path
     table = make(path, "id long, p int, v long", [(1, 7, 0), (2, 8, 0)], partition_by=["p"])
     table.update({"v": "id * 10"})
 
-    def select(columns):
-        frame = de.sql(spark, f"SELECT {columns} FROM paimon_de.`{path}`")
+    def total(value):
+        frame = de.sql(spark, f"SELECT sum({value}) FROM paimon_de.`{path}`")
         frame.explain()
-        return rows(frame), "FileScan" in capsys.readouterr().out
+        plan = capsys.readouterr().out
+        return frame.first()[0], [step for step in ("FileScan", "MapInArrow") if step in plan]
 
-    assert select("id") == ([(1,), (2,)], False)  # so few rows gain nothing
-    monkeypatch.setattr("spark_de.spark.frames.routes._LEAST_ROWS", 1)
-    assert select("id") == ([(1,), (2,)], False)  # nor do such small files
-    monkeypatch.setattr("spark_de.spark.frames.routes._LEAST_FILE_BYTES", 1)
-    assert select("id, p") == ([(1, 7), (2, 8)], True)
-    assert select("v") == ([(10,), (20,)], True)
-    assert select("id, v") == ([(1, 10), (2, 20)], False)
-    table.delete("id = 1")
-    assert select("id") == ([(2,)], True)
+    assert total("id") == (3, [])  # so few rows are read on the driver
+    monkeypatch.setattr("spark_de.spark.frames.routes._MOST_ROWS_HERE", 0)
+    assert total("id + p") == (18, ["FileScan"])
+    assert total("v") == (30, ["FileScan"])
+    assert total("id + v") == (33, ["MapInArrow"])
+    table.update({"id": "-id", "v": "v"}, where="p = 7")
+    assert total("id + v") == (31, ["FileScan", "MapInArrow"])
 
 
 def test_a_local_table_is_found_where_the_default_file_system_is_another(spark, path, parquet_route):

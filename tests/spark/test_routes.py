@@ -8,8 +8,6 @@ import pytest
 from pyspark.sql import functions as F
 
 import spark_de as de
-from spark_de.spark import versions
-from spark_de.spark.frames import udf_scan
 from tests.support import routes
 from tests.support.samples import make, rows
 from tests.support.servers.s3 import s3  # noqa: F401
@@ -44,13 +42,8 @@ def test_the_routes_agree_without_ansi_and_after_edits(spark, edges, monkeypatch
     edges.delete("id = 1")
     session = routes.in_new_york(spark, ansi=False)
     right = {text: [key for key in keys if key != 1] for text, keys in routes.right_answers(session).items()}
-    assert routes.by_route(edges.path, session, "lookups", monkeypatch) == right
-    monkeypatch.setattr("spark_de.spark.frames.routes._LEAST_ROWS", 0)
-    monkeypatch.setattr("spark_de.spark.frames.routes._FEW_COLUMNS", 0)
-    frame = de.Table(edges.path, spark=session).to_df()
-    routes.assert_same(routes.judged(frame), right, "parquet")
-    some = ["x > 100", "f >= 100F", "c = 'kg'"]
-    assert routes.matches(frame, some) == {text: right[text] for text in some}
+    for name in ("driver", "workers", "general"):
+        routes.assert_same(routes.by_route(edges.path, session, name, monkeypatch), right, name)
 
 
 def test_a_char_equals_its_unpadded_text_in_statements(spark, path):
@@ -92,7 +85,7 @@ def test_extending_touches_no_other_session_and_no_other_format(spark, extended,
     assert rows(reader.load(str(tmp_path / "rows.csv"), header=True)) == [(1, 2)]
 
 
-def test_on_s3_a_query_fetches_only_its_columns_and_partitions(extended, s3, whole_frames):  # noqa: F811
+def test_on_s3_a_query_fetches_only_its_columns_and_partitions(extended, s3):  # noqa: F811
     path = s3.new_location()
     names = [f"c{n}" for n in range(12)]
     schema = ", ".join(["p string", *(f"{name} binary" for name in names), "image blob", "clip blob"])
@@ -103,17 +96,13 @@ def test_on_s3_a_query_fetches_only_its_columns_and_partitions(extended, s3, who
     s3.reset()
     assert [row.c3 for row in frame.where("p = 'a/1'").select("c3").collect()] == values["c3"][:1000]
     assert frame.count() == 2000
-    if versions.has_arrow_udfs(extended):
-        assert s3.bytes_read() < 1.5 * 500 * 1000
-        assert s3.bytes_read(".blob") == 0
+    assert s3.bytes_read() < 1.5 * 500 * 1000
+    assert s3.bytes_read(".blob") == 0
     assert frame.drop("p").toArrow().to_pydict() == values
 
 
-def test_lookups_keep_rows_aligned_over_batches_tasks_and_deletes(spark, path, monkeypatch, whole_frames):
-    monkeypatch.setattr(udf_scan, "_WORTH_A_HEAD", 0)
-    monkeypatch.setattr(udf_scan, "_LONGEST_TASK", 0)
-    monkeypatch.setattr(udf_scan, "_MOST_REPEATED", 0)
-    monkeypatch.setattr("spark_de.layout.splits._WORTH_A_TASK", 1)
+def test_a_general_plan_keeps_rows_aligned_over_batches_tasks_and_deletes(spark, path, monkeypatch):
+    routes.force("general", monkeypatch)
     session = spark.newSession()
     session.conf.set("spark.sql.execution.arrow.maxRecordsPerBatch", 7)
     names = [f"c{n}" for n in range(9)]
@@ -130,43 +119,18 @@ def test_lookups_keep_rows_aligned_over_batches_tasks_and_deletes(spark, path, m
     assert frame.first().c4 == -4
 
 
-@pytest.mark.parametrize("constant_words", [0, 2**13], ids=["subquery", "constant"])
-def test_sparks_reader_drops_exactly_the_deleted_rows(
-    spark, path, parquet_route, monkeypatch, constant_words
-):
-    monkeypatch.setattr("spark_de.spark.frames.deletion_filter._MOST_CONSTANT_WORDS", constant_words)
+def test_sparks_reader_leaves_groups_with_deletes_to_the_workers(spark, path, parquet_route):
     table = make(path, "id long", options={"target-file-row-num": 10_000})
     table.append(pa.table({"id": range(35_000)}))
-    table.delete(
-        "id IN (0, 63, 64, 9999) OR (id >= 10000 AND id < 30000 AND id % 2 = 1) OR id BETWEEN 20000 AND 29999"
-    )
-    assert table.explain().route.startswith("parquet")
+    table.delete("id IN (0, 63, 64, 9999) OR id BETWEEN 20000 AND 29999")
+    assert table.explain().route.startswith("parquet") and "2 that workers read" in table.explain().route
     assert rows(de.Table(path, spark=spark).to_df().toArrow().sort_by("id")) == rows(table)
-
-
-def test_files_of_one_size_are_told_apart(spark, path, parquet_route):
-    table = make(path, "id int, v int, w int", *[[(1, 1, 0), (2, 2, 0)]] * 2)
-    assert len(set(table.files()["file_size_in_bytes"].to_pylist())) == 1
-    table.update_by_row_id({"_ROW_ID": [0, 1, 2, 3], "w": [10, 20, 30, 40]})
-    table.delete("w IN (10, 40)")
-    assert table.explain().route.startswith("parquet")
-    assert rows(de.Table(path, spark=spark).to_df()) == [(1, 1, 30), (2, 2, 20)]
 
 
 def test_a_variant_column_is_pruned_like_any_other(spark, path, route):
     table = make(path, "id int, v variant", spark=spark)
     table.append(spark.sql("""SELECT 1 id, parse_json('{"a": 2}') v UNION ALL SELECT 2, NULL"""))
     assert rows(table.to_df().selectExpr("id", "to_json(v)")) == [(1, '{"a":2}'), (2, None)]
-
-
-def test_where_every_column_must_be_read_a_session_is_warned_once(spark, path, monkeypatch, recwarn):
-    monkeypatch.setattr(versions, "has_arrow_udfs", lambda spark: False)
-    table = make(path, "id int, image blob", [(1, b"x")], spark=spark.newSession())
-    assert rows(table.to_df().select("id")) == [(1,)]
-    assert not [each for each in recwarn if each.category is UserWarning]
-    table.to_df().distinct()
-    assert rows(table.to_df().distinct()) == [(1, b"x")]
-    assert ["`columns`" in str(each.message) for each in recwarn if each.category is UserWarning] == [True]
 
 
 STARS = {

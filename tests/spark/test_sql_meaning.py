@@ -161,18 +161,14 @@ def test_a_later_step_may_use_a_column_that_the_select_left_out(session, table):
         frame.where("score > nothing").count()
 
 
-@pytest.mark.parametrize("whole", ["parquet", "lookups"])
-def test_the_order_of_rows_does_not_depend_on_the_columns(spark, path, monkeypatch, whole):
-    monkeypatch.setattr("spark_de.spark.frames.routes._LEAST_ROWS", 0)
-    monkeypatch.setattr("spark_de.spark.frames.routes._LEAST_FILE_BYTES", 5000)
+def test_the_order_of_rows_does_not_depend_on_the_columns(spark, path, monkeypatch):
+    monkeypatch.setattr("spark_de.spark.frames.routes._MOST_BYTES_HERE", 10_000)
     table = make(path, "id int, text string, n int", spark=spark)
     for part in (range(100), range(100, 400), range(400, 600)):
         table.append(pa.table({"id": part, "text": [f"{n} {hex(7**n % 10**90)}" for n in part]}))
-    if whole == "lookups":
-        table.update({"n": "id"})
-    assert table.explain().route.startswith(whole)
     frame = table.to_df().where("id >= 50")
     by_id = [row.id for row in frame.select("id").collect()]
+    assert by_id == list(range(50, 600))
     assert by_id == [int(row.text.split()[0]) for row in frame.select("text").collect()]
     assert by_id == [row[0] for row in frame.select(F.col("id") + 0).collect()]
 

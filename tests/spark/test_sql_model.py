@@ -7,15 +7,13 @@ import os
 import random
 import re
 from collections import Counter
-from dataclasses import replace
 
 import pyarrow as pa
 import pytest
 from pyspark.errors import AnalysisException
 
 import spark_de as de
-from spark_de.spark.frames.local import local_frame
-from spark_de.spark.types import to_spark_batches
+from tests.support import routes
 from tests.support.sql_cases import TABLES, case
 
 SEEDS = range(*map(int, os.environ.get("SPARK_DE_SQL_SEEDS", "0:300").split(":")))
@@ -29,6 +27,8 @@ QUICK = {
     "spark.sql.codegen.wholeStage": "false",
     "spark.sql.codegen.factoryMode": "NO_CODEGEN",
 }
+#: By the rest of a seed. All routes are given the same columns, filter and limit.
+SLOW_ROUTES = {0: "workers", 1: "general", 2: "parquet"}
 OURS, THEIRS = "ours_", "theirs_"
 
 
@@ -132,13 +132,6 @@ def _sorted(rows):
     return sorted(map(repr, rows))
 
 
-def _scan_here(spark, scan, pieces, route):
-    """The workers' scan, with its columns and its filter, but without the cost of a Python task."""
-    batches = list(to_spark_batches(replace(scan, exact=True).batches(pieces)))
-    rows = pa.Table.from_batches(batches) if batches else scan.arrow_schema.empty_table()
-    return local_frame(spark, rows).coalesce(1)
-
-
 @pytest.fixture
 def world(spark, tmp_path):
     made = World(spark, tmp_path)
@@ -152,8 +145,7 @@ def test_generated_sql_means_what_it_means_on_parquet(world, monkeypatch):
     for seed in SEEDS:
         made = case(seed)
         with monkeypatch.context() as patch:
-            if seed % 51:
-                patch.setattr("spark_de.spark.frames.frame._by_route", _scan_here)
+            routes.force(SLOW_ROUTES.get(seed % 37, "driver"), patch)
             outcome = world.outcome(made)
         counts[
             "edits" if made.table else "queries", outcome.split()[0] if outcome[:2].isupper() else outcome

@@ -4,11 +4,10 @@ import datetime
 from decimal import Decimal
 
 import pyarrow as pa
-from pyspark.sql import functions as F
 
 import spark_de as de
-from spark_de.spark.frames import deferred, parquet_scan, routes
 
+ALL = ("driver", "workers", "parquet", "general")
 NAN, INF = float("nan"), float("inf")
 UTC = datetime.timezone.utc
 DDL = "id int, x double, f float, n bigint, c char(4), d decimal(9, 2), ts timestamp(3), s struct<x: double>"
@@ -41,7 +40,27 @@ FILTERS = [
     *("CASE c WHEN 'kg' THEN true END", "c IS NULL", "c || '' = 'kg'"),
     *("ts = '2026-03-08 03:00:00'", "ts < '2026-03-08 03:00:00.0005'", "ts != '2026-03-08 03:00:00.0005'"),
     *("ts < '1970-01-01 00:00:00Z'", "CAST(ts AS DATE) = '2026-03-08'"),
+    *(
+        "n NOT IN (0, 1)",
+        "n NOT IN (0, NULL)",
+        "NOT (n <=> 1)",
+        "NOT (n > 0 AND x > 0)",
+        "n = 1 OR n % 2 = 0",
+    ),
+    *("d IN (1.5, 2)", "x NOT IN (0, 'NaN')", "x > '-Infinity'", "s IS NULL", "s.x IS NOT NULL"),
 ]
+
+
+def force(route, monkeypatch):
+    """Tiny tables are read on the driver. `parquet` leaves to the workers what Spark's reader cannot read."""
+    if route == "general":
+        monkeypatch.setattr("spark_de.spark.frames.table_scan.has_scans", lambda spark: False)
+    elif route != "driver":
+        from spark_de.spark.frames import routes
+
+        plain = routes._rows
+        monkeypatch.setattr(routes, "_may_be_small", lambda *given: False)
+        monkeypatch.setattr(routes, "_rows", lambda *given: plain(*given[:-1], route == "workers"))
 
 
 def edge_files():
@@ -56,23 +75,8 @@ def edge_files():
 
 
 def matches(frame, filters=FILTERS):
-    """The ids that each filter keeps. Each is a scan of its own, of the one DataFrame."""
-    return _collected({text: frame.where(text) for text in filters})
-
-
-def narrowed(frame):
-    """As `matches`, where each scan is built for its filter and its columns, as it is for an action."""
-    return _collected({text: deferred.for_all_columns(frame.where(text).select("id")) for text in FILTERS})
-
-
-def _collected(frames):
-    found = {text: [] for text in frames}
-    scans = [frame.select(F.lit(text), "id") for text, frame in frames.items()]
-    while len(scans) > 1:
-        scans = [*scans[2:], scans[0].union(scans[1])]
-    for text, key in scans[0].collect():
-        found[text].append(key)
-    return {text: sorted(keys) for text, keys in found.items()}
+    """The ids that each filter keeps. Each is pushed into a scan of its own."""
+    return {text: sorted(row.id for row in frame.where(text).select("id").collect()) for text in filters}
 
 
 def judged(frame):
@@ -82,6 +86,8 @@ def judged(frame):
 
 
 def right_answers(spark):
+    from pyspark.sql import functions as F
+
     rows = spark.createDataFrame(pa.concat_tables(edge_files())).withColumn("c", F.rpad("c", 4, " "))
     return judged(rows.withMetadata("c", {"__CHAR_VARCHAR_TYPE_STRING": "char(4)"}))
 
@@ -92,18 +98,13 @@ def by_subset(path, spark):
 
 
 def by_route(path, spark, name, monkeypatch):
-    table = de.Table(path, spark=spark)
+    """A Python task is slow, and is given the same filter as the driver, so only that gets each on its own."""
+    if name == "source":
+        return judged(spark.read.format("paimon_de").load(str(path)))
     with monkeypatch.context() as patch:
-        if name == "parquet":
-            patch.setattr(routes, "_LEAST_ROWS", 0)
-            assert table.explain().route.startswith("parquet")
-            return matches(table.to_df())
-        if name == "lookups":
-            patch.setattr(parquet_scan, "find_shapes", lambda *given: None)
-            return judged(table.to_df())
-    if name == "workers":
-        return judged(table.to_df(table.schema.names))
-    return judged(spark.read.format("paimon_de").load(str(path)))
+        force(name, patch)
+        frame = de.Table(path, spark=spark).to_df()
+        return matches(frame) if name in ("driver", "parquet") else judged(frame)
 
 
 def in_new_york(spark, ansi=True):
@@ -125,12 +126,12 @@ def assert_all_routes_agree(path, spark, monkeypatch, ansi_modes=(False, True)):
         session = in_new_york(spark, ansi)
         right = right_answers(session)
         assert_same(by_subset(path, session), right, f"subset, {ansi=}")
-        for name in ("parquet", "lookups", "workers", "source"):
+        for name in (*ALL, "source"):
             assert_same(by_route(path, session, name, monkeypatch), right, f"{name}, {ansi=}")
-    assert_same(narrowed(de.Table(path, spark=session).to_df()), right, "narrowed")
     table = de.Table(path, local=True)
     for column in ("x", "f", "n", "c", "d", "ts"):
         table.create_index(column)
     assert table.explain(where="c = 'kg'").indexes
     assert_same(by_subset(path, session), right, "index")
+    assert_same(by_route(path, session, "driver", monkeypatch), right, "index under a DataFrame")
     return right

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 _NOMINAL_TEXT = 20
 #: Ascending numbers take almost no space in our files, but do in a broadcast.
-_LEAST_ROW_BYTES = 4
+LEAST_ROW_BYTES = 4
 
 
 def pruning_filter(spark: SparkSession, schema: Schema, where: Any) -> Expression | None:
@@ -59,7 +59,7 @@ def _rows_to_claim(scan: Scan, pieces: Sequence[Piece]) -> int:
     stored = sum(size(piece.group) * piece.size // piece.group.row_count for piece in pieces)
     rows = sum(piece.size for piece in pieces)
     nominal = 8 + sum(fixed_bytes(field.type) or _NOMINAL_TEXT for field in scan.fields)
-    return 2 * max(stored, _LEAST_ROW_BYTES * rows) // nominal
+    return 2 * max(stored, LEAST_ROW_BYTES * rows) // nominal
 
 
 def _read(scan: Scan, pieces: Sequence[Piece]) -> Iterator[pa.RecordBatch]:

@@ -22,6 +22,7 @@ from spark_de.read.files import OpenFile
 from spark_de.read.padding import has_chars
 from spark_de.read.parquet import ParquetSource
 from spark_de.read.scan.rows import Scan
+from spark_de.spark.frames.arrow_scan import LEAST_ROW_BYTES
 from spark_de.spark.types import to_spark_schema
 from spark_de.spark.unextended import unextended
 from spark_de.storage.damage import expect, reading
@@ -47,6 +48,12 @@ class Shape:
     keys: tuple[Field, ...]
     groups: list[RangeGroup]
     files: list[GroupFile]
+
+    @property
+    def looks_small(self) -> bool:
+        """Whether Spark, which goes by the files' size, might broadcast more rows than fit into memory."""
+        rows = sum(group.row_count for group in self.groups)
+        return sum(each.file.size for each in self.files) < LEAST_ROW_BYTES * rows
 
 
 def divide(scan: Scan, pieces: Sequence[Piece]) -> tuple[Shape | None, list[Piece]]:

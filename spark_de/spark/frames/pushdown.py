@@ -1,17 +1,19 @@
 """Ask Spark's optimizer what a query needs of each of its tables.
 
-Spark tells a Python source neither its columns nor its limit. So the query is first planned with an empty Parquet
+Spark tells a Python source neither its columns nor its limit. So the query is first planned with a Parquet
 source in the place of each table, and what Spark pushes into those is read off the printed plan. Nothing runs.
 """
 
 from __future__ import annotations
 
 import re
+import sys
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import timezone, tzinfo
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -19,6 +21,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from spark_de.errors import Error
 from spark_de.format.types import Field
 from spark_de.internals.plans import Plan, formatted_plan
+from spark_de.internals.spark import is_remote
 from spark_de.read.scan.rows import Scan
 from spark_de.spark.errors import on_driver
 from spark_de.spark.frames import pushed_filters
@@ -57,6 +60,7 @@ class Needs(NamedTuple):
     is_ordered: bool | None
     #: The result depends on how the rows are shared among tasks.
     is_by_position: bool
+    is_joined: bool
 
 
 class _Step(NamedTuple):
@@ -66,8 +70,13 @@ class _Step(NamedTuple):
 
 def needs_of(spark: SparkSession, plan: Plan, scans: Sequence[Scan | None]) -> list[Needs | None]:
     """For each of the plan's parts. None where Spark's plan does not show it."""
-    stand_ins = [_stand_in(spark, scan, number) if scan else None for number, scan in enumerate(scans)]
-    text = formatted_plan(plan.replaced(stand_ins))
+    from pyspark.errors import PySparkException
+
+    try:
+        stand_ins = [_stand_in(spark, scan, number) if scan else None for number, scan in enumerate(scans)]
+        text = formatted_plan(plan.replaced(stand_ins))
+    except PySparkException:  # if the query is at fault, Spark says so again, with the real names
+        return [None] * len(scans)
     if re.search(r"\d+ more characters$", text.rstrip()):
         return [None] * len(scans)
     paths = list(_paths(text))
@@ -97,7 +106,10 @@ def _new_stand_in(spark: SparkSession, scan: Scan, number: int) -> DataFrame:
     for place, column in enumerate(spark_schema(scan)):
         schema.add(_name(number, place), column.dataType)
     schema.add(_name(number, "x"), BooleanType())
-    rows = unextended(spark).read.schema(schema).parquet().where(f"{_name(number, 'x')} IS NOT NULL")
+    # Without a path Spark logs a warning, which a classic session shows. Any file will do, as none is opened.
+    paths = [] if is_remote(spark) else [f"file:/{Path(sys.executable).as_posix().lstrip('/')}"]
+    reader = unextended(spark).read.schema(schema).option("__globPaths__", False)
+    rows = reader.parquet(*paths).where(f"{_name(number, 'x')} IS NOT NULL")
     return with_metadata(
         rows.drop(_name(number, "x")).toDF(*(each.name for each in scan.fields)), scan.fields
     )
@@ -142,6 +154,7 @@ def _needs(spark: SparkSession, text: str, paths: list[list[_Step]], scan: Scan,
         limit=None if None in limits else max(each or 0 for each in limits),
         is_ordered=True if True in orders else None if None in orders else False,
         is_by_position=bool(_BY_POSITION.search(text)),
+        is_joined=any(step.name.endswith("Join") for path in own for step in path),
     )
 
 

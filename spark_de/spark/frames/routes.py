@@ -78,7 +78,7 @@ def _rows(spark: SparkSession, table: TableScan, scan: Scan, needs: Needs, is_or
     if is_ordered or must_filter:
         return scan_frame(spark, filtering, pieces)
     shape, others = parquet_scan.divide(scan, pieces)
-    if shape is None:
+    if shape is None or (needs.is_joined and shape.looks_small):
         return scan_frame(spark, filtering, pieces)
     files = parquet_scan.parquet_frame(spark, scan, shape)
     # Spark breaks a correlated subquery that it pushes into a union. This stops the push, and merges no partitions.
