@@ -71,13 +71,13 @@ def test_blobs_come_as_bytes_and_descriptors_open_lazily(spark, path):
         assert file.read() == b"x" * 200_000
 
 
-def test_a_large_table_is_not_broadcast_in_a_join(spark, path, capsys):
-    table = make(path, "id long", spark=spark)
-    table.append(pa.table({"id": pa.array(range(3_000_000))}))
-    table.to_df(["id"]).join(spark.range(10**8), "id").explain()
-    table.add_column("more", "int")
-    table.to_df().join(spark.range(10**8), "id").explain()
-    assert "Broadcast" not in capsys.readouterr().out
+def test_a_large_table_is_not_broadcast_in_a_join(spark, path, capsys, route):
+    names = ["id", *"abcde"]
+    table = make(path, ", ".join(f"{name} long" for name in names), spark=spark)
+    table.append(pa.table(dict.fromkeys(names, pa.array(range(3_000_000)))))
+    for frame in (table.to_df(["id"]), table.to_df().select("id"), table.to_df()):
+        frame.join(spark.range(10**8), "id").explain()
+        assert "Broadcast" not in capsys.readouterr().out
 
 
 def test_a_later_filter_skips_partitions_whose_folders_spark_can_read(spark, path, route):

@@ -11,7 +11,7 @@ import pyarrow as pa
 from spark_de import expr
 from spark_de.expr import Expression
 from spark_de.format.metadata.schema import Schema
-from spark_de.layout.splits import Piece, fixed_bytes, sizer, split
+from spark_de.layout.splits import Piece, sizer, split
 from spark_de.read.scan import query
 from spark_de.read.scan.rows import Scan
 from spark_de.spark import versions
@@ -24,7 +24,8 @@ from spark_de.tasks import parallelism
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
-_NOMINAL_TEXT = 20
+#: Spark takes the output of a Python function for as large as its input, which is a range of longs.
+_CLAIMED_ROW_BYTES = 8
 #: Ascending numbers take almost no space in our files, but do in a broadcast.
 LEAST_ROW_BYTES = 4
 
@@ -51,15 +52,11 @@ def shares_frame(spark: SparkSession, scan: Scan, shares: Sequence[Sequence[Piec
 
 
 def _rows_to_claim(scan: Scan, pieces: Sequence[Piece]) -> int:
-    """So many that Spark takes the scan for its stored bytes, as it does a Parquet table when it chooses a join.
-
-    Spark reckons half of 8 bytes and the columns' nominal widths for each row.
-    """
+    """So many that Spark takes the scan for its stored bytes, as it does a Parquet table when it chooses a join."""
     size = sizer(scan.fields)
     stored = sum(size(piece.group) * piece.size // piece.group.row_count for piece in pieces)
     rows = sum(piece.size for piece in pieces)
-    nominal = 8 + sum(fixed_bytes(field.type) or _NOMINAL_TEXT for field in scan.fields)
-    return 2 * max(stored, LEAST_ROW_BYTES * rows) // nominal
+    return max(stored, LEAST_ROW_BYTES * rows) // _CLAIMED_ROW_BYTES
 
 
 def _read(scan: Scan, pieces: Sequence[Piece]) -> Iterator[pa.RecordBatch]:

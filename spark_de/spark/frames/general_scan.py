@@ -48,6 +48,8 @@ if TYPE_CHECKING:
 _BATCH_BYTES = 512 * 2**20
 # Where Spark generates no code, as for over 100 columns, it copies a chunk for each of its rows.
 _MOST_CHUNK_ROWS = 32
+#: Spark guesses a step's size from its columns, and so takes a column for this much smaller than the pieces.
+_SHRINKAGE = 20
 _PIECE_COLUMNS = {
     "task": pa.int32(),
     "number": pa.int64(),
@@ -85,7 +87,9 @@ def _pieces(spark: SparkSession, table: TableScan, scan: Scan, keys: Sequence[Fi
             for _ in batches:
                 yield from to_spark_batches(_piece_rows(table, scan, keys, layout, batch_rows))
 
-    pieces = rows_taken_for(spark, 1, table.rows).mapInArrow(list_pieces, to_spark_schema(layout))
+    pieces = rows_taken_for(spark, 1, _SHRINKAGE * table.rows).mapInArrow(
+        list_pieces, to_spark_schema(layout)
+    )
     return pieces.repartition(table.tasks, "task").sortWithinPartitions("number")
 
 
