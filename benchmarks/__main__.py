@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks import data, report
 from benchmarks.launch import ON_SPARK, command_of, launch
+from benchmarks.local import ON_LONG
 from benchmarks.local import SYSTEMS as LOCAL
 from benchmarks.measure import Recorder
 from benchmarks.results import PUBLISHED, Results, machine
@@ -20,6 +21,7 @@ from tests.support import environments
 
 TOPICS = (
     "local",
+    "long",
     "metadata",
     "media",
     "search",
@@ -48,6 +50,9 @@ def run_part(part: str, out: Path, scratch: Path, folders: list[str]) -> None:
         for folder in (each for each in folders if Path(each).name != "wide-tenth"):
             arguments = (out, scratch, folder, without_spark(Path(folder).name))
             take_turns(*(command_of(each, "local", each, *arguments) for each in LOCAL))
+    elif part == "long":
+        arguments = (out, scratch, data.prepare(part, scratch.parent).folder, without_spark(part))
+        take_turns(*(command_of(each, "local", each, *arguments) for each in ON_LONG))
     else:
         launch("spark-de", part, out, scratch)
 

@@ -52,6 +52,9 @@ def prepare(name: str, root: Path) -> Data:
         if name == "lineitem":
             _lineitem(folder / "rows")
             shape = (["l_orderkey", "l_linenumber"], "l_partkey", "l_suppkey", None, [])
+        elif name == "long":
+            _long(folder / "rows")
+            shape = (["id"], "c0", "c1", None, [])
         else:
             _wide(folder / "rows", 1_000_000 if name == "wide" else 100_000)
             shape = (["id"], "c0", "c1", "part", [f"c{n}" for n in range(4, 40, 4)])
@@ -114,3 +117,12 @@ def _wide(folder: Path, rows: int) -> None:
         pq.write_table(
             pa.table(columns), folder / f"{part:02}.parquet", row_group_size=25_000, use_dictionary=False
         )
+
+
+def _long(folder: Path) -> None:
+    """The key and four scalar columns of `wide`, in files of the same length, but 30 times as many."""
+    random = np.random.default_rng(0)
+    count = 1_000_000 // PARTITIONS
+    for number in range(30 * PARTITIONS):
+        columns = {"id": np.arange(number * count, (number + 1) * count), **scalars(random, count, 4)}
+        pq.write_table(pa.table(columns), folder / f"{number:03}.parquet", use_dictionary=False)

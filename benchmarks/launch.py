@@ -36,6 +36,10 @@ def _python(system: str, module: str) -> Path:
         return _plain_install("ours", "--editable", ".")
     if system == "pypaimon":
         return _plain_install("pypaimon", f"pypaimon=={environments.PAIMON_VERSION}")
+    if system == "pypaimon, Rust":
+        return _plain_install(
+            "pypaimon-rust", f"pypaimon=={environments.PAIMON_VERSION}", "pypaimon-rust==0.4.0"
+        )
     if system.startswith("Lance"):
         return _plain_install("lance", "pylance", "numpy")
     return Path(sys.executable)

@@ -246,6 +246,7 @@ class LanceZstd(Lance):
 
 class PyPaimon(System):
     package = "pypaimon"
+    options: ClassVar[dict[str, str]] = {"row-tracking.enabled": "true", "data-evolution.enabled": "true"}
 
     def __init__(self, folder: Path) -> None:
         from pypaimon import CatalogFactory
@@ -259,9 +260,8 @@ class PyPaimon(System):
 
         self.catalog.create_database("default", True)
         for part in parts:
-            options = {"row-tracking.enabled": "true", "data-evolution.enabled": "true"}
             schema = Schema.from_pyarrow_schema(
-                part.schema, partition_keys=[partition] * bool(partition), options=options
+                part.schema, partition_keys=[partition] * bool(partition), options=self.options
             )
             self.catalog.create_table(self.name, schema, True)
             builder = self.catalog.get_table(self.name).new_batch_write_builder()
@@ -298,6 +298,14 @@ class PyPaimon(System):
             builder.new_commit().commit([message for part in pool.map(shard, range(2)) for message in part])
 
 
+class PyPaimonRust(PyPaimon):
+    package = "pypaimon-rust"
+    options: ClassVar[dict[str, str]] = PyPaimon.options | dict.fromkeys(
+        ("scan.native-plan.enabled", "read.native.enabled", "write.native.enabled", "commit.native.enabled"),
+        "true",
+    )
+
+
 SYSTEMS = {
     "floor": Floor,
     "spark-de": SparkDe,
@@ -305,7 +313,15 @@ SYSTEMS = {
     "Lance": Lance,
     "Lance, zstd": LanceZstd,
     "pypaimon": PyPaimon,
+    "pypaimon, Rust": PyPaimonRust,
 }
+#: On the data `long`, where a run takes seconds, these do only the work in which they are close.
+ON_LONG = ("spark-de", "Lance, zstd")
+
+
+def _sparse_sum_b(data: Data) -> int:
+    """The sparse source has `b + a` in its rows."""
+    return int(pc.sum(pq.read_table(data.source("sparse"))["score"]).as_py()) - data.sparse_gain
 
 
 def run(system: System, data: Data, record: Recorder) -> None:
@@ -337,7 +353,9 @@ def run(system: System, data: Data, record: Recorder) -> None:
 
     two = [data.a, data.b]
     system.load(map(pq.read_table, sorted(Path(data.files).iterdir())), data.partition)
-    record.time("scan all", lambda n: system.scan(), check=scanned, in_one_turn=True)
+    is_long = data.name == "long"
+    if not is_long:
+        record.time("scan all", lambda n: system.scan(), check=scanned, in_one_turn=True)
     pa.default_memory_pool().release_unused()
     record.time("scan 2", lambda n: system.scan(two), check=scanned, runs=QUICK_RUNS)
     record.time(
@@ -348,12 +366,17 @@ def run(system: System, data: Data, record: Recorder) -> None:
         before=system.prepare_backfill,
         runs=QUICK_RUNS,
     )
-    for work, share, gain in (("merge 100%", "all", 0), ("merge 1%", "sparse", data.sparse_gain)):
-        if system.merges:
-            time_merge(work, share, data.sum_b + gain)
-        else:
-            next_work()
-    system.more(data, record)
+    if is_long:
+        system.prepare_backfill()
+        system.backfill([data.b, data.b], 0)  # 3 times b
+        time_merge("merge 1%", "sparse", 3 * data.sum_b + data.sparse_gain - 2 * _sparse_sum_b(data))
+    else:
+        for work, share, gain in (("merge 100%", "all", 0), ("merge 1%", "sparse", data.sparse_gain)):
+            if system.merges:
+                time_merge(work, share, data.sum_b + gain)
+            else:
+                next_work()
+        system.more(data, record)
     shutil.rmtree(system.folder)
 
 

@@ -19,7 +19,7 @@ from benchmarks.targets import (
 )
 
 _PEERS = ("Java Paimon", "Delta", "Iceberg")
-_ALL_PEERS = {*_PEERS, "Spark Parquet", "Lance", "Lance, zstd", "pypaimon"}
+_ALL_PEERS = {*_PEERS, "Spark Parquet", "Lance", "Lance, zstd", "pypaimon", "pypaimon, Rust"}
 _WORKS = {
     "backfill": "Backfill with a Python function",
     "update": "UPDATE",
@@ -124,7 +124,7 @@ def sections(results: Results) -> dict[str, str]:
         results,
         "Without Spark",
         without_spark("wide"),
-        (OURS, "Lance, zstd", UNCOMPRESSED, "Lance", "pypaimon"),
+        (OURS, "Lance, zstd", UNCOMPRESSED, "Lance", "pypaimon", "pypaimon, Rust"),
     )
     versions = "; ".join(f"{system}: {text}" for system, text in results.texts("version").items())
     return {

@@ -103,7 +103,7 @@ def _local(data: str) -> Iterator[Target]:
         yield faster(data, work, "Lance", 1, UNCOMPRESSED)
     yield faster(data, "scan all", "Lance", 1)
     for work, limit in (("backfill", 1.3), ("scan all", 1.1), ("scan 2", 1.1)):
-        yield faster(data, work, "pypaimon", 1)
+        yield from (faster(data, work, peer, 1) for peer in ("pypaimon", "pypaimon, Rust"))
         yield within(data, work, "floor", limit)
         yield faster(data, work, "Lance", None, "floor")
     yield within(data, "fold", "floor", None)
@@ -224,6 +224,9 @@ def targets() -> Iterator[Target]:
     yield from _main("lineitem")
     yield from _local(without_spark("wide"))
     yield from _local(without_spark("lineitem"))
+    yield from (
+        faster(without_spark("long"), work, "Lance, zstd", 1) for work in ("backfill", "merge 1%", "scan 2")
+    )
     for store in ("disk", "S3"):
         for shape in SHAPES:
             yield from _scans(store, shape)

@@ -37,5 +37,5 @@ def test_the_doctor_passes_a_sound_session(spark, tmp_path, monkeypatch, capsys)
     report = de.doctor(tmp_path, spark)
     assert [check.ok for check in report.checks] == [True] * 7
     assert report.ok
-    assert f"Spark {spark.version} read the rows by" in capsys.readouterr().out
+    assert f"Spark {spark.version} read the rows." in capsys.readouterr().out
     assert list(tmp_path.iterdir()) == []

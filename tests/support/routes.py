@@ -47,7 +47,13 @@ FILTERS = [
         "NOT (n > 0 AND x > 0)",
         "n = 1 OR n % 2 = 0",
     ),
-    *("d IN (1.5, 2)", "x NOT IN (0, 'NaN')", "x > '-Infinity'", "s IS NULL", "s.x IS NOT NULL"),
+    *(
+        "d IN (1.5, 2)",
+        "x NOT IN (0, CAST('NaN' AS DOUBLE))",
+        "x > '-Infinity'",
+        "s IS NULL",
+        "s.x IS NOT NULL",
+    ),
 ]
 
 

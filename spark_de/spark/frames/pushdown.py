@@ -154,7 +154,7 @@ def _needs(spark: SparkSession, text: str, paths: list[list[_Step]], scan: Scan,
         limit=None if None in limits else max(each or 0 for each in limits),
         is_ordered=True if True in orders else None if None in orders else False,
         is_by_position=bool(_BY_POSITION.search(text)),
-        is_joined=any(step.name.endswith("Join") for path in own for step in path),
+        is_joined=any(step.name.endswith(("Join", "CartesianProduct")) for path in own for step in path),
     )
 
 

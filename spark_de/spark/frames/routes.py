@@ -60,8 +60,6 @@ def describe(scan: Scan, pieces: Sequence[Piece]) -> str:
 
 
 def _rows(spark: SparkSession, table: TableScan, scan: Scan, needs: Needs, is_ordered: bool) -> DataFrame:
-    from pyspark.sql import functions as F
-
     # Only the `where` of a read's options has no filter of Spark's behind it.
     must_filter = table.scan.where is not None and table.scan.exact
     filtering = scan if must_filter else _filtering(scan)
@@ -73,8 +71,7 @@ def _rows(spark: SparkSession, table: TableScan, scan: Scan, needs: Needs, is_or
     elif not needs.fields and scan.where is None:
         return spark.range(sum(live_count(scan.store, scan.schema, piece.group) for piece in pieces))
     if _may_be_small(filtering, pieces) and (found := _read_here(filtering, pieces)) is not None:
-        # The sort does nothing, but keeps Spark from computing columns before it has dropped the unused ones.
-        return local_frame(spark, found).sortWithinPartitions(F.lit(True))
+        return _held_back(local_frame(spark, found), needs)
     if is_ordered or must_filter:
         return scan_frame(spark, filtering, pieces)
     shape, others = parquet_scan.divide(scan, pieces)
@@ -83,6 +80,17 @@ def _rows(spark: SparkSession, table: TableScan, scan: Scan, needs: Needs, is_or
     files = parquet_scan.parquet_frame(spark, scan, shape)
     # Spark breaks a correlated subquery that it pushes into a union. This stops the push, and merges no partitions.
     return files.union(scan_frame(spark, filtering, others)).coalesce(_ALL_PARTITIONS) if others else files
+
+
+def _held_back(rows: DataFrame, needs: Needs) -> DataFrame:
+    """Spark computes the columns of rows in a plan at once, even those that the query turns out not to use.
+
+    A sort by nothing delays that until they are dropped, and needs no job. In a correlated subquery, which becomes
+    a join, they are dropped only later.
+    """
+    from pyspark.sql import functions as F
+
+    return rows.coalesce(1) if needs.is_joined else rows.sortWithinPartitions(F.lit(True))
 
 
 def _filtering(scan: Scan) -> Scan:
