@@ -120,9 +120,9 @@ def _wide(folder: Path, rows: int) -> None:
 
 
 def _long(folder: Path) -> None:
-    """The key and four scalar columns of `wide`, in files of the same length, but 30 times as many."""
+    """The key and four scalar columns of `wide`, in files of the same length, but 100 times as many."""
     random = np.random.default_rng(0)
     count = 1_000_000 // PARTITIONS
-    for number in range(30 * PARTITIONS):
+    for number in range(100 * PARTITIONS):
         columns = {"id": np.arange(number * count, (number + 1) * count), **scalars(random, count, 4)}
-        pq.write_table(pa.table(columns), folder / f"{number:03}.parquet", use_dictionary=False)
+        pq.write_table(pa.table(columns), folder / f"{number:04}.parquet", use_dictionary=False)

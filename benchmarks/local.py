@@ -319,11 +319,6 @@ SYSTEMS = {
 ON_LONG = ("spark-de", "Lance, zstd")
 
 
-def _sparse_sum_b(data: Data) -> int:
-    """The sparse source has `b + a` in its rows."""
-    return int(pc.sum(pq.read_table(data.source("sparse"))["score"]).as_py()) - data.sparse_gain
-
-
 def run(system: System, data: Data, record: Recorder) -> None:
     def total(column: str, table: pa.Table) -> tuple[int, Any]:
         return table.num_rows, pc.sum(table[column]).as_py()
@@ -368,8 +363,8 @@ def run(system: System, data: Data, record: Recorder) -> None:
     )
     if is_long:
         system.prepare_backfill()
-        system.backfill([data.b, data.b], 0)  # 3 times b
-        time_merge("merge 1%", "sparse", 3 * data.sum_b + data.sparse_gain - 2 * _sparse_sum_b(data))
+        system.backfill(two, 0)
+        time_merge("merge 1%", "sparse", 2 * data.sum_a + data.sum_b - data.sparse_gain)
     else:
         for work, share, gain in (("merge 100%", "all", 0), ("merge 1%", "sparse", data.sparse_gain)):
             if system.merges:

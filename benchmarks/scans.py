@@ -34,8 +34,8 @@ class Shape(NamedTuple):
 _SIZES = (Shape(3_000_000, 25, 12), Shape(2_000_000, 42, 10), Shape(400_000, 102, 20, has_partitions=True))
 #: The S3 server shares the two cores, so its tables have a fraction of the rows.
 _S3_FRACTION = 10
-_RUNS = {"disk": 7, "S3": 3}
-_WARM_UPS = {"disk": 3, "S3": 1}
+_RUNS = {"disk": 5, "S3": 3}
+_WARM_UPS = {"disk": 2, "S3": 1}
 _KEY = 31_337
 
 
