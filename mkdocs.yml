@@ -59,6 +59,7 @@ nav:
       - backfill.md
       - models.md
       - declared-columns.md
+      - nightly.md
       - scale.md
       - extended-session.md
       - schema.md

@@ -30,6 +30,7 @@ TOPICS = (
     "scans",
     "tpch",
     "adopting",
+    "nightly",
     "growth",
     "cluster",
     "scale",

@@ -159,6 +159,16 @@ def _slow_functions() -> Iterator[Target]:
     yield own("commit_every, 10 times the commits: time", "slow functions", "400 commits", "40 commits", 15)
 
 
+def _nightly() -> Iterator[Target]:
+    whole = ("nightly", OURS, "chunk table's bytes", "value")
+    for work in ("a night's bytes", "the worst night's bytes"):
+        yield Target(
+            f"{work} against the chunk table's", ("nightly", OURS, work, "value"), whole, False, 0.02
+        )
+    for late, early in (("night 60", "night 2"), ("nights 56 to 60", "nights 2 to 6")):
+        yield own(f"{late}: time against {early}", "nightly", late, early, 1.5)
+
+
 def _growth() -> Iterator[Target]:
     works = {
         "columns": ("append", "read", "update all"),
@@ -233,6 +243,7 @@ def targets() -> Iterator[Target]:
         yield from _tpch(store)
     yield within("2,000 columns", "2 columns", "Spark Parquet", 3)
     yield from _slow_functions()
+    yield from _nightly()
     yield from _growth()
     yield from cluster_targets()
     yield from _scale()

@@ -16,6 +16,7 @@ from spark_de.errors import (
     Error,
     InvalidInput,
     NotFound,
+    Permanent,
     PurgeBlocked,
     StorageError,
     Unsupported,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from spark_de.backfill.preview import Preview
     from spark_de.backfill.run_options import RunOptions
     from spark_de.backfill.shards import Shard
+    from spark_de.columns.inventory import Declaration
     from spark_de.columns.staleness import Staleness
     from spark_de.commit.change import WriteResult
     from spark_de.interop.adopt.sync import SyncResult
@@ -45,10 +47,12 @@ if TYPE_CHECKING:
     from spark_de.table.doctor import Check, Report, doctor
     from spark_de.table.imports import ImportResult, import_files
     from spark_de.table.merge import MergeBuilder
+    from spark_de.table.refresh.results import RefreshResult, RefreshStep
     from spark_de.table.table import Table
     from spark_de.table.transaction import Transaction
+    from spark_de.table.upkeep import MaintenanceResult
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BackfillResult",
@@ -59,17 +63,22 @@ __all__ = [
     "CompactionResult",
     "CorruptTable",
     "Dataset",
+    "Declaration",
     "Error",
     "Health",
     "ImportResult",
     "InvalidInput",
     "JobStatus",
+    "MaintenanceResult",
     "MergeBuilder",
     "NotFound",
+    "Permanent",
     "Plan",
     "Preview",
     "PurgeBlocked",
     "PurgeResult",
+    "RefreshResult",
+    "RefreshStep",
     "RenumberResult",
     "Report",
     "RunOptions",
@@ -97,13 +106,17 @@ _HOMES = {
     "CleanupResult": "maintenance.reach",
     "CompactionResult": "maintenance.compact",
     "Dataset": "interop.training.batches",
+    "Declaration": "columns.inventory",
     "Health": "maintenance.health",
     "ImportResult": "table.imports",
     "JobStatus": "backfill.control.status",
+    "MaintenanceResult": "table.upkeep",
     "MergeBuilder": "table.merge",
     "Plan": "search.explain",
     "Preview": "backfill.preview",
     "PurgeResult": "maintenance.purge.erase",
+    "RefreshResult": "table.refresh.results",
+    "RefreshStep": "table.refresh.results",
     "RenumberResult": "maintenance.renumber",
     "Report": "table.doctor",
     "RunOptions": "backfill.run_options",

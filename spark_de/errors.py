@@ -69,6 +69,14 @@ class PurgeBlocked(Error):
         self.blockers: tuple[str, ...] = result.blockers if result else ()
 
 
+class Permanent(Error):
+    """Raise this in a function to give up on a row.
+
+    The row is recorded as failed, and the job goes on. A refresh tries it again only when its inputs or the
+    function's version change.
+    """
+
+
 def unknown_name(what: str, name: str, known: Iterable[str]) -> InvalidInput:
     """The error for a misspelt name, with the nearest right one."""
     by_lower = {each.lower(): each for each in known}

@@ -6,7 +6,7 @@ row that is up to date has its value. The second then gives each stretch of rows
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -17,6 +17,7 @@ import pyarrow as pa
 from spark_de.backfill.checkpoint.folder import dropped
 from spark_de.backfill.inputs import Inputs
 from spark_de.backfill.memo import Entries, Memo, stretches
+from spark_de.backfill.outputs import MarksOf
 from spark_de.backfill.stored_piece import stored
 from spark_de.exchange import Mail, Stage, by_hash, by_value
 from spark_de.format.types import Field
@@ -41,10 +42,11 @@ _Kind = Literal["due", "fresh", "remembered"]
 
 
 class Fresh(NamedTuple):
-    """The rows of a declared column that are up to date: those of `groups` that are not `stale`."""
+    """The rows of a declared column that are up to date: those of `groups` that are neither `stale` nor `marked`."""
 
     groups: Sequence[RangeGroup]
     stale: Sequence[Piece]
+    marked: Mapping[range, MarksOf]
     outputs: tuple[Field, ...]
 
 
@@ -78,6 +80,7 @@ class Repeats:
     ) -> None:
         self._due = {piece.group.rows: piece for piece in pieces}
         self._stale = {piece.group.rows: piece for piece in fresh.stale} if fresh else {}
+        self._marked = fresh.marked if fresh else {}
         self._outputs = fresh.outputs if fresh else ()
         self._groups = list(fresh.groups) if fresh else [piece.group for piece in pieces]
         self._runner, self._tasks, buckets = _spread(inputs, self._groups, runner)
@@ -89,7 +92,11 @@ class Repeats:
         senders = []
         for number, group in enumerate(self._groups):
             due = self._due.get(group.rows)
-            fresh = (group, self._stale.get(group.rows)) if self._outputs else None
+            fresh = (
+                (group, self._stale.get(group.rows), self._marked.get(group.rows, dict))
+                if self._outputs
+                else None
+            )
             senders.append(partial(_send_sightings, plan, number, due, fresh))
         senders += [partial(_send_remembered, plan, names) for names in self._memo_files()]
         buckets = [partial(_choose, plan, bucket) for bucket in range(plan.buckets)]
@@ -161,17 +168,19 @@ def _hashed(inputs: Inputs, piece: Piece) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _send_sightings(
-    plan: _Plan, number: int, due: Piece | None, fresh: tuple[RangeGroup, Piece | None] | None
+    plan: _Plan, number: int, due: Piece | None, fresh: tuple[RangeGroup, Piece | None, MarksOf] | None
 ) -> Mail:
-    """`fresh` has the group and its stale rows, if the others may lend their values."""
+    """`fresh` has the group, its stale rows and its marks, if the others may lend their values."""
     if due:
         yield from _sightings(plan, "due", number, due.group, *_hashed(plan.inputs, due))
     if fresh:
-        group, stale = fresh
+        group, stale, marks = fresh
         left_out = stale.only if stale else np.empty(0, np.int64)
         if left_out is not None:
             row_ids, hashes = _hashed(replace(plan.inputs, where=None), Piece(group))
-            is_fresh = ~np.isin(row_ids, left_out)
+            is_fresh = ~np.isin(
+                row_ids, np.concatenate([left_out, *(each.row_ids for each in marks().values())])
+            )
             yield from _sightings(plan, "fresh", number, group, row_ids[is_fresh], hashes[is_fresh])
 
 

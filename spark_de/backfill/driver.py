@@ -37,10 +37,13 @@ class Effort(NamedTuple):
     calls: int = 0
     retries: int = 0
     seconds: float = 0.0
+    rows_left: int = 0
 
     @classmethod
-    def since(cls, began: float, counts: Counts) -> Effort:
-        return cls(counts.calls, counts.retries, time.monotonic() - began)
+    def since(cls, began: float, counts: Counts, planner: Planner) -> Effort:
+        return cls(
+            counts.calls, counts.retries, time.monotonic() - began, counts.left + planner.rows_over_budget
+        )
 
 
 class Staged(NamedTuple):
@@ -57,7 +60,7 @@ class BackfillResult(WriteResult):
 
     Attributes:
         rows_failed: The number of rows on which the function raised. `Table.backfill_errors` lists them.
-        rows_left: Always 0, because a backfill that cannot finish some rows raises `CommitConflict`.
+        rows_left: The number of rows that `max_calls` left for the next run.
         calls: The calls of the function that this run made. Those of a lost executor count as far as it had
             reported them.
         retries: Those of the calls that repeated a failed one, under the option `retries`.
@@ -74,7 +77,9 @@ class BackfillResult(WriteResult):
         return replace(
             self,
             snapshot_id=result.snapshot_id,
+            rows_inserted=self.rows_inserted + result.rows_inserted,
             rows_updated=self.rows_updated + result.rows_updated,
+            rows_deleted=self.rows_deleted + result.rows_deleted,
             files_written=self.files_written + result.files_written,
             bytes_written=self.bytes_written + result.bytes_written,
             rows_failed=self.rows_failed + failed,
@@ -87,7 +92,12 @@ class BackfillResult(WriteResult):
             calls=self.calls + effort.calls,
             retries=self.retries + effort.retries,
             seconds=self.seconds + effort.seconds,
+            rows_left=self.rows_left + effort.rows_left,
         )
+
+    def then(self, later: BackfillResult) -> BackfillResult:
+        effort = Effort(later.calls, later.retries, later.seconds, later.rows_left)
+        return self.plus(later, later.rows_failed).with_effort(effort)
 
 
 class RowsLeft(CommitConflict):
@@ -128,7 +138,7 @@ def _commit_steps(job: Job, bound: Bound, function_digest: str, runner: Runner) 
                 columns=job.columns,
                 ranges=steps.ranges_left,
             )
-    return total.with_effort(Effort.since(began, steps.executor.counts))
+    return total.with_effort(Effort.since(began, steps.executor.counts, steps.planner))
 
 
 class _Steps:
@@ -146,7 +156,7 @@ class _Steps:
         self._job = job
         self._checkpoint = own.checkpoint
         self._runner = runner
-        self._planner = Planner(job, own.checkpoint)
+        self.planner = Planner(job, own.checkpoint)
         self.executor = Executor(job, own, runner, callers)
         self._steps: Steps | None = None
         self._step: Step | None = None
@@ -165,7 +175,7 @@ class _Steps:
         result = committed.result
         self.are_done = self._step is None or self._step.is_last
         if self._step:
-            self._planner.note_committed(self._step)
+            self.planner.note_committed(self._step)
         if result.files_written and not self.are_done:
             self._base = advanced(committed.change.base, result.snapshot_id) or committed.change.base
         self._failed += count_failures(self.results)
@@ -185,7 +195,7 @@ class _Steps:
             self._steps = self._planned()
         step, self.results = next(self._steps)
         self._step = step
-        self._planner.note_tried(step)
+        self.planner.note_tried(step)
         check_failures(self._job, self.results, step.is_last, self._failed, self._tried)
         return replace(change_of(self._job, self.bound, step, self.results), base=self._base)
 
@@ -205,7 +215,7 @@ class _Steps:
         has_begun = self._step is not None
         may_divide = self._job.commit_every or self._losses >= _LOSSES_IN_ONE_PIECE
         is_divided = bool(has_begun and may_divide and not self.bound.is_in_place)
-        plan = self._planner.plan(self.bound, is_divided=is_divided)
+        plan = self.planner.plan(self.bound, is_divided=is_divided)
         if is_divided and self._losses >= _ATTEMPTS:
             left = plan.without_contested()
             self.rows_left = sum(
@@ -236,13 +246,17 @@ def check_failures(
 
 def warned(result: BackfillResult, columns: Sequence[str], on_error: str) -> BackfillResult:
     if result.rows_failed:
-        is_kept = on_error == "keep"
+        is_kept = on_error != "null"
         tried = result.rows_updated + result.rows_failed if is_kept else result.rows_updated
         outcome = "keep their values" if is_kept else "are NULL now"
         warnings.warn(
             f"The function failed on {result.rows_failed} of {tried} rows, which {outcome}. "
             f"See backfill_errors({columns[0]!r}).",
             stacklevel=5,
+        )
+    if result.rows_left:
+        warnings.warn(
+            f"`max_calls` has left {result.rows_left} rows of `{columns[0]}` for the next run.", stacklevel=5
         )
     return result
 
@@ -277,12 +291,15 @@ def change_of(job: Job, bound: Bound, step: Step, results: Sequence[Finished]) -
 def stage_all(job: Job, bound: Bound, own: Run, runner: Runner) -> Staged:
     """Compute the whole job as one change."""
     began = time.monotonic()
-    plan = Planner(job, own.checkpoint).plan(bound)
+    planner = Planner(job, own.checkpoint)
+    plan = planner.plan(bound)
     with runner.for_calls(job.gpus, job.processes) as callers:
         executor = Executor(job, own, runner, callers)
         ((step, results),) = executor.steps(bound, plan)
     check_failures(job, results, is_last=True)
-    return Staged(change_of(job, bound, step, results), results, Effort.since(began, executor.counts))
+    return Staged(
+        change_of(job, bound, step, results), results, Effort.since(began, executor.counts, planner)
+    )
 
 
 def stage_once(job: Job, bound: Bound, runner: Runner) -> Staged:

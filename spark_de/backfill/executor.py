@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import uuid
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -20,7 +20,7 @@ from spark_de.backfill.control.heartbeat import Channel
 from spark_de.backfill.control.status import StatusFile
 from spark_de.backfill.job import Bound, Job
 from spark_de.backfill.memo import Memo
-from spark_de.backfill.outputs import Outputs
+from spark_de.backfill.outputs import MarksOf, Outputs, Stale
 from spark_de.backfill.plan import Plan, Step
 from spark_de.backfill.task import Outcome, Round, Unit, Work, run_task
 from spark_de.errors import Error, InvalidInput
@@ -57,13 +57,14 @@ class Executor:
         self.counts = Counts()
         self._bar = progress.Bar("", 0, False)
         self._status = StatusFile(run.checkpoint, 0)
+        self._marked: Mapping[range, MarksOf] = {}
 
     def steps(self, bound: Bound, plan: Plan) -> Generator[tuple[Step, list[Finished]], None, None]:
         """Each step with its staged files. The next is computed only when asked for."""
         job = self._job
         units = [unit for step in plan.steps for unit in step.units]
         shown = progress.is_watched() if job.progress is None else job.progress
-        self.counts = self.counts._replace(done=0)
+        self.counts = self.counts._replace(done=0, left=0)
         total = sum(unit.size for unit in units)
         _logger.info(
             "Planned a backfill of %s in %s: %d rows to compute in %d range groups, and %d groups finished earlier.",
@@ -73,6 +74,7 @@ class Executor:
         self._bar = progress.Bar(", ".join(job.columns), total, shown)
         self._status = StatusFile(self._run.checkpoint, total)
         self._show(self.counts)
+        self._marked = job.marked(bound.state) if job.marked and units else {}
         with closing(self._bar):
             memo = self._fill_memo(bound, plan, units) if job.distinct and units else None
             for step in plan.steps:
@@ -92,7 +94,7 @@ class Executor:
         job = self._job
         state = bound.state
         checkpoint = self._run.checkpoint
-        is_narrowed = job.on_finished and (job.where or job.limit)
+        groups = [unit.piece.group.rows for unit in units] if job.on_finished else []
         step = uuid.uuid4().hex
         outputs = Outputs(
             target=Target(state.store, state.schema, job.time_zone),
@@ -102,7 +104,7 @@ class Executor:
             run=job.token,
             step=step,
             on_finished=job.on_finished,
-            stale={u.piece.group.rows: plan.chosen[u.piece.group.rows] for u in units} if is_narrowed else {},
+            stale={rows: Stale(plan.chosen[rows], self._marked.get(rows, dict)) for rows in groups},
         )
         return Work(
             inputs=job.reader(bound),
@@ -120,8 +122,10 @@ class Executor:
         memo = Memo(bound.state.store, f"{folder}/memo", self._job.token)
         work = replace(self._work(bound, plan, []), memo=memo, fills_memo=True)
         fresh = None
-        if self._job.choose:
-            fresh = distinct.Fresh(bound.state.groups(), list(plan.chosen.values()), bound.outputs)
+        if self._job.marked:  # a declared column
+            fresh = distinct.Fresh(
+                bound.state.groups(), list(plan.chosen.values()), self._marked, bound.outputs
+            )
         scratch = f"{folder}/scratch/{uuid.uuid4().hex}"
         pieces = [unit.piece for unit in units]
         repeats = distinct.Repeats(work.inputs, pieces, fresh, memo, scratch, self._runner)
@@ -133,6 +137,7 @@ class Executor:
             self._status.total += rows
             with parts.scratch_folder(work.inputs.store, work.scratch):
                 self._call(work, leaders)
+            self.counts = self.counts._replace(left=0)  # they are met again
         return repeats.hand_out()
 
     def _compute(self, work: Work, units: Sequence[Unit]) -> list[Finished]:
@@ -204,11 +209,12 @@ class Executor:
         )
         round = Round(channel, min(len(shares), self._slots), self.counts, time_limit)
         work = replace(work, overlaps=self._gains_by_overlap(work, len(shares)))
+        budgets = sizing.budgets(shares, self._job, work.policy.after(self.counts.calls).max_calls)
         tasks = []
         for index, own in enumerate(shares):
             outputs = work.outputs.of(unit.piece.group for unit in own)
             own_work = work if outputs is work.outputs else replace(work, outputs=outputs)
-            tasks.append(partial(run_task, own_work, round, own, index))
+            tasks.append(partial(run_task, own_work, round, own, index, budgets[index]))
         beat_seconds = monitor.NEAR_SECONDS if store.is_local and not is_cluster else monitor.FAR_SECONDS
         watcher = monitor.Monitor(channel, work.policy, self.counts, beat_seconds, round.at_once)
         name = f"backfill of {', '.join(self._job.columns)} in {self._run.checkpoint.log.label}"

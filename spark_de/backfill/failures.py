@@ -19,6 +19,9 @@ from spark_de.read.state import TableState
 from spark_de.values.hashing import hash_rows
 from spark_de.write import sidecar
 
+#: A message may quote any row of its batch, so a purge leaves this in its place.
+ERASED = "(erased by purge)"
+
 _STORED = pa.schema([(ROW_ID.name, pa.int64()), ("message", pa.string()), ("kept", pa.uint64())])
 #: A report without this key was written by release 0.1, which masked nothing.
 _MASKED = b"masked"
@@ -106,7 +109,7 @@ def update(state: TableState, fields: Sequence[Field], results: Sequence[Finishe
     messages = [each.message for each in failures]
     for field in fields:
         old = stored(state, field)
-        kept = _present_hashes(state, field, row_ids) if on_error == "keep" else _hashes_of_null(len(row_ids))
+        kept = _hashes_of_null(len(row_ids)) if on_error == "null" else _present_hashes(state, field, row_ids)
         table = pa.table([row_ids, messages, kept], schema=_STORED)
         if old:
             tried = np.concatenate([row_ids, *map(computed_rows, results)])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -17,7 +18,7 @@ from spark_de.backfill.calls.policy import Policy
 from spark_de.backfill.calls.results import Expected, Output
 from spark_de.backfill.checkpoint.folder import Finished
 from spark_de.backfill.inputs import Inputs
-from spark_de.backfill.outputs import OnFinished
+from spark_de.backfill.outputs import MarksOf, OnFinished
 from spark_de.backfill.run_options import Settings
 from spark_de.commit.draft import Draft, drafted
 from spark_de.errors import InvalidInput, unknown_name
@@ -116,6 +117,10 @@ class Job(Settings):
     #: Finds the stale rows in some groups. It is given a folder for scratch files.
     choose: Callable[[TableState, Sequence[RangeGroup], str], list[Piece]] | None = None
     on_finished: OnFinished | None = None
+    #: Gives the groups that have marked rows, once `choose` has run.
+    marked: Callable[[TableState], Mapping[range, MarksOf]] | None = None
+    #: A refresh first leaves out the rows of the error report, and then tries those alone.
+    skips_failed: bool = False
     #: Computes the values instead of the function, for SQL that needs Spark.
     evaluate: Evaluate | None = None
 
@@ -158,6 +163,14 @@ class Job(Settings):
         return _MODEL_BATCH_ROWS if self.looks_slow else BATCH_ROWS
 
     @property
+    def rows_a_call(self) -> int:
+        return 1 if self.function.batch_format == "row" else self.batch_rows
+
+    def calls_for(self, rows: int) -> int:
+        """Of one group, if none fails."""
+        return math.ceil(rows / self.rows_a_call)
+
+    @property
     def rows_worth_a_task(self) -> int:
         is_by_row = self.function.batch_format == "row"
         return min(self.batch_rows, _SINGLE_ROWS_WORTH_A_TASK if is_by_row else _BATCHED_ROWS_WORTH_A_TASK)
@@ -177,7 +190,8 @@ class Job(Settings):
         """The same for calls that differ only in their function or in how they run."""
         inputs = [(f.id, f.name, str(to_arrow(f.type))) for f in bound.inputs]
         outputs = [(f.name, to_ddl(f.type)) for f in bound.outputs]
-        rows = (self.where, self.only_missing, self.only_failed, self.choose is None, self.shard)
+        only_failed = self.only_failed and not self.choose  # both turns of a refresh share their work
+        rows = (self.where, self.only_missing, only_failed, self.choose is None, self.shard)
         call = (inputs, outputs, rows, self.names, self.blobs, self.function.batch_format, self.time_zone)
         return digest(*call, *filter(None, (self.limit, self.returned, self.places)))
 
@@ -217,6 +231,11 @@ class Job(Settings):
             raise InvalidInput(
                 f"`{both[0]}` is an input and an output, so a resumed run could apply the function twice. "
                 "Leave `commit_every` out."
+            )
+        if self.policy.max_calls is not None and any(field in outputs for field in inputs):
+            raise InvalidInput(
+                "The function overwrites an input, so no later run could tell which rows `max_calls` has left. "
+                "Fill a new column instead."
             )
         if self.policy.on_error == "null" and (strict := [f.name for f in outputs if not f.type.nullable]):
             raise InvalidInput(f'`{strict[0]}` is NOT NULL, so on_error cannot be "null".')

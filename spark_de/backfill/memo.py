@@ -28,7 +28,7 @@ _STRETCH_ROWS = 2**16
 
 
 class Entries(NamedTuple):
-    """Rows of the memo. The columns are the inputs, then either the outputs or the message of a failure."""
+    """Rows of the memo. The columns are the inputs, then either the outputs or the other fields of a failure."""
 
     hashes: np.ndarray
     columns: list[pa.Array]
@@ -120,7 +120,9 @@ class _Lookup:
             is_same = same_rows(batch.inputs.take(rows).columns, columns[:width])
             values = Values(batch.row_ids[rows], columns[width:]).where(is_same)
             if entries.has_failed:
-                failures += map(Failure, values.row_ids.tolist(), values.columns[0].to_pylist())
+                failures += map(
+                    Failure, values.row_ids.tolist(), *(each.to_pylist() for each in values.columns)
+                )
             else:
                 found.append(values)
         return found, failures

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -24,8 +25,31 @@ from spark_de.write.parts import Spiller
 from spark_de.write.patch import Assignment
 from spark_de.write.target import Target
 
-#: Called on a worker for each finished group. The piece has its stale rows, if some may have been left out.
-OnFinished = Callable[[Target, RangeGroup, Finished, Piece | None], None]
+
+class Marked(Protocol):
+    """The rows of a declared column that are up to date, though its function did not give their values."""
+
+    @property
+    def row_ids(self) -> np.ndarray: ...
+
+    @property
+    def manual(self) -> np.ndarray:
+        """The ascending ids of those that were written by hand."""
+
+
+#: Reads those of one group, by field id.
+MarksOf = Callable[[], Mapping[int, Marked]]
+
+
+class Stale(NamedTuple):
+    """What a refresh found in a group. Of the rows in `piece`, it may compute only some."""
+
+    piece: Piece
+    marks: MarksOf
+
+
+#: Called on a worker for each finished group.
+OnFinished = Callable[[Target, Finished, Stale], None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +62,7 @@ class Outputs:
     #: Names this round of tasks, whose attempts find each other's finished groups.
     step: str
     on_finished: OnFinished | None
-    stale: Mapping[range, Piece]
+    stale: Mapping[range, Stale]
 
     def of(self, groups: Iterable[RangeGroup]) -> Outputs:
         """For a task that writes only these."""
@@ -49,10 +73,12 @@ class Outputs:
     def write(self, group: RangeGroup, values: Iterable[Values], failures: list[Failure]) -> Finished | None:
         """None if no row came. `failures` may grow until `values` end."""
         computed = BitMap()
+        # A function with several results is called for a row in which one of them was written by hand.
+        marks = self.stale[group.rows].marks() if self.stale and len(self.fields) > 1 else {}
         with Editor(self.target, [group], [(field,) for field in self.fields]) as editor:
             for row_ids, columns in _noted(values, group.rows, computed):
                 pairs = zip(self.fields, columns, strict=True)
-                editor.update([Assignment((field,), row_ids, column) for field, column in pairs])
+                editor.update([_assignment(field, row_ids, column, marks) for field, column in pairs])
             edits = editor.close()
         if not edits and not failures:
             return None
@@ -84,7 +110,7 @@ class Outputs:
 
     def record(self, group: RangeGroup, finished: Finished) -> Finished:
         if self.on_finished:
-            self.on_finished(self.target, group, finished, self.stale.get(group.rows))
+            self.on_finished(self.target, finished, self.stale[group.rows])
         self.checkpoint.record(self.target, finished, self.step)
         return finished
 
@@ -125,6 +151,15 @@ class Outputs:
             if field.id in self.target.schema.blob_ids and holds_descriptors(columns[index].type):
                 columns[index] = read_all(store, columns[index])
         return Values(values.row_ids, columns)
+
+
+def _assignment(
+    field: Field, row_ids: np.ndarray, values: pa.Array, marks: Mapping[int, Marked]
+) -> Assignment:
+    if field.id not in marks:
+        return Assignment((field,), row_ids, values)
+    is_ours = ~ranges.among(row_ids, marks[field.id].manual)
+    return Assignment((field,), row_ids[is_ours], values.filter(is_ours))
 
 
 def _noted(values: Iterable[Values], rows: range, positions: BitMap) -> Iterator[Values]:

@@ -22,6 +22,7 @@ from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.ranges import among
 from spark_de.layout.splits import Piece, pack
+from spark_de.read.deletes import live_rows
 from spark_de.read.scan import planner
 from spark_de.read.state import TableState
 from spark_de.write.target import Target
@@ -41,7 +42,7 @@ class Step:
 @dataclass
 class Plan:
     steps: list[Step]
-    #: The rows to compute in each group, before `limit`, and for a declared column before `where`.
+    #: The rows to compute in each group, before any limit, and for a declared column before `where`.
     chosen: dict[range, Piece]
     #: The last step of a divided plan: the groups that other writers have changed or added.
     contested: Step | None = None
@@ -64,8 +65,10 @@ class Planner:
         self._committed: list[range] = []
         #: The groups of the first plan that have not been computed yet.
         self._untried: set[range] | None = None
-        #: The rows that `limit` chose in the first plan.
+        #: The rows that `limit` and `max_calls` chose in the first plan.
         self._allowed: np.ndarray | None = None
+        #: The rows that it left out for `max_calls`.
+        self.rows_over_budget = 0
 
     def note_tried(self, step: Step) -> None:
         if self._untried:
@@ -79,7 +82,8 @@ class Planner:
         job = self._job
         scope = self._scope(bound)
         chosen = {piece.group.rows: piece for piece in self._pieces(bound, scope)}
-        pieces = self._limited(bound, [chosen[group.rows] for group in scope if group.rows in chosen])
+        pieces = [chosen[group.rows] for group in scope if group.rows in chosen]
+        pieces = self._limited(bound, self._by_failure(bound, pieces))
         check_evolvable(bound.state.schema)
         outdated_indexes(bound.state, {each.group.partition for each in pieces}, bound.outputs, job.reindexed)
         by_group = {piece.group.rows: piece for piece in pieces}
@@ -135,14 +139,47 @@ class Planner:
         untried = self._untried or set()
         return group.rows not in untried and not any(ranges.common(group.rows, rows) for rows in untried)
 
+    def _by_failure(self, bound: Bound, pieces: list[Piece]) -> list[Piece]:
+        """For a refresh: the stale rows that have not failed before, or those that have."""
+        job = self._job
+        if not job.choose or not (job.skips_failed or job.only_failed):
+            return pieces
+        state = bound.state
+        failed = failures.failed_rows(state, bound.outputs)
+        found = []
+        for piece in pieces:
+            if len(failed[ranges.inside(failed, piece.rows)]):
+                only = piece.only
+                stale = live_rows(state.store, state.schema, piece.group) if only is None else only
+                found.append(Piece(piece.group, stale[among(stale, failed) == job.only_failed]))
+            elif job.skips_failed:
+                found.append(piece)
+        return [piece for piece in found if piece.size]
+
+    def _allowed_rows(self, bound: Bound, pieces: list[Piece], limit: int) -> np.ndarray:
+        job = self._job
+        reader = job.reader(bound)
+        failed = (
+            failures.failed_rows(bound.state, bound.outputs) if job.only_missing else np.empty(0, np.int64)
+        )
+        allowed = _first_rows(reader.row_ids(pieces), limit, failed)
+        if limit != job.limit and len(allowed) == limit:
+            wanted = sum(map(len, reader.row_ids(pieces)))
+            self.rows_over_budget = min(wanted, job.limit or wanted) - limit
+        return allowed
+
     def _limited(self, bound: Bound, pieces: list[Piece]) -> list[Piece]:
-        limit = self._job.limit
+        """A budget goes to the first groups, so that few are written. With `distinct`, no count of rows follows."""
+        job = self._job
+        limit = job.limit
+        if job.policy.max_calls is not None and not job.distinct:
+            affordable = job.policy.max_calls * job.rows_a_call
+            if affordable < (limit or sum(piece.size for piece in pieces)) or self._allowed is not None:
+                limit = min(affordable, limit or affordable)
         if limit is None:
             return pieces
         if self._allowed is None:
-            goes_on = self._job.choose or self._job.only_missing
-            failed = failures.failed_rows(bound.state, bound.outputs) if goes_on else np.empty(0, np.int64)
-            self._allowed = _first_rows(self._job.reader(bound).row_ids(pieces), limit, failed)
+            self._allowed = self._allowed_rows(bound, pieces, limit)
         limited = []
         for piece in pieces:
             own = self._allowed[ranges.inside(self._allowed, piece.rows)]

@@ -111,7 +111,7 @@ def preview(state: TableState, job: Job, rows: int, runner: Runner) -> Preview:
             shown, f"old_{output.name}", before if output.type else pa.nulls(len(after), after.type)
         )
         shown = _beside(shown, f"new_{output.name}", after)
-    errors = dict(trial.failures)
+    errors = {each.row_id: each.message for each in trial.failures}
     shown = _beside(shown, "error", pa.array(map(errors.get, row_ids.tolist()), pa.string()))
     calls, seconds = _estimate(job, trial, due, slots)
     return Preview(

@@ -3,27 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal, TypedDict
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from spark_de.backfill.calls.policy import Policy, check_count, is_number
 from spark_de.errors import InvalidInput, unknown_name
 
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
 #: A preview commits nothing, and reports every failure.
-NOT_FOR_A_PREVIEW = ("on_error", "max_failures", "checkpoint", "commit_every", "limit", "progress")
+NOT_FOR_A_PREVIEW = (
+    "on_error",
+    "max_failures",
+    "checkpoint",
+    "commit_every",
+    "limit",
+    "max_calls",
+    "progress",
+)
 #: All shards commit together, and none knows how many rows the others have done.
-NOT_FOR_A_SHARD = ("commit_every", "limit")
+NOT_FOR_A_SHARD = ("commit_every", "limit", "max_calls")
 
 
 class RunOptions(TypedDict, total=False):
     """The keyword arguments that say how a function is run.
 
-    `backfill` and `refresh_columns` take them all. `backfill_shard` takes neither `commit_every` nor `limit`.
-    `preview` takes neither of those, nor `on_error`, `max_failures`, `checkpoint` or `progress`.
+    `backfill`, `refresh_columns` and `refresh` take them all. `backfill_shard` takes all but `commit_every`,
+    `limit` and `max_calls`. `preview` also does without `on_error`, `max_failures`, `checkpoint` and `progress`.
 
     Attributes:
         where: A SQL filter. Only the rows that pass it are computed.
         limit: The most rows to compute.
+        max_calls: The most calls to make, retries included. The other rows are left for the next run.
         batch_size: The most rows in one call of the function.
         distinct: Compute equal inputs once. Default: False.
         on_error: What becomes of a row on which the function raises. "fail", the default, stops the job.
@@ -41,6 +53,7 @@ class RunOptions(TypedDict, total=False):
 
     where: str | None
     limit: int | None
+    max_calls: int | None
     batch_size: int | None
     distinct: bool
     on_error: Literal["fail", "null", "keep"]
@@ -79,6 +92,10 @@ class Settings:
             raise InvalidInput(f"`gpus` is {gpus!r}, but it must be a whole number, or a share up to 0.5.")
         if not isinstance(self.processes, bool):
             raise InvalidInput(f"`processes` is {self.processes!r}, but it must be True or False.")
+
+    def after(self, calls: int) -> Self:
+        """With what is left of the budget."""
+        return replace(self, policy=self.policy.after(calls))
 
 
 def settings_from(options: Mapping[str, Any], method: str, refused: Collection[str] = ()) -> Settings:

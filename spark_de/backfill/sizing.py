@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 from spark_de.backfill.calls.policy import Counts
 from spark_de.backfill.job import Job
@@ -53,6 +54,16 @@ def by_cost(units: Sequence[Unit], job: Job, slots: int, so_far: Counts) -> list
     if len(cut) <= most:
         return [[part] for part in cut]
     return pack(cut, [part.size for part in cut], most)
+
+
+def budgets(shares: Sequence[Sequence[Unit]], job: Job, calls: int | None) -> list[int | None]:
+    """The calls that each task may make, in proportion to those that it needs if none fails."""
+    if calls is None:
+        return [None] * len(shares)
+    needs = [sum(job.calls_for(unit.size) for unit in share) for share in shares]
+    total = max(sum(needs), 1)
+    ends = [needed * calls // total for needed in accumulate(needs, initial=0)]
+    return [stop - start for start, stop in pairwise(ends)]
 
 
 def _assumed_seconds(job: Job) -> float:

@@ -135,8 +135,8 @@ class Round(NamedTuple):
     time_limit: float | None
 
 
-def run_task(work: Work, round: Round, units: Sequence[Unit], index: int) -> Outcome:
-    return _Task(work, round, units, index).run()
+def run_task(work: Work, round: Round, units: Sequence[Unit], index: int, budget: int | None) -> Outcome:
+    return _Task(work, round, units, index, budget).run()
 
 
 @dataclass
@@ -161,9 +161,11 @@ class _Item(CallBatch):
 
 
 class _Task:
-    def __init__(self, work: Work, round: Round, units: Sequence[Unit], index: int) -> None:
+    def __init__(
+        self, work: Work, round: Round, units: Sequence[Unit], index: int, budget: int | None
+    ) -> None:
         self.outcome = Outcome(new_attempt(index))
-        self.tally = Tally()
+        self.tally = Tally(budget)
         self.stop = stop_signal()
         self._work = work
         self._round = round
@@ -334,8 +336,8 @@ class _Task:
             memo.add(item.hashes[at], [*item.batch.inputs.take(at).columns, *values.columns])
         if failures := sorted(item.failures):
             at = item.batch.row_ids.searchsorted(row_ids_of(failures))
-            messages = pa.array([each.message for each in failures])
-            memo.add(item.hashes[at], [*item.batch.inputs.take(at).columns, messages], has_failed=True)
+            _, *facts = map(pa.array, zip(*failures, strict=True))
+            memo.add(item.hashes[at], [*item.batch.inputs.take(at).columns, *facts], has_failed=True)
 
     # Writing
 

@@ -11,7 +11,7 @@ from spark_de import __version__
 def parser() -> ArgumentParser:
     top = ArgumentParser(
         prog="spark-de",
-        description="Work with Apache Paimon Data Evolution tables. Only sql, doctor and demo start Spark.",
+        description="Work with Apache Paimon Data Evolution tables. Most commands start no Spark.",
     )
     top.add_argument("--version", action="version", version=f"spark-de {__version__}")
     top.set_defaults(json=False)
@@ -50,6 +50,11 @@ def parser() -> ArgumentParser:
         "--source-version", type=int, metavar="N", help="a version of a Delta source; default: the latest"
     )
     command("detach", "load:detach", "copy an adopted source's data in, and let go of it", table=table)
+
+    summary = "bring a table up to date: source, parents, rows, declared columns and indexes"
+    refresh = command("refresh", "refresh:run", summary, table=table)
+    _refresh_flags(refresh)
+    maintain = command("maintain", "commands:maintain", "do what health advises", table=table)
 
     summary = "write the rows to a Parquet, CSV or JSON lines file"
     export = command("export", "export:run", summary, table=table, file="the file, or - for standard output")
@@ -97,7 +102,7 @@ def parser() -> ArgumentParser:
     summary = "erase rows, and all that was deleted or replaced, for good; ends time travel"
     purge = command("purge", "commands:purge", summary, table=table)
     purge.add_argument("--where", metavar="FILTER", help="delete and erase these rows; default: delete none")
-    for each in (compact, expire, purge):
+    for each in (refresh, maintain, compact, expire, purge):
         each.add_argument("--dry-run", action="store_true", help="only say what would be done")
 
     verify = command("verify", "commands:verify", "check that the table is whole", table=table)
@@ -116,6 +121,40 @@ def parser() -> ArgumentParser:
     )
     top.set_defaults(dry_run=False)
     return top
+
+
+def _refresh_flags(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--functions", metavar="MODULE", help="a module or a .py file; may lie in this folder"
+    )
+    command.add_argument(
+        "--retry-failed", action="store_true", help="also try the rows that have failed for good"
+    )
+    command.add_argument("--spark", action="store_true", help="run the tasks on Spark")
+    options = command.add_argument_group("Run-time options", "As for a backfill.")
+    options.add_argument("--where", metavar="FILTER", help="compute only these rows")
+    options.add_argument("--on-error", choices=("fail", "keep", "null"), help="default: fail")
+    for flag, text in {
+        "--limit": "the most rows in each step",
+        "--max-calls": "the most calls in all",
+        "--batch-size": "the most rows in one call",
+        "--retries": "how often a failed call is repeated",
+        "--concurrency": "the calls in flight in each task",
+        "--commit-every": "commit after about this many rows",
+    }.items():
+        options.add_argument(flag, type=_count, metavar="N", help=text)
+    for flag, text in {
+        "--max-failures": "stop beyond so many failed rows, or this share",
+        "--rate-limit": "the most calls a second",
+        "--gpus": "the GPUs for each task",
+    }.items():
+        options.add_argument(flag, type=_number, metavar="X", help=text)
+    for flag, text in {
+        "--distinct": "compute equal inputs once",
+        "--processes": "call the functions in processes, not on threads",
+        "--checkpoint": "resume also a function without a version",
+    }.items():
+        options.add_argument(flag, action="store_true", default=None, help=text)
 
 
 def _import_flags(command: ArgumentParser) -> None:
@@ -176,3 +215,10 @@ def _count(text: str) -> int:
     if not text.isdecimal():
         raise ArgumentTypeError(f"{text!r} is not a whole number of 0 or more")
     return int(text)
+
+
+def _number(text: str) -> float:
+    try:
+        return int(text) if text.isdecimal() else float(text)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a number") from None

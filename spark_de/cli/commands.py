@@ -39,12 +39,13 @@ def open_catalog(arguments: Namespace) -> Catalog | None:
     return None
 
 
-def open_table(arguments: Namespace) -> Table:
+def open_table(arguments: Namespace, spark: Any = None) -> Table:
     return Table(
         arguments.table,
         storage_options=dict(arguments.storage_option),
         branch=arguments.branch,
-        local=True,
+        spark=spark,
+        local=spark is None,
         catalog=open_catalog(arguments),
     )
 
@@ -130,7 +131,7 @@ def sql(arguments: Namespace) -> None:
     text = sys.stdin.read() if arguments.text == "-" else arguments.text
     catalog = open_catalog(arguments)
     frame = run(
-        _start_spark(),
+        start_spark(),
         text,
         args=dict(arguments.arg),
         warehouse=arguments.warehouse,
@@ -143,6 +144,11 @@ def sql(arguments: Namespace) -> None:
         _print_table(rows.slice(0, arguments.limit), arguments)
         if rows.num_rows > arguments.limit:
             print(f"spark-de: there are more rows than --limit {arguments.limit}", file=sys.stderr)
+
+
+def maintain(arguments: Namespace) -> None:
+    result = open_table(arguments).maintain(dry_run=arguments.dry_run)
+    print_facts(vars(result) | ({"dry_run": True} if arguments.dry_run else {}), arguments.json)
 
 
 def compact(arguments: Namespace) -> None:
@@ -213,7 +219,7 @@ def doctor(arguments: Namespace) -> None:
 
     report = examine(
         arguments.path,
-        None if arguments.no_spark else _start_spark(),
+        None if arguments.no_spark else start_spark(),
         dict(arguments.storage_option),
         open_catalog(arguments),
         (lambda check: print(as_json(vars(check)))) if arguments.json else print_check,
@@ -225,10 +231,10 @@ def doctor(arguments: Namespace) -> None:
 def demo(arguments: Namespace) -> None:
     from spark_de.cli.demo import run
 
-    run(arguments.path, _start_spark)
+    run(arguments.path, start_spark)
 
 
-def _start_spark() -> Any:
+def start_spark() -> Any:
     from spark_de.cli.quiet import quiet_session
 
     spark = quiet_session()

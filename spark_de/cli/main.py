@@ -39,7 +39,7 @@ def main(argv: list[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            getattr(import_module(f"spark_de.cli.{module}"), function)(arguments)
+            exit_code = getattr(import_module(f"spark_de.cli.{module}"), function)(arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
         print("spark-de: interrupted", file=sys.stderr)
@@ -52,4 +52,4 @@ def main(argv: list[str] | None = None) -> int:
         report = {"error": kind.__name__, "message": str(error)}
         print(json.dumps(report) if arguments.json else f"spark-de: {error}", file=sys.stderr)
         return _EXIT_CODES[kind]
-    return 0
+    return exit_code or 0

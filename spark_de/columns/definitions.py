@@ -14,7 +14,7 @@ from spark_de import expr
 from spark_de.backfill.calls.digest import digest_of, name_of
 from spark_de.backfill.calls.function import Function
 from spark_de.backfill.job import with_columns
-from spark_de.errors import CorruptTable, InvalidInput
+from spark_de.errors import CorruptTable, InvalidInput, Unsupported
 from spark_de.format.arrow_types import arrow_schema, to_arrow
 from spark_de.format.features import check_columns, check_evolvable
 from spark_de.format.metadata.schema import Schema
@@ -48,6 +48,8 @@ class Definition:
     earlier_digest: str | None = None
     #: Whether `sql` lies outside the expression subset.
     needs_spark: bool | None = None
+    #: Whether `sql` has a window, so that a value depends on other rows too.
+    reads_all_rows: bool | None = None
     #: For a function with several results: their names, and the place of this column's.
     returned: tuple[str, ...] | None = None
     place: int | None = None
@@ -63,6 +65,7 @@ class Analysed(NamedTuple):
 
     inputs: tuple[Field, ...]
     type: DataType | None
+    reads_all_rows: bool = False
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ class Declared:
     def recipe(self) -> str:
         """Changes whenever the same input values could give another output."""
         own = self.definition
-        shapes = [_shape(field.type) for field in (*self.inputs, self.field)]
+        shapes = [shape(field.type) for field in (*self.inputs, self.field)]
         parts = (own.inputs, own.version, own.function, own.sql, own.time_zone, shapes)
         return digest(*parts, own.returned, own.place) if own.returned else digest(*parts)
 
@@ -93,6 +96,16 @@ class Declared:
             return self == other
         return replace(self.definition, place=None) == replace(other.definition, place=None)
 
+    @property
+    def needs_spark(self) -> bool:
+        """The subset may have grown since the column was declared."""
+        if self.definition.needs_spark:
+            try:
+                self.sql_function()
+            except (Unsupported, InvalidInput):
+                return True
+        return False
+
     def sql_function(self) -> Callable[[pa.RecordBatch], pa.Array]:
         own = self.definition
         assert own.sql is not None
@@ -100,7 +113,7 @@ class Declared:
         return expr.parse_value(own.sql, arrow_schema(named), own.time_zone or "UTC").evaluate
 
 
-def _shape(of: DataType) -> list[tuple[object, ...]]:
+def shape(of: DataType) -> list[tuple[object, ...]]:
     return [(part.kind, part.size, part.scale, [member.id for member in part.fields]) for part in of.walk()]
 
 
@@ -119,8 +132,22 @@ def declared(schema: Schema) -> list[Declared]:
     return [found[key] for key in order if key in found]
 
 
+def upstream(schema: Schema, field_ids: Iterable[int]) -> list[Declared]:
+    """The declared ones of these columns and of those that they depend on, in the order of `declared`."""
+    everything = declared(schema)
+    wanted = set(field_ids)
+    for each in reversed(everything):
+        if each.field.id in wanted:
+            wanted.update(each.definition.inputs)
+    return [each for each in everything if each.field.id in wanted]
+
+
+def option_of(field: Field) -> str:
+    return f"{_PREFIX}{field.id}"
+
+
 def find(schema: Schema, field: Field) -> Definition | None:
-    text = schema.options.get(f"{_PREFIX}{field.id}")
+    text = schema.options.get(option_of(field))
     return None if text is None else _decode(text, field)
 
 
@@ -147,7 +174,7 @@ def _decode(text: str, field: Field) -> Definition:
     except (ValueError, TypeError, KeyError, AttributeError):
         pass
     raise CorruptTable(
-        f"The option `{_PREFIX}{field.id}` is not a definition that this release can read. "
+        f"The option `{option_of(field)}` is not a definition that this release can read. "
         f"Remove it with drop_definition({field.name!r})."
     )
 
@@ -170,7 +197,7 @@ def define_function(
         raise InvalidInput("Name at least one column to declare.")
     fields = query.select(schema, inputs)
     own = replace(
-        settings, function=name_of(function.code), digest="" if has_version else _whole_digest(function)
+        settings, function=name_of(function.code), digest="" if has_version else whole_digest(function)
     )
     for place, (name, dtype) in enumerate(columns.items()):
         if len(columns) > 1:
@@ -179,7 +206,7 @@ def define_function(
     return schema
 
 
-def _whole_digest(function: Function) -> str:
+def whole_digest(function: Function) -> str:
     found = digest_of(function.code)
     if found.opaque:
         raise InvalidInput(
@@ -203,9 +230,8 @@ def define_sql(
         raise InvalidInput(f"The SQL reads {[field.name for field in found.inputs]}. Leave `inputs` out.")
     if dtype is None and not any(field.name.lower() == name.lower() for field in schema.fields):
         dtype = found.type
-    schema = _define(
-        schema, name, dtype, found.inputs, replace(settings, batch_format="arrow", blobs="bytes")
-    )
+    own = replace(settings, batch_format="arrow", blobs="bytes", reads_all_rows=found.reads_all_rows or None)
+    schema = _define(schema, name, dtype, found.inputs, own)
     if found.type:
         check_assignable(to_arrow(found.type), schema.column(name).type, name)
     return schema
@@ -227,7 +253,7 @@ def _define(
 
 
 def with_definition(schema: Schema, field: Field, definition: Definition | None) -> Schema:
-    key = f"{_PREFIX}{field.id}"
+    key = option_of(field)
     options = {each: value for each, value in schema.options.items() if each != key}
     if definition:
         raw = asdict(definition)
@@ -238,7 +264,7 @@ def with_definition(schema: Schema, field: Field, definition: Definition | None)
 
 def undefine(schema: Schema, name: str) -> Schema:
     field = schema.column(name)
-    if f"{_PREFIX}{field.id}" not in schema.options:
+    if option_of(field) not in schema.options:
         raise _undeclared(name)
     return with_definition(schema, field, None)
 

@@ -19,6 +19,7 @@ import pyarrow as pa
 from spark_de.backfill.checkpoint.folder import Finished
 from spark_de.backfill.checkpoint.saved import computed_rows
 from spark_de.catalog.log import Log
+from spark_de.columns.marks import MANUAL, REFUSED, Marks
 from spark_de.commit import trail
 from spark_de.commit.trail import Trail
 from spark_de.format.metadata import adopted
@@ -28,7 +29,7 @@ from spark_de.layout import ranges
 from spark_de.layout.contents import GroupFile, contents_of
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.ranges import among
-from spark_de.layout.rowmap import RowMap
+from spark_de.layout.rowmap import ABSENT, RowMap
 from spark_de.layout.splits import Piece
 from spark_de.read.scan.rows import Scan
 from spark_de.read.state import TableState
@@ -50,8 +51,15 @@ class Sheet(NamedTuple):
     snapshot_id: int
     recipe: str
     seal: str
-    #: Whether it has every row that was live.
+    #: Whether every row that was live is in it or among its marks.
     complete: bool
+    #: The file with its marks, if it has any.
+    marks: str | None = None
+
+    @property
+    def is_of_whole_table(self) -> bool:
+        """Its recipe then ends with the digest of all rows' inputs."""
+        return "_" in self.recipe
 
 
 class Hashed(NamedTuple):
@@ -74,41 +82,23 @@ class Fingerprints:
         return folder(log, self.fields[-1].id)
 
     def sheets(self) -> list[Sheet]:
-        """Oldest first. A branch also uses those of the main line, from which it took its rows."""
-        logs = [self.log.on_branch(None), self.log] if self.log.branch else [self.log]
-        found = [
-            Sheet(
-                f"{self._folder(log)}/{name}",
-                range(int(m[1]), int(m[2])),
-                int(m[3]),
-                m[4],
-                m[5],
-                m[6] == "all",
-            )
-            for log in logs
-            for name in log.store.list(self._folder(log))
-            if (m := _NAME.fullmatch(name))
-        ]
-        return sorted(found, key=lambda sheet: sheet.snapshot_id)
+        return sheets_of(self.log, self.fields[-1].id)
 
     def seals(self, group: RangeGroup) -> tuple[str, str]:
-        """A digest of the files that provide the fields, and one that also covers the deleted rows."""
-        names = [sorted(each.file.name for each in group.providers(field)) for field in self.fields]
-        files = digest(group.anchor.name, names)
-        return files, digest(files, group.deletion and (group.deletion.file.name, group.deletion.slot.offset))
+        return seals_of(group, self.fields)
 
     def own_sheet(self, group: RangeGroup, sheets: Sequence[Sheet]) -> Sheet | None:
         """The one that was taken from the group's present files."""
         seals = self.seals(group)
         own = (s for s in sheets if s.seal in seals and (s.rows, s.recipe) == (group.rows, self.recipe))
-        return max(own, key=lambda sheet: sheet.complete, default=None)
+        return max(own, key=lambda sheet: (sheet.complete, sheet.snapshot_id), default=None)
 
-    def take(self, group: RangeGroup) -> Hashed:
+    def take(self, group: RangeGroup, only: np.ndarray | None = None) -> Hashed:
         scan = Scan(self.log.store, self.schema, (ROW_ID, *self.fields), batch_rows=4096)
         slots = len(group.rows)
         found = Hashed(np.empty(slots, np.int64), np.empty(slots, np.uint64), np.empty(slots, bool))
         count = 0
-        for batch in scan.batches([Piece(group)]):
+        for batch in scan.batches([Piece(group, only)]):
             row_ids, *columns = batch.columns
             own = slice(count, count + len(batch))
             found.row_ids[own] = row_ids.to_numpy()
@@ -117,18 +107,20 @@ class Fingerprints:
             count = own.stop
         return Hashed(*(each[:count] for each in found))
 
-    def write(self, rows: range, seal: str, hashes: np.ndarray, complete: bool) -> None:
-        extent = "all" if complete else "some"
-        name = f"{rows.start}-{rows.stop}-{self.snapshot_id}-{self.recipe}-{seal}-{extent}"
+    def write(self, rows: range, seal: str, hashes: np.ndarray, marks: Marks, complete: bool) -> None:
+        stem = f"{self._folder(self.log)}/{rows.start}-{rows.stop}-{self.snapshot_id}-{self.recipe}-{seal}"
+        if marks.size:
+            marks.write(self.log.store, f"{stem}-marks.arrows")
         ordered = np.sort(hashes)  # `np.unique` takes five times the memory
         table = pa.table({"fingerprint": ordered[np.r_[True, ordered[1:] != ordered[:-1]][: len(ordered)]]})
-        sidecar.write_table(self.log.store, f"{self._folder(self.log)}/{name}.arrows", table)
+        sidecar.write_table(self.log.store, f"{stem}-{'all' if complete else 'some'}.arrows", table)
 
-    def record(self, target: Target, group: RangeGroup, finished: Finished, stale: Piece | None) -> None:
-        """Take them from the group as it will be. Without `stale`, every stale row was computed or has failed.
+    def record(self, target: Target, finished: Finished, stale: Piece, marks: Marks) -> None:
+        """Take them from the group as it will be. `stale` and `marks` are as the refresh found them.
 
-        Its deleted rows cannot come back under these files, so the seal leaves them out.
+        Its deleted rows cannot come back under new files, so the seal then leaves them out.
         """
+        group = stale.group
         sequence = max(file.max_sequence for file in group.files) + 1
         new = [
             GroupFile(file.changed(max_sequence=sequence), contents_of(file, target.schema))
@@ -140,12 +132,17 @@ class Fingerprints:
             dedicated=(*(each for each in new if each.file.kind != "normal"), *group.dedicated),
         )
         row_ids, hashes, _ = self.take(after)
-        is_good = ~np.isin(row_ids, [failure.row_id for failure in finished.failures])
-        if stale:
-            only = stale.only
-            was_fresh = False if only is None else ~np.isin(row_ids, only)
-            is_good &= was_fresh | np.isin(row_ids, computed_rows(finished))
-        self.write(group.rows, self.seals(after)[0], hashes[is_good], bool(is_good.all()))
+        computed = computed_rows(finished)
+        only = stale.only
+        is_good = among(row_ids, computed) | (False if only is None else ~among(row_ids, only))
+        marks = marks.where((marks.kinds == MANUAL) | ~among(marks.row_ids, computed)).holding(
+            row_ids, hashes
+        )
+        is_refused = np.isin(row_ids, [each.row_id for each in finished.failures if each.is_permanent])
+        marks = Marks.joined([marks, Marks.of(REFUSED, row_ids[is_refused], hashes[is_refused])])
+        is_marked = among(row_ids, marks.row_ids)
+        seal = self.seals(after)[0 if new or not group.deletion else 1]
+        self.write(group.rows, seal, hashes[is_good & ~is_marked], marks, bool((is_good | is_marked).all()))
 
     def adopt(self, other: Fingerprints, fork_ids: RowMap) -> None:
         """Take those of another branch's column with the same definition. `fork_ids` maps their rows to the fork's."""
@@ -153,14 +150,21 @@ class Fingerprints:
         for sheet in other.sheets():
             rows = fork_ids.within(sheet.rows).inverse().span
             if sheet.recipe == other.recipe and rows and (rows, sheet.seal) not in own:
+                marks = Marks.read(self.log.store, sheet.marks)
+                marks = marks._replace(row_ids=fork_ids.apply(marks.row_ids))
+                marks = Marks.joined([marks.where(marks.row_ids != ABSENT)])
                 for hashes in contents(self.log.store, [sheet]):
-                    self.write(rows, sheet.seal, hashes, sheet.complete)
+                    self.write(rows, sheet.seal, hashes, marks, sheet.complete)
 
     def forget(self) -> None:
-        """Delete this branch's sheets of the recipe."""
+        """Delete what this branch has noted under the recipe, but for values that were written by hand."""
+        store = self.log.store
         for sheet in self.sheets():
             if sheet.recipe == self.recipe and sheet.path.startswith(self._folder(self.log)):
-                self.log.store.delete(sheet.path)
+                manual = Marks.read(store, sheet.marks).only(MANUAL)
+                store.delete_files(filter(None, (sheet.path, sheet.marks)))
+                if manual.size:
+                    self.write(sheet.rows, sheet.seal, manual.hashes[:0], manual, complete=False)
 
     def prune(self, state: TableState, sheets: Sequence[Sheet]) -> None:
         """Delete those of `sheets` that the live groups no longer need."""
@@ -168,19 +172,29 @@ class Fingerprints:
         by_group = by_row_ids(sheets, state.groups())
         kept: set[Sheet] = set()
         unsealed = []
+        partly_stale = []
         for group in state.groups():
             near = by_group.get(group.rows, [])
             if own := self.own_sheet(group, near):
                 kept.update([own, *near[-_GENERATIONS:]])
+                partly_stale += [] if own.complete else [group.rows]
             else:
                 unsealed.append(group.rows)
         if unsealed and kept != set(sheets):
             moved = all_moves(state)
             kept.update(meeting(sheets, moved.leading_to(unsealed)[1]), adrift(sheets, state.groups(), moved))
+        if partly_stale and kept != set(sheets):  # they tell which version has given the stale values
+            origins = all_moves(state).leading_to(partly_stale)[1]
+            earlier = (
+                each
+                for each in meeting(sheets, origins)
+                if each.recipe != self.recipe and not each.is_of_whole_table
+            )
+            kept.update({(each.recipe, each.rows): each for each in earlier}.values())
         unused = set(sheets) - kept
         if unused and adopted.SOURCE_OPTION in self.schema.options:
             unused -= _of_departed_rows(state, unused)
-        self.log.store.delete_files(sheet.path for sheet in unused)
+        self.log.store.delete_files(paths(unused) - paths(set(sheets) - unused))
 
 
 def _of_departed_rows(state: TableState, sheets: Iterable[Sheet]) -> set[Sheet]:
@@ -192,8 +206,34 @@ def _of_departed_rows(state: TableState, sheets: Iterable[Sheet]) -> set[Sheet]:
     }
 
 
+def sheets_of(log: Log, field_id: int) -> list[Sheet]:
+    """Oldest first. A branch also uses those of the main line, from which it took its rows."""
+    found = []
+    for line in [log.on_branch(None), log] if log.branch else [log]:
+        own = folder(line, field_id)
+        names = set(log.store.list(own))
+        for m in filter(None, map(_NAME.fullmatch, sorted(names))):
+            marks = f"{m[0].rpartition('-')[0]}-marks.arrows"
+            rows = range(int(m[1]), int(m[2]))
+            sheet = Sheet(f"{own}/{m[0]}", rows, int(m[3]), m[4], m[5], complete=m[6] == "all")
+            found.append(sheet._replace(marks=f"{own}/{marks}") if marks in names else sheet)
+    return sorted(found, key=lambda sheet: sheet.snapshot_id)
+
+
+def seals_of(group: RangeGroup, fields: Sequence[Field]) -> tuple[str, str]:
+    """A digest of the files that provide the fields, and one that also covers the deleted rows."""
+    names = [sorted(each.file.name for each in group.providers(field)) for field in fields]
+    files = digest(group.anchor.name, names)
+    return files, digest(files, group.deletion and (group.deletion.file.name, group.deletion.slot.offset))
+
+
 def folder(log: Log, field_id: int) -> str:
     return sidecar.folder(log, f"fingerprints/{field_id}")
+
+
+def paths(sheets: Iterable[Sheet]) -> set[str]:
+    """With those of their marks, which two sheets may share."""
+    return {path for sheet in sheets for path in (sheet.path, sheet.marks) if path}
 
 
 def all_moves(state: TableState) -> Trail:

@@ -6,155 +6,155 @@ has shuffled its rows, the fingerprints of both sides meet in an exchange, so th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from spark_de.columns import fingerprints
-from spark_de.columns.definitions import Declared
+from spark_de.columns import fingerprints, whole_table
+from spark_de.columns.definitions import Declared, declared
 from spark_de.columns.fingerprints import Fingerprints, Hashed, Sheet
-from spark_de.commit.trail import Move, Trail
+from spark_de.columns.hand_edits import History
+from spark_de.columns.marks import Marks
+from spark_de.columns.verdicts import Case, Judge, Verdict, by_near_sheets
 from spark_de.exchange import Mail, Stage, by_hash
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.ranges import among
 from spark_de.layout.splits import Piece, split
-from spark_de.read.deletes import live_rows
+from spark_de.read.deletes import hidden_rows
 from spark_de.read.state import TableState
 from spark_de.tasks import Runner, parallelism, task_count
 
 T = TypeVar("T")
 
 _MOST_SHEETS_A_GROUP = 32
+_MOST_RELATED = 256
 _HASHES_WORTH_A_TASK = 2**18
 _MOST_HASHES_A_TASK = 2**22
 
 
-class Case(NamedTuple):
-    """A group that no complete sheet was taken from."""
-
-    group: RangeGroup
-    #: The sheets to look in, the likeliest first.
-    sheets: list[Sheet]
-    has_own_sheet: bool
-    #: The moves that may have brought its rows, newest first.
-    moves: list[Move]
-
-
-class Verdict(NamedTuple):
-    """`stale` has positions among the `live` row ids. `hashed` is None if no sheet could have had any."""
-
-    case: Case
-    live: np.ndarray
-    hashed: Hashed | None
-    stale: np.ndarray
-
-    def seal(self, prints: Fingerprints) -> None:
-        """Note the rows that are up to date. The seal covers the deletes, as a restore may bring rows back."""
-        assert self.hashed
-        group = self.case.group
-        fresh = np.delete(self.hashed.hashes, self.stale)
-        prints.write(group.rows, prints.seals(group)[1], fresh, not len(self.stale))
-
-
-def fingerprints_of(state: TableState, column: Declared) -> Fingerprints:
-    return Fingerprints(
-        state.log, state.schema, state.snapshot_id, (*column.inputs, column.field), column.recipe
-    )
+def fingerprints_of(state: TableState, column: Declared, runner: Runner) -> Fingerprints:
+    recipe = column.recipe
+    if column.definition.reads_all_rows:
+        recipe += f"_{whole_table.inputs_digest(state, column, runner)}"
+    return Fingerprints(state.log, state.schema, state.snapshot_id, (*column.inputs, column.field), recipe)
 
 
 class Inquiry:
-    """About one column in some groups, by default all. It reads nothing but the list of sheets until it judges."""
+    """About one column in some groups, by default all. It reads nothing but the list of sheets until it judges.
+
+    With `retries`, a row on which the function has failed for good is stale again.
+    """
 
     def __init__(
-        self, state: TableState, column: Declared, groups: Sequence[RangeGroup] | None = None
+        self,
+        state: TableState,
+        column: Declared,
+        runner: Runner,
+        groups: Sequence[RangeGroup] | None = None,
+        *,
+        retries: bool = False,
     ) -> None:
-        self.prints = fingerprints_of(state, column)
+        self.prints = fingerprints_of(state, column, runner)
         self.sheets = self.prints.sheets()
         self._state = state
+        self._runner = runner
+        self._judge = Judge(self.prints, retries, bool(column.definition.reads_all_rows))
         groups = state.groups() if groups is None else groups
         near = fingerprints.by_row_ids(self.sheets, groups)
-        own = ((group, self.prints.own_sheet(group, near.get(group.rows, []))) for group in groups)
-        self._open = [(group, sheet) for group, sheet in own if not (sheet and sheet.complete)]
+        #: Each group with the sheet that was taken from its present files.
+        self.own = [(group, self.prints.own_sheet(group, near.get(group.rows, []))) for group in groups]
+        self._open = [
+            (group, sheet)
+            for group, sheet in self.own
+            if not (sheet and sheet.complete) or (retries and sheet.marks)
+        ]
 
     @property
     def is_settled(self) -> bool:
         """Whether every group is known to be up to date."""
         return not self._open
 
-    def judge(self, outcome: Callable[[Verdict], T], runner: Runner) -> list[T]:
+    def settled_marks(self) -> Iterator[Marks]:
+        """Those of the live rows in the groups that `judge` passes over."""
+        store = self._state.store
+        for group, sheet in self.own:
+            if sheet and sheet.complete and sheet.marks:
+                marks = Marks.read(store, sheet.marks)
+                hidden = hidden_rows(store, self._state.schema, group.deletion, group.rows)
+                yield marks.where(~among(marks.row_ids, hidden))
+
+    def with_possible_edits(self) -> list[RangeGroup]:
+        """The groups in which values may have been written by hand, and not marked yet."""
+        history = History(self.prints)
+        return [group for group, sheet in self._open if not sheet and history.last_edit(group)]
+
+    def judge(self, outcome: Callable[[Verdict], T]) -> list[T]:
         """`outcome` runs in the tasks, for each group that is not known to be up to date."""
         if self.is_settled:
             return []
-        moved = fingerprints.all_moves(self._state) if self.sheets else Trail([], is_whole=True)
-        usable = [sheet for sheet in self.sheets if sheet.recipe == self.prints.recipe]
-        far = set(fingerprints.adrift(usable, self._state.groups(), moved))
-        starts = np.array([sheet.rows.start for sheet in usable], np.int64)
-        stops = np.array([sheet.rows.stop for sheet in usable], np.int64)
-        is_crowded = np.zeros(len(usable), bool)
+        moved = fingerprints.all_moves(self._state)
+        adrift = fingerprints.adrift(self.sheets, self._state.groups(), moved)
+        far = {sheet for sheet in adrift if sheet.recipe == self.prints.recipe}
+        marked_adrift = [sheet for sheet in adrift if sheet.marks]
+        starts = np.array([sheet.rows.start for sheet in self.sheets], np.int64)
+        stops = np.array([sheet.rows.stop for sheet in self.sheets], np.int64)
+        is_usable = np.array([sheet.recipe == self.prints.recipe for sheet in self.sheets], bool)
+        has_marks = np.array([bool(sheet.marks) for sheet in self.sheets], bool)
+        is_crowded = np.zeros(len(self.sheets), bool)
         alone = []
         together = []
         for group, own in self._open:
             moves, origins = moved.leading_to([group.rows])
-            if own:  # which is the last word on its group
-                alone.append(Case(group, [own], True, moves))
-                continue
             is_near = np.logical_or.reduce([(starts < rows.stop) & (rows.start < stops) for rows in origins])
-            if is_near.sum() > _MOST_SHEETS_A_GROUP:
-                is_crowded |= is_near
-                together.append(Case(group, [], False, moves))
+            related = self._newest_first(is_near if is_near.sum() <= _MOST_RELATED else is_near & has_marks)
+            case = Case(group, [], False, moves, related, marked_adrift)
+            if own:  # which is the last word on its group
+                alone.append(case._replace(sheets=[own], has_own_sheet=True))
+            elif (is_near & is_usable).sum() > _MOST_SHEETS_A_GROUP:
+                is_crowded |= is_near & is_usable
+                together.append(case)
             else:
-                near = [usable[place] for place in np.flatnonzero(is_near)[::-1]]
-                (together if far else alone).append(Case(group, near, False, moves))
-        far.update(usable[place] for place in np.flatnonzero(is_crowded))
-        found = self._judge_alone(alone, outcome, runner)
-        return found + self._judge_together(together, sorted(far), outcome, runner)
+                (together if far else alone).append(
+                    case._replace(sheets=self._newest_first(is_near & is_usable))
+                )
+        far.update(self._newest_first(is_crowded))
+        return self._judge_alone(alone, outcome) + self._judge_together(
+            together, sorted(far, key=lambda sheet: sheet.path), outcome
+        )
 
-    def _judge_alone(self, cases: Sequence[Case], outcome: Callable[[Verdict], T], runner: Runner) -> list[T]:
-        if not any(case.sheets for case in cases):
-            runner = runner.local  # no column has to be read
+    def _newest_first(self, is_wanted: np.ndarray) -> list[Sheet]:
+        return [self.sheets[place] for place in np.flatnonzero(is_wanted)[::-1]]
+
+    def _judge_alone(self, cases: Sequence[Case], outcome: Callable[[Verdict], T]) -> list[T]:
+        history = History(self.prints)
+        reads_columns = any(case.related or case.sheets or history.last_edit(case.group) for case in cases)
+        runner = self._runner if reads_columns else self._runner.local
         by_rows = {case.group.rows: case for case in cases}
         shares = ([by_rows[piece.group.rows] for piece in share] for share in self._shares(cases, runner))
-        results = runner.run([partial(_judge, self.prints, share, outcome) for share in shares])
+        results = runner.run([partial(self._judge.each_of, share, outcome) for share in shares])
         return [each for found in results for each in found]
 
     def _judge_together(
-        self, cases: Sequence[Case], far: Sequence[Sheet], outcome: Callable[[Verdict], T], runner: Runner
+        self, cases: Sequence[Case], far: Sequence[Sheet], outcome: Callable[[Verdict], T]
     ) -> list[T]:
         if not cases:
             return []
+        runner = self._runner
         sizes = [len(case.group.rows) for case in cases] + [len(sheet.rows) for sheet in far]
         buckets = task_count(runner, sum(sizes), _HASHES_WORTH_A_TASK, _MOST_HASHES_A_TASK)
         tasks = max(buckets, len(self._shares(cases, runner)))
         senders = [partial(_send_doubts, self.prints, buckets, *each) for each in enumerate(cases)]
         senders += [partial(_send_known, self.prints, buckets, sheet) for sheet in far]
-        judges = [partial(_settle, case, outcome) for case in cases]
+        judges = [partial(_settle, self._judge, case, outcome) for case in cases]
         stages = [Stage(senders, tasks, sizes), Stage([_look_up] * buckets, buckets), Stage(judges, tasks)]
         return (runner if tasks > 1 else runner.local).exchange(stages)
 
     def _shares(self, cases: Sequence[Case], runner: Runner) -> list[list[Piece]]:
         pieces = [Piece(case.group) for case in cases]
         return split(pieces, self.prints.fields, self._state.schema, parallelism(runner))
-
-
-def _judge(prints: Fingerprints, cases: Sequence[Case], outcome: Callable[[Verdict], T]) -> list[T]:
-    return [
-        outcome(_by_near_sheets(prints, case) if case.sheets else _all_stale(prints, case)) for case in cases
-    ]
-
-
-def _by_near_sheets(prints: Fingerprints, case: Case) -> Verdict:
-    hashed = prints.take(case.group)
-    return Verdict(
-        case, hashed.row_ids, hashed, fingerprints.unknown(prints.log.store, case.sheets, hashed.hashes)
-    )
-
-
-def _all_stale(prints: Fingerprints, case: Case) -> Verdict:
-    live = live_rows(prints.log.store, prints.schema, case.group)
-    return Verdict(case, live, None, np.arange(len(live)))
 
 
 class _Known(NamedTuple):
@@ -177,7 +177,7 @@ class _Rows(NamedTuple):
 
 
 def _send_doubts(prints: Fingerprints, buckets: int, number: int, case: Case) -> Mail:
-    _, _, hashed, stale = _by_near_sheets(prints, case)
+    _, _, hashed, stale, _ = by_near_sheets(prints, case)
     assert hashed
     yield number % buckets, _Rows(number, hashed)
     for bucket, places in by_hash(hashed.hashes[stale], buckets):
@@ -202,15 +202,28 @@ def _look_up(messages: Sequence[_Known | _Doubts | _Rows]) -> Mail:
             yield message.number, message.positions[~among(message.hashes, known)]
 
 
-def _settle(case: Case, outcome: Callable[[Verdict], T], messages: Sequence[Any]) -> T:
+def _settle(judge: Judge, case: Case, outcome: Callable[[Verdict], T], messages: Sequence[Any]) -> T:
     (hashed,) = (each for each in messages if isinstance(each, Hashed))
     stale = ranges.distinct(each for each in messages if isinstance(each, np.ndarray))
-    return outcome(Verdict(case, hashed.row_ids, hashed, stale))
+    return outcome(judge.with_marks(Verdict(case, hashed.row_ids, hashed, stale), History(judge.prints)))
 
 
 def count_stale(state: TableState, column: Declared, runner: Runner) -> int:
-    return sum(Inquiry(state, column).judge(_count, runner))
+    return sum(Inquiry(state, column, runner).judge(_count))
 
 
 def _count(verdict: Verdict) -> int:
     return len(verdict.stale)
+
+
+def mark_edits(state: TableState, runner: Runner) -> None:
+    """Before the history goes that tells which values were written by hand."""
+    for column in declared(state.schema):
+        if not column.dropped and (groups := Inquiry(state, column, runner).with_possible_edits()):
+            inquiry = Inquiry(state, column, runner, groups)
+            inquiry.judge(partial(_seal_if_worth_it, inquiry.prints))
+
+
+def _seal_if_worth_it(prints: Fingerprints, verdict: Verdict) -> None:
+    if verdict.is_worth_a_sheet:
+        verdict.seal(prints)

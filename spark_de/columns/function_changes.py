@@ -7,17 +7,18 @@ from dataclasses import replace
 from typing import Any
 
 from spark_de.backfill.calls.digest import digest_of, name_of
-from spark_de.columns import definitions, freshness
+from spark_de.columns import definitions, freshness, staleness
 from spark_de.columns.definitions import Declared
 from spark_de.errors import InvalidInput
 from spark_de.format.metadata.schema import Schema
 from spark_de.ops import create
-from spark_de.read.scan import query
 from spark_de.read.state import TableState, load_state
 from spark_de.tasks import Runner
 
 
-def check_declared(state: TableState, codes: Mapping[int, Callable[..., Any]]) -> TableState:
+def check_declared(
+    state: TableState, codes: Mapping[int, Callable[..., Any]], *, notes_digests: bool = True
+) -> TableState:
     """Refuse functions, given by field id, that are not the declared ones.
 
     A definition of release 0.1 gets its function's digest now, so the state that is returned may be newer.
@@ -41,7 +42,7 @@ def check_declared(state: TableState, codes: Mapping[int, Callable[..., Any]]) -
             completed[column] = digests[id(code)]
         elif own.digest and own.digest != digests[id(code)]:
             raise _changed(column)
-    if not completed:
+    if not completed or not notes_digests:
         return state
     create.alter(state.log, lambda latest: _with_digests(latest.schema, completed))
     return check_declared(load_state(state.log), codes)
@@ -73,10 +74,10 @@ def redefined(state: TableState, schema: Schema, names: Sequence[str], runner: R
 
 def _start_afresh(state: TableState, column: Declared, runner: Runner) -> None:
     """Fingerprints that hold for no row, as after a first refresh that failed, are deleted."""
-    prints = freshness.fingerprints_of(state, column)
+    prints = freshness.fingerprints_of(state, column, runner)
     if not any(sheet.recipe == column.recipe for sheet in prints.sheets()):
         return
-    if freshness.count_stale(state, column, runner) < query.count(state, None, runner):
+    if staleness.census(state, column, runner).fresh_rows:
         raise _changed(column)
     prints.forget()
 

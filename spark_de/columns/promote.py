@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -32,7 +33,9 @@ from spark_de.layout.rowmap import RowMap
 from spark_de.ops import alter
 from spark_de.ops.edit.actions import assigned_paths
 from spark_de.read.scan import query
+from spark_de.read.scan.coverage import KINDS
 from spark_de.read.state import TableState, load_state
+from spark_de.search.definition import fits, index_option, without_index
 from spark_de.tasks import Runner
 from spark_de.write import sidecar
 
@@ -67,13 +70,36 @@ class Promotion:
         self._branch = branch
         self.source = load_state(source)
         self.origin = TableState(log, snapshot, _last_common_schema(log, source, snapshot))
-        self._theirs = whole_columns(self.source.schema, names)
+        self.fields = whole_columns(self.source.schema, names)
         #: From the fork's row ids to the branch's.
         self._their_ids = transfer.later_ids(self.origin, self.source)
 
     def existing(self, schema: Schema) -> list[Field]:
         """The promoted columns that `schema` has already."""
-        return [own for field in self._theirs if (own := self._own(schema, field))]
+        return [own for field in self.fields if (own := self._own(schema, field))]
+
+    def replaced(self, state: TableState) -> list[Field]:
+        """The columns that the branch has dropped, and added again with another type. They go, with their values."""
+        shared = self.origin.schema.highest_field_id
+        pairs = ((self._own(state.schema, field), field) for field in self.fields if field.id > shared)
+        return [
+            own
+            for own, theirs in pairs
+            if own
+            and own.id <= shared
+            and own.id not in self.source.schema.by_id
+            and _ddl(own) != _ddl(theirs)
+        ]
+
+    def check(self, state: TableState) -> None:
+        """Raise what `stage` would raise about the schema, once the replaced columns have no index files."""
+        unindexed = TableState(state.log, state.snapshot, state.schema)
+        gone = {field.id for field in self.replaced(state)}
+        unindexed.index_files = [
+            f for f in state.index_files if not (f.covers and gone & set(f.covers.field_ids))
+        ]
+        drafted(unindexed, self._altered)
+        transfer.later_ids(self.origin, state)
 
     def stage(self, latest: TableState, reindexed: frozenset[tuple[int, str]], runner: Runner) -> RowChange:
         state = drafted(latest, self._altered)
@@ -84,18 +110,18 @@ class Promotion:
                 f"None of the rows from which the branch {self._branch!r} started is left here. Nothing was "
                 "committed. Bring its values with merge()."
             )
-        wanted = [field for field in self._theirs if self._takes_values(state, our_ids, field, runner)]
+        wanted = [field for field in self.fields if self._takes_values(state, our_ids, field, runner)]
         ours = Side(state, tuple(self._required(state.schema, field) for field in wanted))
         return transfer.stage_copy(
             "PROMOTE", ours, Side(self.source, tuple(wanted)), shared, reindexed, runner
         )
 
-    def follow_up(self, snapshot_id: int, schema: Schema) -> None:
+    def follow_up(self, snapshot_id: int, schema: Schema, runner: Runner) -> None:
         """Once it is committed."""
         state = TableState(self._log, self._log.find_snapshot(snapshot_id), schema)
         ours = {each.field.id: each for each in definitions.declared(schema)}
         theirs = {each.field.id: each for each in definitions.declared(self.source.schema)}
-        for field in self._theirs:
+        for field in self.fields:
             own = self._required(schema, field)
             if state.snapshot:
                 note = json.dumps([snapshot_id, state.snapshot.token, schema.id])
@@ -103,11 +129,12 @@ class Promotion:
             if (
                 field.id in theirs
                 and own.id in ours
+                and not ours[own.id].definition.reads_all_rows  # the two lines may have other rows
                 and _is_unchanged(ours[own.id].definition, self._translated(schema, field))
             ):
-                prints = fingerprints_of(self.source, theirs[field.id])
+                prints = fingerprints_of(self.source, theirs[field.id], runner)
                 fork_ids = all_moves(self.source).follow().then(self._their_ids.inverse())
-                fingerprints_of(state, ours[own.id]).adopt(prints, fork_ids)
+                fingerprints_of(state, ours[own.id], runner).adopt(prints, fork_ids)
 
     # The schema
 
@@ -126,9 +153,12 @@ class Promotion:
         )
 
     def _altered(self, state: TableState) -> Schema:
-        added = [each for each in self._theirs if each.id > self.origin.schema.highest_field_id]
-        schema = alter.add_missing(state.schema, added)
-        for field in self._theirs:
+        added = [each for each in self.fields if each.id > self.origin.schema.highest_field_id]
+        schema = state.schema
+        for own in self.replaced(state):
+            schema = self._with_new_column(state, schema, own)
+        schema = alter.add_missing(schema, added)
+        for field in self.fields:
             own = self._required(schema, field)
             if member := transfer.replaced_member(own.type, field.type, self.origin.schema.highest_field_id):
                 raise CommitConflict(
@@ -139,9 +169,35 @@ class Promotion:
                 )
             if _ddl(own) != _ddl(field):
                 schema = self._retyped(TableState(state.log, state.snapshot, schema), own, field)
-        for field in self._theirs:
+        for field in self.fields:
             schema = self._redefined(schema, field)
         definitions.declared(schema)
+        return schema
+
+    def _with_new_column(self, state: TableState, schema: Schema, old: Field) -> Schema:
+        """It takes the old one's place, and its part in other definitions and in indexes."""
+        theirs = self.source.schema.column(old.name)
+        place = schema.fields.index(old)
+        indexes = {kind: text for kind in KINDS if (text := schema.options.get(index_option(old, kind)))}
+        theirs_indexes = {
+            kind: self.source.schema.options.get(index_option(theirs, kind)) for kind in indexes
+        }
+        readers = [each for each in definitions.declared(schema) if old.id in each.definition.inputs]
+        without = copy(state)
+        without.schema = without_index(definitions.with_definition(schema, old, None), old, None)
+        schema = alter.add_missing(alter.drop_column(without, quote(old.name)), [theirs])
+        *others, new = schema.fields
+        kept = {
+            index_option(new, kind): theirs_indexes[kind] or text
+            for kind, text in indexes.items()
+            if fits(new, kind)
+        }
+        schema = replace(
+            schema, fields=(*others[:place], new, *others[place:]), options={**schema.options, **kept}
+        )
+        for each in readers:
+            inputs = tuple(new.id if key == old.id else key for key in each.definition.inputs)
+            schema = definitions.with_definition(schema, each.field, replace(each.definition, inputs=inputs))
         return schema
 
     def _retyped(self, state: TableState, own: Field, theirs: Field) -> Schema:

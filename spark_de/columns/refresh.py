@@ -3,34 +3,31 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
-from spark_de.backfill import driver
+from spark_de.backfill import driver, failures
 from spark_de.backfill.calls.digest import calling
+from spark_de.backfill.calls.faults import Hopeless
 from spark_de.backfill.calls.function import Function
 from spark_de.backfill.calls.policy import Policy
-from spark_de.backfill.checkpoint.folder import Finished, checkpoints
-from spark_de.backfill.driver import BackfillResult, Effort, RowsLeft
+from spark_de.backfill.checkpoint.folder import checkpoints
+from spark_de.backfill.driver import BackfillResult, RowsLeft
 from spark_de.backfill.job import Evaluate, Job
 from spark_de.backfill.run_options import Settings
-from spark_de.backfill.stored_piece import stored
-from spark_de.columns import definitions, freshness, function_changes
+from spark_de.columns import definitions, freshness, function_changes, stale_rows, whole_table
 from spark_de.columns.definitions import Declared
-from spark_de.columns.fingerprints import Fingerprints
-from spark_de.errors import CommitConflict, InvalidInput
+from spark_de.columns.freshness import Inquiry
+from spark_de.errors import Error, InvalidInput
+from spark_de.expr import Expression
 from spark_de.format.types import Field
-from spark_de.layout import ranges
-from spark_de.layout.groups import RangeGroup
-from spark_de.layout.splits import Piece
 from spark_de.read.scan import query
 from spark_de.read.state import TableState, load_state
 from spark_de.tasks import Runner
 from spark_de.values.hashing import digest
-from spark_de.write.target import Target
 
 #: A function with several results goes by any of its columns, or by a tuple of them.
 Functions = Mapping[Any, Callable[..., Any]]
@@ -38,54 +35,101 @@ Functions = Mapping[Any, Callable[..., Any]]
 Reindexing = Callable[[TableState, Sequence[Field]], AbstractContextManager[frozenset[tuple[int, str]]]]
 
 
+class Engines(NamedTuple):
+    runner: Runner
+    on_spark: Callable[[TableState, Declared], Evaluate]
+    reindexing: Reindexing
+
+
+class Due(NamedTuple):
+    """The work that a refresh of some columns would find."""
+
+    columns: list[Declared]
+    job: Job
+    rows: int
+    calls: int
+
+
 @dataclass(frozen=True)
 class Refresh:
     functions: Functions
     names: Sequence[str] | None
     settings: Settings
+    retry_failed: bool = False
 
-    def run(
-        self,
-        state: TableState,
-        runner: Runner,
-        on_spark: Callable[[Declared], Evaluate],
-        reindexing: Reindexing,
-    ) -> BackfillResult:
+    def run(self, state: TableState, engines: Engines) -> BackfillResult:
         began = time.monotonic()
-        query.bind_filter(state.schema, self.settings.where, runner.time_zone)
+        total = BackfillResult(snapshot_id=state.snapshot_id)
+        setbacks: list[Error] = []
+        for _, result in self.steps(state, engines, setbacks):
+            total = total.then(result)
+        if setbacks:
+            raise setbacks[0]
+        return replace(total, seconds=time.monotonic() - began)
+
+    def steps(
+        self, state: TableState, engines: Engines, setbacks: list[Error]
+    ) -> Iterator[tuple[list[Declared], BackfillResult]]:
+        """One for the columns of each function. `setbacks` gets the errors that hold up no other work."""
+        runner = engines.runner
         given = _given(state, self.functions)
         codes = {key: function.code for key, function in given.items()}
+        where = query.bind_filter(state.schema, self.settings.where, runner.time_zone)
         state = function_changes.check_declared(state, codes)
-        due = _due(state, given, self.names, runner)
-        evaluators = {each.field.id: on_spark(each) for each in due if each.definition.needs_spark}
-        total = BackfillResult(snapshot_id=state.snapshot_id)
-        left: list[RowsLeft] = []
+        due = _due(state, given, self.names, where, runner)
+        for each in due:
+            if each.needs_spark:
+                engines.on_spark(state, each)  # which raises now, if it is going to
         may_skip = not checkpoints(state.log)  # else a run has to clear away what an earlier one left
+        calls = 0
         with ExitStack() as stack:
             for each in due:
                 if each.definition.digest and not each.definition.place:
                     stack.enter_context(calling(codes[each.field.id], each.definition.digest))
-            while due:
-                first = due[0]
-                columns = [each for each in due if each.is_computed_with(first)]
-                due = [each for each in due if each not in columns]
-                job = self._job(columns, given.get(first.field.id), evaluators.get(first.field.id), runner)
-                if may_skip and _is_settled(state, columns, job, runner, reindexing):
-                    continue
-                outcome = _refreshed(state, columns, job, runner, reindexing)
+            for columns in _by_function(due):
+                first = columns[0]
+                stale_rows.check_unchanged(state, columns)
+                if first.definition.reads_all_rows:
+                    whole_table.remember(state, first, runner)
+                evaluate = engines.on_spark(state, first) if first.needs_spark else None
+                job = self._job(state, columns, given.get(first.field.id), evaluate, runner).after(calls)
+                result = _Turns(columns, engines, self.retry_failed, setbacks).run(state, job, may_skip)
                 state = load_state(state.log)
-                if isinstance(outcome, RowsLeft):
-                    left.append(outcome)
-                else:
-                    total = total.plus(outcome, outcome.rows_failed)
-                    if first.definition.sql is None:
-                        total = total.with_effort(Effort(outcome.calls, outcome.retries))
-        if left:
-            raise left[0]
-        return total.with_effort(Effort(seconds=time.monotonic() - began))
+                if first.definition.sql is not None:
+                    result = replace(result, calls=0, retries=0)
+                calls += result.calls
+                yield columns, result
+
+    def preview(self, state: TableState, runner: Runner) -> Iterator[Due]:
+        """Of the table as it is. It writes nothing."""
+        given = _given(state, self.functions)
+        where = query.bind_filter(state.schema, self.settings.where, runner.time_zone)
+        function_changes.check_declared(
+            state, {key: each.code for key, each in given.items()}, notes_digests=False
+        )
+        for columns in _by_function(_due(state, given, self.names, where, runner)):
+            first = columns[0]
+            job = self._job(
+                state, columns, given.get(first.field.id), _never if first.needs_spark else None, runner
+            )
+            job.bind(state)
+            counts = max(
+                (
+                    stale_rows.counts(state, each, where, runner, retries=self.retry_failed)
+                    for each in columns
+                ),
+                key=sum,
+            )
+            yield Due(
+                columns,
+                job,
+                sum(counts),
+                sum(map(job.calls_for, counts)) if first.definition.sql is None else 0,
+            )
 
     def _job(
         self,
+        state: TableState,
         columns: Sequence[Declared],
         function: Function | None,
         evaluate: Evaluate | None,
@@ -99,7 +143,10 @@ class Refresh:
             settings = replace(settings, policy=policy, distinct=False, gpus=None, processes=False)
             function = Function(evaluate or first.sql_function())
         is_vouched_for = not own.digest or own.earlier_digest
-        version = digest(first.recipe, own.earlier_digest) if own.earlier_digest else first.recipe
+        recipe = freshness.fingerprints_of(state, first, runner).recipe
+        version = digest(recipe, own.earlier_digest) if own.earlier_digest else recipe
+        if own.reads_all_rows:  # two evaluations of a window may break its ties in different ways
+            settings = replace(settings, commit_every=None)
         return Job(
             function=function,
             columns=dict.fromkeys(column.field.name for column in columns),
@@ -112,43 +159,75 @@ class Refresh:
             names=own.names,
             returned=own.returned,
             places=tuple(column.definition.place or 0 for column in columns) if own.returned else None,
-            choose=partial(_stale_pieces, columns, runner),
+            choose=partial(stale_rows.pieces, columns, runner, self.retry_failed),
+            marked=partial(stale_rows.marked, columns, runner),
             evaluate=evaluate,
             **vars(settings),
         )
 
 
-def _is_settled(
-    state: TableState, columns: Sequence[Declared], job: Job, runner: Runner, reindexing: Reindexing
-) -> bool:
-    """Whether the lists of their fingerprints show that nothing is stale. It then does what follows any refresh."""
-    _check_unchanged(state, columns)
-    job.bind(state)  # refuses the same calls whether or not there is work
-    inquiries = [freshness.Inquiry(state, column) for column in columns]
-    if not all(each.is_settled for each in inquiries):
-        return False
-    with runner.for_calls(job.gpus, processes=False), reindexing(state, [column.field for column in columns]):
-        for each in inquiries:
-            each.prints.prune(state, each.sheets)
-    return True
+class _Turns(NamedTuple):
+    """Rows that have failed before get a turn of their own, after the others, so that they hold up none of those."""
 
+    columns: Sequence[Declared]
+    engines: Engines
+    retries: bool
+    setbacks: list[Error]
 
-def _refreshed(
-    state: TableState, columns: Sequence[Declared], job: Job, runner: Runner, reindexing: Reindexing
-) -> BackfillResult | RowsLeft:
-    """Rows that are left hold up neither the indexes of these columns nor the next columns."""
-    _check_unchanged(state, columns)
-    prints = [freshness.fingerprints_of(state, column) for column in columns]
-    outcome: BackfillResult | RowsLeft
-    with reindexing(state, [column.field for column in columns]) as reindexed:
-        job = replace(job, on_finished=partial(_record, prints), reindexed=reindexed)
+    def run(self, state: TableState, job: Job, may_skip: bool) -> BackfillResult:
+        fields = [column.field for column in self.columns]
+        job.bind(state)  # refuses the same calls whether or not there is work
+        total = BackfillResult(snapshot_id=state.snapshot_id)
+        with self.engines.reindexing(state, fields) as reindexed:
+            job = replace(job, reindexed=reindexed)
+            if may_skip and self._is_settled(state):
+                with self.engines.runner.for_calls(job.gpus, processes=False):
+                    self._prune(state)
+                return total
+            failed = len(failures.failed_rows(state, fields))
+            first = self._turn(state, replace(job, skips_failed=bool(failed)), RowsLeft)
+            total = total.then(first)
+            state = load_state(state.log)
+            tried = first.rows_updated + (0 if job.policy.on_error == "null" else first.rows_failed)
+            if failed and (job.limit is None or tried < job.limit) and not self._is_settled(state):
+                policy = replace(job.policy.after(first.calls), max_failures=None)
+                again = replace(job, only_failed=True, policy=policy, limit=job.limit and job.limit - tried)
+                total = total.then(self._turn(state, again, RowsLeft, InvalidInput))
+            self._prune(load_state(state.log))
+        return total
+
+    def _turn(self, state: TableState, job: Job, *survived: type[Error]) -> BackfillResult:
+        prints = [freshness.fingerprints_of(state, column, self.engines.runner) for column in self.columns]
         try:
-            outcome = driver.run(state, job, runner)
-        except RowsLeft as error:
-            outcome = error
-    for each in prints:
-        each.prune(load_state(state.log), each.sheets())
-    return outcome
+            return driver.run(
+                state, replace(job, on_finished=partial(stale_rows.record, prints)), self.engines.runner
+            )
+        except Hopeless:
+            raise
+        except survived as error:
+            self.setbacks.append(error)
+            return BackfillResult(snapshot_id=load_state(state.log).snapshot_id)
+
+    def _is_settled(self, state: TableState) -> bool:
+        """Whether the lists of their fingerprints show that nothing is stale."""
+        runner = self.engines.runner
+        return all(Inquiry(state, each, runner, retries=self.retries).is_settled for each in self.columns)
+
+    def _prune(self, state: TableState) -> None:
+        for column in self.columns:
+            prints = freshness.fingerprints_of(state, column, self.engines.runner)
+            prints.prune(state, prints.sheets())
+
+
+def _by_function(due: Sequence[Declared]) -> Iterator[list[Declared]]:
+    while due:
+        columns = [each for each in due if each.is_computed_with(due[0])]
+        due = [each for each in due if each not in columns]
+        yield columns
+
+
+def _never(*given: Any) -> NoReturn:
+    raise AssertionError("a dry run evaluates nothing")
 
 
 def _given(state: TableState, functions: Functions) -> dict[int, Function]:
@@ -166,15 +245,12 @@ def _given(state: TableState, functions: Functions) -> dict[int, Function]:
     return given
 
 
-def _record(
-    prints: Sequence[Fingerprints], target: Target, group: RangeGroup, finished: Finished, stale: Piece | None
-) -> None:
-    for each in prints:
-        each.record(target, group, finished, stale)
-
-
 def _due(
-    state: TableState, given: Mapping[int, Function], names: Sequence[str] | None, runner: Runner
+    state: TableState,
+    given: Mapping[int, Function],
+    names: Sequence[str] | None,
+    where: Expression | None,
+    runner: Runner,
 ) -> list[Declared]:
     """The columns to refresh. Raises before any is written if one of them could not be."""
     everything = definitions.declared(state.schema)
@@ -190,9 +266,7 @@ def _due(
                 out_of_reach.add(each.field.id)
             else:
                 wanted.add(each.field.id)
-    for each in reversed(everything):
-        if each.field.id in wanted:
-            wanted.update(each.definition.inputs)
+    wanted = {each.field.id for each in definitions.upstream(state.schema, wanted)}
     for each in everything:
         if each.field.id in wanted and each.field.id in given:
             wanted.update(other.field.id for other in everything if other.is_computed_with(each))
@@ -207,9 +281,9 @@ def _due(
         if column.definition.sql is not None or column.field.id in given:
             due.append(column)
             continue
-        upstream = _upstream(column, everything)
+        upstream = definitions.upstream(state.schema, column.definition.inputs)
         if any(
-            freshness.count_stale(state, each, runner)
+            any(stale_rows.counts(state, each, where, runner, with_failed=False))
             for each in (column, *(d for d in due if d in upstream))
         ):
             raise InvalidInput(
@@ -217,55 +291,3 @@ def _due(
                 f"refresh_columns({{{name!r}: {column.definition.function}}})."
             )
     return due
-
-
-def _upstream(column: Declared, everything: Sequence[Declared]) -> list[Declared]:
-    direct = [each for each in everything if each.field.id in column.definition.inputs]
-    return direct + [far for each in direct for far in _upstream(each, everything)]
-
-
-def _check_unchanged(state: TableState, columns: Sequence[Declared]) -> None:
-    now = {each.field.id: each for each in definitions.declared(state.schema)}
-    for column in columns:
-        if now.get(column.field.id) != column:
-            raise CommitConflict(
-                f"Another writer changed how `{column.field.name}` is defined. Refresh again."
-            )
-
-
-def _stale_pieces(
-    columns: Sequence[Declared], runner: Runner, state: TableState, groups: Sequence[RangeGroup], scratch: str
-) -> list[Piece]:
-    """The rows in which any of them is stale."""
-    _check_unchanged(state, columns)
-    found: dict[range, list[Piece]] = {}
-    for column in columns:
-        inquiry = freshness.Inquiry(state, column, groups)
-        for piece in filter(None, inquiry.judge(partial(_piece_or_seal, inquiry.prints, scratch), runner)):
-            found.setdefault(piece.group.rows, []).append(piece)
-    return [_united(state, scratch, group, found[group.rows]) for group in groups if group.rows in found]
-
-
-def _piece_or_seal(prints: Fingerprints, scratch: str, verdict: freshness.Verdict) -> Piece | None:
-    """A group that was read and found up to date is sealed, so that it is not read again."""
-    group = verdict.case.group
-    if not len(verdict.stale):
-        if verdict.hashed:
-            verdict.seal(prints)
-        return None
-    if len(verdict.stale) == len(verdict.live):
-        return Piece(group)
-    return stored(prints.log.store, scratch, group, verdict.live[verdict.stale])
-
-
-def _united(state: TableState, scratch: str, group: RangeGroup, pieces: Sequence[Piece]) -> Piece:
-    """It has the driver's own `group`, where a task has sent a copy."""
-    if len(pieces) == 1:
-        pieces[0].group = group
-        return pieces[0]
-    parts = [row_ids for piece in pieces if (row_ids := piece.only) is not None]
-    return (
-        stored(state.store, scratch, group, ranges.distinct(parts))
-        if len(parts) == len(pieces)
-        else Piece(group)
-    )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -12,15 +13,20 @@ import numpy as np
 
 from spark_de.backfill import failures
 from spark_de.columns import fingerprints
-from spark_de.columns.definitions import Declared, declared
-from spark_de.columns.fingerprints import Sheet
-from spark_de.columns.freshness import Inquiry, Verdict
+from spark_de.columns.definitions import Declared, declared, upstream
+from spark_de.columns.fingerprints import Fingerprints, Sheet
+from spark_de.columns.freshness import Inquiry
+from spark_de.columns.marks import MANUAL, REFUSED, Marks
+from spark_de.columns.verdicts import Verdict, earlier_recipes
 from spark_de.errors import CorruptTable
+from spark_de.format.types import Field
 from spark_de.layout import ranges
+from spark_de.read.scan import query
 from spark_de.read.state import TableState
 from spark_de.tasks import Runner
 
-_NEW, _CHANGED, _OUTDATED, _FAILED = range(4)
+_REASONS = 5
+_NEW, _CHANGED, _OUTDATED, _FAILED, _MANUAL = range(_REASONS)
 _NO_SHEET = -1
 
 
@@ -30,9 +36,10 @@ class Staleness:
 
     Attributes:
         new_rows: Rows that no refresh has computed yet.
-        changed_rows: Rows in which an input changed, or in which another write replaced the output.
+        changed_rows: Rows in which an input changed, or whose output was set to NULL or written by another function.
         outdated_rows: Rows computed with a different version of the definition.
         failed_rows: Rows on which the function raised.
+        manual_rows: Rows whose value was written by hand. They are not stale.
         stale_inputs: Inputs that are themselves stale. Refreshing them can make more rows stale.
         dropped_inputs: Inputs that no longer exist. Define the column again.
     """
@@ -41,6 +48,7 @@ class Staleness:
     changed_rows: int = 0
     outdated_rows: int = 0
     failed_rows: int = 0
+    manual_rows: int = 0
     stale_inputs: tuple[str, ...] = ()
     dropped_inputs: tuple[str, ...] = ()
 
@@ -57,65 +65,114 @@ class _Coverage(NamedTuple):
     """
 
     starts: np.ndarray
-    marks: np.ndarray
+    codes: np.ndarray
 
     @classmethod
     def of(cls, sheets: Sequence[Sheet], recipe: str) -> _Coverage:
         starts = np.unique([0, *(edge for sheet in sheets for edge in (sheet.rows.start, sheet.rows.stop))])
-        marks = np.full(len(starts), _NO_SHEET)
+        codes = np.full(len(starts), _NO_SHEET)
         for sheet in sheets:
-            own = marks[ranges.inside(starts, sheet.rows)]
-            np.maximum(own, 2 * sheet.snapshot_id + (sheet.recipe == recipe), out=own)
-        is_first = np.r_[True, np.diff(marks) != 0]
-        return cls(starts[is_first], marks[is_first])
+            own = codes[ranges.inside(starts, sheet.rows)]
+            np.maximum(own, 2 * sheet.snapshot_id + sheet.recipe.startswith(recipe), out=own)
+        is_first = np.r_[True, np.diff(codes) != 0]
+        return cls(starts[is_first], codes[is_first])
 
     def at(self, row_ids: np.ndarray) -> np.ndarray:
-        return self.marks[self.starts.searchsorted(row_ids, "right") - 1]
+        return self.codes[self.starts.searchsorted(row_ids, "right") - 1]
 
 
-def stale_columns(state: TableState, runner: Runner) -> dict[str, Staleness]:
+class Census(NamedTuple):
+    """All rows of a column."""
+
+    staleness: Staleness
+    fresh_rows: int
+    #: Of the outdated ones, by their recipe, as far as that is known.
+    by_recipe: Counter[str]
+
+
+def stale_columns(state: TableState, runner: Runner, only: Field | None = None) -> dict[str, Staleness]:
+    """With `only`, that column and those that it depends on."""
     report: dict[str, Staleness] = {}
-    for column in declared(state.schema):
-        found = [] if column.dropped else _by_reason(state, column, runner)
-        new, changed, outdated, failed = sum(found, np.zeros(4, int)).tolist()
-        staleness = Staleness(
-            new_rows=new,
-            changed_rows=changed,
-            outdated_rows=outdated,
-            failed_rows=failed,
-            stale_inputs=tuple(field.name for field in column.inputs if field.name in report),
-            dropped_inputs=column.dropped,
-        )
-        if staleness != Staleness():
-            report[column.field.name] = staleness
+    for column in upstream(state.schema, [only.id]) if only else declared(state.schema):
+        found = Staleness() if column.dropped else _by_reason(state, column, runner, reads_all=False)[0]
+        stale_inputs = tuple(field.name for field in column.inputs if field.name in report)
+        if found.rows or stale_inputs or column.dropped:
+            report[column.field.name] = replace(
+                found, stale_inputs=stale_inputs, dropped_inputs=column.dropped
+            )
     return report
 
 
-def _by_reason(state: TableState, column: Declared, runner: Runner) -> list[np.ndarray]:
-    inquiry = Inquiry(state, column)
-    if inquiry.is_settled:
-        return []
-    unplaced = _NEW
-    if adrift := fingerprints.adrift(inquiry.sheets, state.groups(), fingerprints.all_moves(state)):
-        unplaced = _CHANGED if adrift[-1].recipe == column.recipe else _OUTDATED
-    coverage = _Coverage.of(inquiry.sheets, column.recipe)
-    failed = failures.failed_rows(state, [column.field])
-    return inquiry.judge(partial(_count_reasons, coverage, unplaced, failed), runner)
+def census(state: TableState, column: Declared, runner: Runner) -> Census:
+    if column.dropped:
+        return Census(Staleness(changed_rows=query.live_rows(state)), 0, Counter())
+    found, by_recipe = _by_reason(state, column, runner, reads_all=True)
+    return Census(found, query.live_rows(state) - found.rows - found.manual_rows, by_recipe)
 
 
-def _count_reasons(coverage: _Coverage, unplaced: int, failed: np.ndarray, verdict: Verdict) -> np.ndarray:
+def _by_reason(
+    state: TableState, column: Declared, runner: Runner, *, reads_all: bool
+) -> tuple[Staleness, Counter[str]]:
+    """Unless it `reads_all`, a group that has no sheet of the present recipe is not read to find its recipes."""
+    inquiry = Inquiry(state, column, runner)
+    counts = sum(map(_count_marks, inquiry.settled_marks()), np.zeros(_REASONS, int))
+    by_recipe: Counter[str] = Counter()
+    if not inquiry.is_settled:
+        unplaced = _NEW
+        if adrift := fingerprints.adrift(inquiry.sheets, state.groups(), fingerprints.all_moves(state)):
+            unplaced = _CHANGED if adrift[-1].recipe.startswith(column.recipe) else _OUTDATED
+        coverage = _Coverage.of(inquiry.sheets, column.recipe)
+        failed = failures.failed_rows(state, [column.field])
+        for own, recipes in inquiry.judge(
+            partial(_count_reasons, inquiry.prints, coverage, unplaced, failed, reads_all)
+        ):
+            counts += own
+            by_recipe += recipes
+    new, changed, outdated, failed_rows, manual = counts.tolist()
+    found = Staleness(
+        new_rows=new,
+        changed_rows=changed,
+        outdated_rows=outdated,
+        failed_rows=failed_rows,
+        manual_rows=manual,
+    )
+    return found, by_recipe
+
+
+def _count_marks(marks: Marks) -> np.ndarray:
+    counts = np.zeros(_REASONS, int)
+    counts[_FAILED] = marks.only(REFUSED).size
+    counts[_MANUAL] = marks.only(MANUAL).size
+    return counts
+
+
+def _count_reasons(
+    prints: Fingerprints,
+    coverage: _Coverage,
+    unplaced: int,
+    failed: np.ndarray,
+    reads_all: bool,
+    verdict: Verdict,
+) -> tuple[np.ndarray, Counter[str]]:
     """`unplaced` is the reason for a row that has a value, but no sheet under any of its ids."""
+    case = verdict.case
     row_ids = earlier_ids = verdict.live[verdict.stale]
-    marks = coverage.at(row_ids)
+    last_sheets = coverage.at(row_ids)
     with suppress(CorruptTable):  # expiry has just removed the record
-        for move in verdict.case.moves:
+        for move in case.moves:
             earlier_ids = move.backward(earlier_ids)
-            marks = np.maximum(marks, coverage.at(earlier_ids))
-    reasons = np.where(marks % 2, _CHANGED, _OUTDATED)
-    has_value = ~verdict.hashed.is_null[verdict.stale] if verdict.hashed else True
-    reasons = np.where(marks == _NO_SHEET, np.where(has_value, unplaced, _NEW), reasons)
-    reasons[np.isin(row_ids, failed[ranges.inside(failed, verdict.case.group.rows)])] = _FAILED
-    return np.bincount(reasons, minlength=4)
+            last_sheets = np.maximum(last_sheets, coverage.at(earlier_ids))
+    reasons = np.where(last_sheets % 2, _CHANGED, _OUTDATED)
+    hashed = verdict.hashed or (prints.take(case.group) if reads_all and case.related else None)
+    has_value = ~hashed.is_null[verdict.stale] if hashed else True
+    reasons = np.where(last_sheets == _NO_SHEET, np.where(has_value, unplaced, _NEW), reasons)
+    has_failed = np.isin(row_ids, failed[ranges.inside(failed, case.group.rows)])
+    by_recipe: Counter[str] = Counter()
+    for recipe, places in earlier_recipes(prints, case, hashed.hashes[verdict.stale]) if hashed else ():
+        reasons[places] = _OUTDATED
+        by_recipe[recipe] += int(np.count_nonzero(~has_failed[places]))
+    reasons[has_failed] = _FAILED
+    return np.bincount(reasons, minlength=_REASONS) + _count_marks(verdict.marks), by_recipe
 
 
 def stale_ranges(state: TableState, runner: Runner) -> dict[str, list[range]]:
@@ -125,7 +182,7 @@ def stale_ranges(state: TableState, runner: Runner) -> dict[str, list[range]]:
         if column.dropped:
             spans = [group.rows for group in state.groups()]
         else:
-            spans = [span for found in Inquiry(state, column).judge(_runs, runner) for span in found]
+            spans = [span for found in Inquiry(state, column, runner).judge(_runs) for span in found]
         report[column.field.name] = ranges.union(spans)
     return report
 

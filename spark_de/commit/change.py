@@ -14,6 +14,7 @@ from spark_de.format.metadata.moves import Part
 from spark_de.format.paths import index_path
 from spark_de.format.types import Field
 from spark_de.layout.groups import RangeGroup
+from spark_de.read.deletes import live_count
 from spark_de.read.state import TableState
 from spark_de.write.editor import Edit
 from spark_de.write.rolling import NewGroup
@@ -237,6 +238,16 @@ class Adoption(Change):
     @property
     def groups(self) -> list[RangeGroup]:
         return [*self.retired, *self.thinned]
+
+    @property
+    def rows_inserted(self) -> int:
+        hidden = sum(slot.cardinality or 0 for file in self.deletion_files for slot in file.slots or ())
+        return sum(group[0].row_count for group in self.new_groups) - hidden - self.rows_moved
+
+    @property
+    def rows_deleted(self) -> int:
+        retired = sum(live_count(self.base.store, self.base.schema, group) for group in self.retired)
+        return retired + sum(edit.deleted for edit in self.edits) - self.rows_moved
 
     def staged_files(self) -> Iterator[DataFile]:
         return (file for group in self.new_groups for file in group)

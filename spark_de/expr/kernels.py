@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
+import zlib
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import reduce
@@ -170,6 +172,17 @@ def _search(call: Call, text: pa.Array, part: pa.Array) -> pa.Array:
     return pa.array([None if a is None or b is None else for_pair(a, b) for a, b in pairs], BOOLEAN)
 
 
+def _hashed(values: pa.Array, function: Callable[[bytes], object], type_: pa.DataType) -> pa.Array:
+    data = values.cast(pa.large_binary()).to_pylist()
+    return pa.array([None if each is None else function(each) for each in data], type_)
+
+
+def _digest(call: Call, values: pa.Array) -> pa.Array:
+    return _hashed(
+        values, lambda data: hashlib.new(call.option, data, usedforsecurity=False).hexdigest(), STRING
+    )
+
+
 def _for_each(ops: Iterable[str], kernel: Kernel) -> dict[str, Kernel]:
     return dict.fromkeys(ops, kernel)
 
@@ -184,6 +197,8 @@ KERNELS: dict[str, Kernel] = {
     **_for_each(("lower", "upper"), _change_case),
     "in": _in,
     "size": _size,
+    "digest": _digest,
+    "crc32": lambda call, x: _hashed(x, zlib.crc32, call.type),
     "substring": _substring,
     "not": lambda call, x: pc.invert(x),
     "isnull": lambda call, x: x.is_null(),

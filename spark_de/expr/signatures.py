@@ -27,13 +27,14 @@ _ALIASES = {
     "dayofmonth": "day",
     "cardinality": "size",
     "ifnull": "nvl",
+    "sha": "sha1",
 }
 _ANY = 10**6
 _ARGUMENTS = {
     **dict.fromkeys(("abs", "negative", "floor", "ceil", "sqrt", "isnan", "isnull", "isnotnull"), (1, 1)),
     **dict.fromkeys(("length", "lower", "upper", "trim", "ltrim", "rtrim"), (1, 1)),
-    **dict.fromkeys(("year", "month", "day", "size"), (1, 1)),
-    **dict.fromkeys(("startswith", "endswith", "contains", "nullif", "nvl"), (2, 2)),
+    **dict.fromkeys(("year", "month", "day", "size", "md5", "sha1", "crc32"), (1, 1)),
+    **dict.fromkeys(("startswith", "endswith", "contains", "nullif", "nvl", "sha2"), (2, 2)),
     **dict.fromkeys(("greatest", "least"), (2, _ANY)),
     **dict.fromkeys(("coalesce", "concat"), (1, _ANY)),
     "round": (1, 2),
@@ -159,7 +160,23 @@ def bind_function(rules: Coercion, name: str, args: list[Node]) -> Node:
         return Call(name, (first,), INT)
     if name in ("abs", "negative", "floor", "ceil", "sqrt", "isnan", "round"):
         return _numeric(rules, name, args)
+    if name in ("md5", "sha1", "sha2", "crc32"):
+        return _hash(rules, name, args)
     return _textual(rules, name, args)
+
+
+def _hash(rules: Coercion, name: str, args: list[Node]) -> Node:
+    value = args[0]
+    if kind(value.type) not in ("string", "binary"):
+        raise unsupported(f"{name}() of {sql_name(value.type)}")
+    if name == "crc32":
+        return Call(name, (value,), LONG)
+    if name == "sha2":
+        bits = _integer_constant(rules, args[1], "a length of SHA-2") or 256
+        if bits not in (224, 256, 384, 512):
+            raise unsupported(f"sha2() with {bits} bits")
+        name = f"sha{bits}"
+    return Call("digest", (value,), STRING, name)
 
 
 def _numeric(rules: Coercion, name: str, args: list[Node]) -> Node:

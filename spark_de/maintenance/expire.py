@@ -12,10 +12,11 @@ from functools import partial
 from spark_de.backfill.checkpoint.folder import forgotten
 from spark_de.catalog.lineage import follows
 from spark_de.catalog.log import Log
+from spark_de.columns.freshness import mark_edits
 from spark_de.commit import guards, history, source_guard
 from spark_de.commit.change import Reminder
 from spark_de.commit.loop import commit
-from spark_de.errors import CorruptTable, InvalidInput, StorageError
+from spark_de.errors import CorruptTable, Error, InvalidInput, StorageError
 from spark_de.format import options
 from spark_de.format.metadata.snapshot import Snapshot
 from spark_de.format.options import retention
@@ -112,6 +113,8 @@ def expire(
     if due and not dry_run:
         with suppress(StorageError):
             guards.guard_all(log, state.schema)
+        with suppress(Error):  # a column that cannot be judged cannot be refreshed either
+            mark_edits(state, runner)
         due = _without_forgetting(state, due, runner)
     if not due:
         return CleanupResult()

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from spark_de.backfill.checkpoint.folder import forgotten
 from spark_de.format import options
 from spark_de.maintenance.expire import due_snapshots
-from spark_de.maintenance.plan import is_small, plan_compaction
+from spark_de.maintenance.plan import is_small, plan_worthwhile
 from spark_de.maintenance.purge import leftovers
 from spark_de.maintenance.renumber import plan_shifts
 from spark_de.read.deletes import live_count
+from spark_de.read.scan import query
 from spark_de.read.state import TableState
 
 _MANY_HIDDEN = 0.2
@@ -74,15 +75,17 @@ def health(state: TableState) -> Health:
         worst_read_amplification=max(opened, default=1),
         snapshots=len(state.log.snapshot_ids()),
         manifests=len(state.manifests),
-        advice=tuple(_advice(state, slots, live)),
+        advice=tuple(advice(state)),
         leftovers=tuple(leftovers.describe(state)),
     )
 
 
-def _advice(state: TableState, slots: int, live: int) -> Iterator[str]:
-    """In the order in which to run them."""
+def advice(state: TableState) -> Iterator[str]:
+    """In the order in which to run them. Each starts with the call."""
     schema = state.schema
     groups = state.groups()
+    slots = sum(len(group.rows) for group in groups)
+    live = query.live_rows(state)
     if options.DATA_EVOLUTION(schema.options):
         if slots - live > _MANY_HIDDEN * slots and not any(g.deletion and g.is_adopted for g in groups):
             yield (
@@ -97,11 +100,11 @@ def _advice(state: TableState, slots: int, live: int) -> Iterator[str]:
                 f"reassign_row_id(): {len(scattered)} small groups cannot be joined, as their row ids are "
                 "not consecutive. It changes row ids; compact afterwards."
             )
-        if jobs := plan_compaction(groups, schema):
+        if jobs := plan_worthwhile(groups, schema):
             files = sum(len(job.removed) for job in jobs)
             outputs = sum(len(job.outputs) for job in jobs)
             yield f"compact(): {files} files would give way to about {outputs}."
-    yield from (advice for _, advice in forgotten(state.log))
+    yield from (text for _, text in forgotten(state.log))
     if due := due_snapshots(state):
         yield f"expire_snapshots(): {len(due)} snapshots are past the table's retention."
     if _keeps_replaced_blobs(state):

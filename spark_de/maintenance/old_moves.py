@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from spark_de.backfill import failures
-from spark_de.columns import freshness
+from spark_de.columns import fingerprints
 from spark_de.columns.definitions import declared
 from spark_de.commit import trail
 from spark_de.errors import StorageError
@@ -41,5 +41,5 @@ def spent_moves(state: TableState, oldest_id: int, *, dry_run: bool) -> dict[str
 def _last_refreshed(state: TableState) -> int:
     """The oldest snapshot at which a declared column last had fingerprints taken."""
     columns = (column for column in declared(state.schema) if not column.dropped)
-    sheets = (freshness.fingerprints_of(state, column).sheets() for column in columns)
+    sheets = (fingerprints.sheets_of(state.log, column.field.id) for column in columns)
     return min((own[-1].snapshot_id for own in sheets if own), default=state.snapshot_id)

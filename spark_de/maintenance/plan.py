@@ -20,6 +20,8 @@ from spark_de.layout.groups import RangeGroup
 _MOST_ROWS = 2**31 - 1  # what a 32-bit deletion vector can address
 #: One task reads a whole group, so a join stops at this many target file sizes of BLOBs.
 _MOST_BLOB_FILES = 8
+#: Rewriting so much costs about as much as one more file does in a few scans.
+_BYTES_WORTH_A_FILE = 2**20
 
 
 class Output(NamedTuple):
@@ -45,6 +47,32 @@ def plan_compaction(groups: Sequence[RangeGroup], schema: Schema, *, copy_source
     runs = (run for run in _runs(groups, schema) if not 1 < sum(len(group.normal) for group in run) < least)
     jobs = (_job(run, schema, copy_sources) for run in runs)
     return [job for job in jobs if job.removed or job.outputs]
+
+
+def plan_worthwhile(groups: Sequence[RangeGroup], schema: Schema) -> list[Job]:
+    """The jobs that pay even if they are run every night. A large group is not copied for the sake of a small file."""
+    jobs = []
+    ahead = plan_compaction(groups, schema)
+    while ahead:
+        job = ahead.pop()
+        if _pays(job, schema):
+            jobs.append(job)
+        elif len(job.groups) > 1:
+            largest = max(job.groups, key=lambda group: sum(_sizes(group, schema)[:-1]))
+            ahead += plan_compaction([largest], schema)
+            ahead += plan_compaction([group for group in job.groups if group is not largest], schema)
+    return sorted(jobs, key=lambda job: job.groups[0].rows.start)
+
+
+def _pays(job: Job, schema: Schema) -> bool:
+    """By the bytes that it frees, and the files that it saves. One that saves none mends a layout."""
+    files_saved = len(job.removed) - len(job.outputs)
+    used = {
+        each.file.name for group in job.groups for field in schema.fields for each in group.providers(field)
+    }
+    copied = sum(file.size for file in job.removed if file.name in used)
+    freed = sum(file.size for file in job.removed) - copied
+    return files_saved <= 0 or copied <= freed + files_saved * _BYTES_WORTH_A_FILE
 
 
 def is_small(group: RangeGroup, schema: Schema) -> bool:

@@ -89,6 +89,13 @@ def stage(
     return IndexChange(state, "INDEX", reads=tuple(reads), added=tuple(added), dropped=tuple(dropped))
 
 
+def rows_due(state: TableState, index: Index) -> int:
+    """How many rows a refresh would index, deleted ones included."""
+    files = coverage.index_files(state, index.column, index.kind)
+    current = set(files) - set(_outdated(state, index, files))
+    return sum(len(each.rows) for each in coverage.assess(current, state.groups(), index.column).unindexed)
+
+
 def _outdated(state: TableState, index: Index, files: Sequence[IndexFile]) -> list[IndexFile]:
     """A file is rebuilt whole, and with it those that hold other keys of its rows."""
     seen = coverage.assess(files, state.groups(), index.column)

@@ -24,6 +24,11 @@ _JAVAS_OWN = {
     "multivalue": "Filter the array without an index, or build it with Apache Paimon.",
     **dict.fromkeys(("lumina", "lumina-vector-ann"), "Use ivf-flat, ivf-pq or diskann."),
 }
+_NEEDS = {
+    BTREE: "a number, text, boolean, date or time",
+    VECTOR: "VECTOR<FLOAT, n> or ARRAY<FLOAT>",
+    FULL_TEXT: "text",
+}
 
 
 @dataclass(frozen=True)
@@ -59,6 +64,14 @@ def is_vector(column: Field, elements: tuple[str, ...] = ("FLOAT",)) -> bool:
     return column.type.kind in ("VECTOR", "ARRAY") and column.type.item.kind in elements
 
 
+def fits(column: Field, kind: str) -> bool:
+    return (
+        is_vector(column)
+        if kind == VECTOR
+        else column.type.kind in (btree_keys.KINDS if kind == BTREE else TEXTS)
+    )
+
+
 def requested(
     schema: Schema,
     name: str,
@@ -70,14 +83,9 @@ def requested(
     column = schema.column(name)
     settings = options.as_text(given or {})
     check_columns(schema, [column], "index")
-    fits, needs = {
-        BTREE: (column.type.kind in btree_keys.KINDS, "a number, text, boolean, date or time"),
-        VECTOR: (is_vector(column), "VECTOR<FLOAT, n> or ARRAY<FLOAT>"),
-        FULL_TEXT: (column.type.kind in TEXTS, "text"),
-    }[check_kind(kind)]
-    if not fits:
+    if not fits(column, check_kind(kind)):
         raise InvalidInput(
-            f"`{column.name}` has the type {to_ddl(column.type)}, but a {kind} index needs {needs}. "
+            f"`{column.name}` has the type {to_ddl(column.type)}, but a {kind} index needs {_NEEDS[kind]}. "
             f"The kinds are {', '.join(KINDS)}."
         )
     if kind != VECTOR and (metric or algorithm):
@@ -99,7 +107,7 @@ def requested(
     return Index(column, kind, index_type, settings)
 
 
-def _key(column: Field, kind: str) -> str:
+def index_option(column: Field, kind: str) -> str:
     return f"spark-de.index.{column.id}.{kind}"
 
 
@@ -111,7 +119,7 @@ def _of_file(state: TableState, column: Field, kind: str, file: IndexFile) -> In
 
 def find(state: TableState, column: Field, kind: str) -> Index | None:
     """Another engine's index is known by its files."""
-    text = state.schema.options.get(_key(column, kind))
+    text = state.schema.options.get(index_option(column, kind))
     if text is None:
         files = coverage.index_files(state, column, kind)
         return _of_file(state, column, kind, files[0]) if files else None
@@ -124,7 +132,9 @@ def find(state: TableState, column: Field, kind: str) -> Index | None:
             return index
     except (ValueError, KeyError, TypeError, AttributeError):
         pass
-    raise CorruptTable(f"The option `{_key(column, kind)}` does not describe an index. Call drop_index().")
+    raise CorruptTable(
+        f"The option `{index_option(column, kind)}` does not describe an index. Call drop_index()."
+    )
 
 
 def existing(state: TableState, name: str | None, kind: str | None) -> list[Index]:
@@ -150,9 +160,9 @@ def with_full_search(schema: Schema, kind: str) -> Schema:
 
 def with_index(schema: Schema, index: Index) -> Schema:
     text = json.dumps({"type": index.type, "options": dict(index.settings)}, sort_keys=True)
-    return replace(schema, options={**schema.options, _key(index.column, index.kind): text})
+    return replace(schema, options={**schema.options, index_option(index.column, index.kind): text})
 
 
 def without_index(schema: Schema, column: Field, kind: str | None) -> Schema:
-    keys = {_key(column, each) for each in KINDS if kind in (None, each)}
+    keys = {index_option(column, each) for each in KINDS if kind in (None, each)}
     return replace(schema, options={key: value for key, value in schema.options.items() if key not in keys})

@@ -47,6 +47,7 @@ def extend(spark: SparkSession, catalog: Catalog | None = None) -> SparkSession:
     if catalog is not None:
         registry_of(catalog)  # refuses anything but a Catalog
     register(spark)
+    startup.unasked.discard(spark)
     _extend(spark, catalog or extended.get(spark))
     return spark
 

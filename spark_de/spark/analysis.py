@@ -21,7 +21,12 @@ if TYPE_CHECKING:
 _MOST_PROBES = 32
 _STAR_MARK = "spark_de_only_a_star_reads_this"
 # How Spark prints what it has resolved. A text literal that looks alike only makes us more careful.
-_OTHER_ROWS = re.compile(r"\b(\w*subquery|listquery|exists)\(| OVER \(")
+_SUBQUERY = re.compile(r"\b(\w*subquery|listquery|exists)\(")
+_OTHER_ROWS = re.compile(rf"{_SUBQUERY.pattern}| OVER \(")
+#: Their values depend on which task has a row, and on the rows before it there.
+BY_POSITION = re.compile(
+    r"(?i)\b(randn?|random|randstr|uniform|uuid|shuffle|monotonically_increasing_id|spark_partition_id)\("
+)
 _CLOCK = re.compile(r"\b(now|curdate|localtimestamp|unix_timestamp|current_\w+)\(")
 _SIZE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 _SIZE = re.compile(rf"Statistics\(sizeInBytes=([\d.E+]+) ({'|'.join(_SIZE_UNITS)})")
@@ -92,6 +97,12 @@ def resolves(build: Callable[[], DataFrame]) -> bool:
 def is_row_wise(rows: DataFrame, expressions: Sequence[Column]) -> bool:
     """Whether they leave rows in their tasks and their order, as a subquery or a window may not."""
     return not any(map(_OTHER_ROWS.search, _printed(rows, expressions)))
+
+
+def follows_from_the_rows(rows: DataFrame, expressions: Sequence[Column]) -> bool:
+    """For expressions with a window, which Spark cannot be asked about as in `is_deterministic`."""
+    texts = _printed(rows, expressions)
+    return not any(pattern.search(text) for pattern in (_SUBQUERY, _CLOCK, BY_POSITION) for text in texts)
 
 
 def is_deterministic(rows: DataFrame, expressions: Sequence[Column]) -> bool:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 #: The sessions that `session` has started.
 started: WeakSet[SparkSession] = WeakSet()
+#: Those that only an expression has needed so far. Tasks that need no Spark stay in this process.
+unasked: WeakSet[SparkSession] = WeakSet()
 
 
 def active_session() -> SparkSession | None:
@@ -37,7 +39,17 @@ def session(settings: Mapping[str, str] | None = None) -> SparkSession:
     if spark is None:
         spark = _start(settings or {})
         started.add(spark)
+    unasked.discard(spark)
     register(spark)
+    return spark
+
+
+def session_for_expressions() -> SparkSession:
+    spark = active_session()
+    is_unasked = spark is None or spark in unasked
+    spark = session()
+    if is_unasked:
+        unasked.add(spark)
     return spark
 
 

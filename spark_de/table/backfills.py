@@ -18,6 +18,7 @@ from spark_de.internals.spark import is_udf
 from spark_de.read.state import TableState
 from spark_de.table.context import Context
 from spark_de.table.types import as_type
+from spark_de.values import records
 
 
 def new_job(
@@ -48,6 +49,13 @@ def typed_columns(
     if dtype is None and is_udf(function):
         known = {field.name.lower() for field in context.state().schema.fields}
         dtype = {name: of for name, of in _declared_by(function, names).items() if name.lower() not in known}
+    if len(names) > 1 and records.is_record_class(dtype):
+        members = {each.name: each.type for each in records.fields_of(dtype)}
+        if set(members) != set(names):
+            raise InvalidInput(
+                f"{dtype.__name__} has the fields {list(members)}, but the columns are {names}."
+            )
+        return {name: members[name] for name in names}
     if not isinstance(dtype, Mapping):
         types = list(dtype) if isinstance(dtype, list | tuple) else [dtype] * len(names)
         if len(types) != len(names):

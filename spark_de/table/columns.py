@@ -11,12 +11,11 @@ import pyarrow as pa
 
 from spark_de import expr
 from spark_de.backfill.calls.credentials import holds_secret
-from spark_de.backfill.driver import BackfillResult
 from spark_de.backfill.job import Evaluate, with_columns
-from spark_de.columns import definitions, function_changes, transfer
+from spark_de.columns import definitions, function_changes, readiness, transfer
 from spark_de.columns.definitions import Analysed, Declared, Definition
 from spark_de.columns.promote import Promotion, whole_columns
-from spark_de.columns.refresh import Refresh
+from spark_de.columns.refresh import Engines
 from spark_de.columns.transfer import Side
 from spark_de.commit.change import Change, WriteResult
 from spark_de.commit.rerun import ATTEMPTS
@@ -32,7 +31,7 @@ from spark_de.read.scan import query
 from spark_de.read.state import TableState, find_version
 from spark_de.table import backfills, edits
 from spark_de.table.context import Context
-from spark_de.table.indexes import reindexing
+from spark_de.table.indexes import drop_index_files, indexes_of, refresh_indexes, reindexing
 from spark_de.table.merge import as_expressions
 
 _PROMOTE_ATTEMPTS = 3  # a true conflict between the branches is found anew by each
@@ -101,13 +100,13 @@ def _stored_type(name: str, value: expr.Expression) -> DataType | None:
     return None if pa.types.is_null(value.type) else field_from_arrow(pa.field(name, value.type)).type
 
 
-def refresh(context: Context, request: Refresh) -> BackfillResult:
-    def on_spark(column: Declared) -> Evaluate:
+def engines(context: Context) -> Engines:
+    def on_spark(state: TableState, column: Declared) -> Evaluate:
         from spark_de.spark.edits import sql_columns
 
-        return sql_columns.evaluator(context.spark(), column)
+        return sql_columns.evaluator(context.spark(), state, column)
 
-    return request.run(context.writable_state(), context.runner(), on_spark, partial(reindexing, context))
+    return Engines(context.runner(), on_spark, partial(reindexing, context))
 
 
 def with_column(context: Context, name: str, expression: Any) -> WriteResult:
@@ -146,11 +145,20 @@ def _fitted(state: TableState, name: str, of: DataType | None) -> Schema:
     return schema
 
 
-def promote(context: Context, columns: Sequence[str] | str, branch: str) -> WriteResult:
+def promote(context: Context, columns: Sequence[str] | str, branch: str, *, allow_stale: bool) -> WriteResult:
     start = context.writable_state()
     promotion = Promotion(context.log, branch, _named(columns))
+    if not allow_stale:
+        readiness.check(promotion.source, promotion.origin.schema, promotion.fields, context.runner())
+    replaced = promotion.replaced(start)
+    if replaced:
+        promotion.check(start)
+    for own in replaced:
+        drop_index_files(context, own)
+    start = context.writable_state() if replaced else start
+    staying = [each for each in promotion.existing(start.schema) if each not in replaced]
     schemas = []
-    with reindexing(context, start, promotion.existing(start.schema)) as reindexed:
+    with reindexing(context, start, staying) as reindexed:
 
         def stage(state: TableState, kept: Change | None) -> Change:
             change = promotion.stage(state, reindexed, context.runner())
@@ -158,7 +166,9 @@ def promote(context: Context, columns: Sequence[str] | str, branch: str) -> Writ
             return change
 
         result = context.execute(stage, attempts=_PROMOTE_ATTEMPTS, state=start)
-        promotion.follow_up(result.snapshot_id, schemas[-1])
+        promotion.follow_up(result.snapshot_id, schemas[-1], context.runner())
+    if replaced:
+        refresh_indexes(context, indexes_of(context.state(), promotion.existing(schemas[-1])), rebuild=False)
     return result
 
 

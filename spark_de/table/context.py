@@ -61,7 +61,13 @@ class Context:
         return active_session()
 
     def spark(self) -> SparkSession:
-        """A session for work that needs one."""
+        """A session for an expression outside the subset."""
+        from spark_de.spark.startup import session_for_expressions
+
+        return self.given_session or session_for_expressions()
+
+    def spark_for_frames(self) -> SparkSession:
+        """A session that the user gets to see."""
         from spark_de.spark.startup import session
 
         return self.given_session or session()
@@ -71,8 +77,10 @@ class Context:
         if spark is None:
             return LocalRunner()
         from spark_de.spark.runner.spark_runner import SparkRunner
+        from spark_de.spark.startup import unasked
 
-        return SparkRunner(spark).local if self.is_local else SparkRunner(spark)
+        is_local = self.is_local or (self.given_session is None and spark in unasked)
+        return SparkRunner(spark).local if is_local else SparkRunner(spark)
 
     def threads(self) -> Runner:
         """For reads whose rows end up in this process. It asks Spark nothing."""

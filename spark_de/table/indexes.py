@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
 
 from spark_de.commit.change import Change, IndexChange, WriteResult
 from spark_de.commit.draft import drafted
@@ -12,6 +13,7 @@ from spark_de.format.metadata.index_manifest import IndexFile
 from spark_de.format.metadata.schema import Schema
 from spark_de.format.types import Field
 from spark_de.maintenance.scope import partition_filter
+from spark_de.ops import create
 from spark_de.read.scan.coverage import KINDS, TYPES
 from spark_de.read.scan.partitions import PartitionFilter
 from spark_de.read.state import TableState
@@ -51,10 +53,40 @@ def reindexing(
     """For a statement that would be refused for the indexes of `columns`: it names them, and they follow it."""
     found = []
     if options.INDEX_UPDATE_ACTION(state.schema.options) == "THROW_ERROR":
-        found = [index for each in columns for kind in KINDS if (index := definition.find(state, each, kind))]
+        found = indexes_of(state, columns)
     yield frozenset((index.column.id, each) for index in found for each in TYPES[index.kind])
     if found:
         refresh_indexes(context, found, rebuild=False)
+
+
+@contextmanager
+def keeping_all(context: Context, state: TableState) -> Iterator[None]:
+    """For upkeep that drops index files: they are built again afterwards."""
+    # Another engine's index is known only by its files, which are about to go.
+    known = definition.existing(state, None, None)
+    if known:
+        create.alter(context.log, lambda now: reduce(definition.with_index, known, now.schema))
+    yield
+    if known:
+        refresh_indexes(context, known, rebuild=False)
+
+
+def indexes_of(state: TableState, columns: Sequence[Field]) -> list[Index]:
+    return [index for each in columns for kind in KINDS if (index := definition.find(state, each, kind))]
+
+
+def drop_index_files(context: Context, column: Field) -> None:
+    """Its indexes stay defined, also those that only their files have told of."""
+
+    def stage(state: TableState, kept: Change | None) -> Change:
+        base = drafted(
+            state, lambda now: reduce(definition.with_index, indexes_of(now, [column]), now.schema)
+        )
+        return IndexChange(
+            base, "DROP INDEX", dropped=tuple(files_of(context, state, column.name, None, None))
+        )
+
+    context.execute(stage, attempts=_ATTEMPTS)
 
 
 def drop_index(context: Context, column: str, kind: str | None, where: str | None) -> WriteResult:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -21,14 +20,12 @@ from spark_de.maintenance.purge.erase import PurgeResult
 from spark_de.maintenance.purge.scope import Scope
 from spark_de.maintenance.renumber import RenumberResult, materialize
 from spark_de.maintenance.scope import partition_filter
-from spark_de.ops import create
 from spark_de.ops.edit import clauses
 from spark_de.read.deletes import live_count
 from spark_de.read.scan import planner, query
 from spark_de.read.scan.rows import Scan
 from spark_de.read.state import TableState
-from spark_de.search import definition
-from spark_de.table import edits, indexes, reads
+from spark_de.table import children, edits, indexes, reads
 from spark_de.table.context import Context
 
 
@@ -42,13 +39,15 @@ def purge(context: Context, where: str | None, *, dry_run: bool) -> PurgeResult:
     if dry_run:
         counts = _matching_rows(context, state, where, condition)
         result = erasure.preview(state, Scope(condition, counts, runner), runner)
-        return replace(result, rows_deleted=sum(counts.values()))
-    with _reindexing(context, state):
+        blockers = (*result.blockers, *_in_children(context, dry_run=True))
+        return replace(result, rows_deleted=sum(counts.values()), blockers=blockers)
+    with indexes.keeping_all(context, state):
         had = {group.rows: live_count(state.store, state.schema, group) for group in state.groups()}
         deleted = 0 if where is None else edits.run(context, clauses.delete(where)).rows_deleted
         after = context.state()
         result = erasure.purge(after, Scope(condition, _thinned(had, after), runner), runner)
-    result = replace(result, rows_deleted=deleted, snapshot_id=context.state().snapshot_id)
+    blockers = (*result.blockers, *_in_children(context, dry_run=False))
+    result = replace(result, rows_deleted=deleted, snapshot_id=context.state().snapshot_id, blockers=blockers)
     if result.blockers:
         raise PurgeBlocked(
             f"The purge is not complete. {' '.join(result.blockers)} Then purge again.", result
@@ -65,22 +64,15 @@ def reorganise(context: Context, where: str | None) -> RenumberResult:
         raise InvalidInput(
             f"REORG and VACUUM would not erase the deleted rows. Nothing was changed. {obstacle}"
         )
-    with _reindexing(context, state):
+    with indexes.keeping_all(context, state):
         moved = materialize(state, where, context.runner(), mapping=False)
         erasure.rewrite_latest(context.state(), scope, context.runner())
         erasure.clean_fingerprints(context.state(), context.runner())
     return replace(moved, snapshot_id=context.state().snapshot_id)
 
 
-@contextmanager
-def _reindexing(context: Context, state: TableState) -> Iterator[None]:
-    # Another engine's index is known only by its files, which are about to go.
-    known = definition.existing(state, None, None)
-    if known:
-        create.alter(context.log, lambda now: reduce(definition.with_index, known, now.schema))
-    yield
-    if known:
-        indexes.refresh_indexes(context, known, rebuild=False)
+def _in_children(context: Context, *, dry_run: bool) -> Iterator[str]:
+    return children.purge_each(context, partial(purge, where=None, dry_run=dry_run), dry_run=dry_run)
 
 
 def _in_subset(context: Context, state: TableState, where: str | None) -> Expression | None:

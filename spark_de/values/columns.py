@@ -12,6 +12,7 @@ import math
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from decimal import Decimal
+from enum import Enum
 from itertools import chain
 from typing import Any
 
@@ -21,6 +22,7 @@ import pyarrow as pa
 from spark_de.errors import InvalidInput
 from spark_de.format.arrow_types import to_arrow
 from spark_de.format.types import FLOATS, DataType
+from spark_de.values import records
 from spark_de.values.plain import is_plain, lists_of, maps_of, member_type, plain
 from spark_de.values.scalars import family_of, from_scalars
 
@@ -39,6 +41,7 @@ def is_column(values: object) -> bool:
     if (
         isinstance(values, str | bytes | bytearray | Mapping | set | frozenset)
         or getattr(values, "ndim", 1) == 0
+        or records.is_record_class(type(values))
     ):
         return False
     protocols = ("__iter__", "__array__", "__arrow_array__", "__arrow_c_array__", "__arrow_c_stream__")
@@ -202,8 +205,8 @@ class _Objects:
     def _members(self, value: Any) -> Mapping[Any, Any]:
         if isinstance(value, Mapping):
             return value
-        if dataclasses.is_dataclass(value):
-            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if records.is_record_class(type(value)):
+            return records.members(value)
         assert self.of is not None
         own = [member.name for member in self.of.fields]
         # A namedtuple's names, or those of Spark's Row.
@@ -214,13 +217,15 @@ class _Objects:
 
 
 def _may_be_wrapped(kind: type) -> bool:
-    if kind.__name__ == "NaTType":  # it is a datetime
+    if kind.__name__ == "NaTType" or issubclass(kind, Enum):  # these are datetimes, texts or numbers too
         return True
     return kind not in (type(None), list, tuple, dict) and family_of(kind) is None
 
 
 def _unwrapped(value: Any, nan_is_null: bool) -> Any:
     """None for every library's NULL, and Python or NumPy values for its scalars, arrays and tensors."""
+    if isinstance(value, Enum):
+        return value.value
     if isinstance(value, float | np.floating | Decimal):
         return None if nan_is_null and math.isnan(value) else value
     if value is np.ma.masked or type(value).__name__ in ("NAType", "NaTType"):
@@ -242,7 +247,7 @@ def _is_sequence(kind: type) -> bool:
 
 
 def _is_record(value: Any) -> bool:
-    return isinstance(value, Mapping) or dataclasses.is_dataclass(value)
+    return isinstance(value, Mapping) or records.is_record_class(type(value))
 
 
 def _is_map(value: Any) -> bool:

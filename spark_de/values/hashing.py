@@ -14,7 +14,7 @@ import pyarrow as pa
 from spark_de.format.nested import split_list
 from spark_de.values.sameness import float_bits
 
-_NULL = np.uint64(0xA0761D6478BD642F)
+NULL_HASH = np.uint64(0xA0761D6478BD642F)
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -26,8 +26,13 @@ def digest(*parts: object) -> str:
 def hash_rows(columns: Iterable[pa.Array], count: int) -> np.ndarray:
     hashes = np.zeros(count, np.uint64)
     for column in columns:
-        hashes = _mix(_mix(hashes + _STEP) ^ _hash(column))
+        hashes = extended(hashes, hash_values(column))
     return hashes
+
+
+def extended(row_hashes: np.ndarray, value_hashes: np.ndarray) -> np.ndarray:
+    """The hashes of the same rows with one more column."""
+    return _mix(_mix(row_hashes + _STEP) ^ value_hashes)
 
 
 def _mix(values: np.ndarray) -> np.ndarray:
@@ -40,13 +45,13 @@ def _mix(values: np.ndarray) -> np.ndarray:
     return values
 
 
-def _hash(array: pa.Array) -> np.ndarray:
+def hash_values(array: pa.Array) -> np.ndarray:
     if array.null_count == len(array):
-        return np.full(len(array), _NULL)
+        return np.full(len(array), NULL_HASH)
     if array.null_count:
-        hashes = np.full(len(array), _NULL)
+        hashes = np.full(len(array), NULL_HASH)
         valid = array.is_valid()
-        hashes[valid.to_numpy(zero_copy_only=False)] = _hash(array.filter(valid))
+        hashes[valid.to_numpy(zero_copy_only=False)] = hash_values(array.filter(valid))
         return hashes
     of = array.type
     if pa.types.is_struct(of):
@@ -56,7 +61,7 @@ def _hash(array: pa.Array) -> np.ndarray:
         ends = np.cumsum(lengths, dtype=np.int64)
         positions = (np.arange(len(items)) - np.repeat(ends - lengths, lengths)).view(np.uint64)
         sums = np.zeros(len(items) + 1, np.uint64)
-        np.cumsum(_mix(_hash(items) + positions * _STEP), out=sums[1:])
+        np.cumsum(_mix(hash_values(items) + positions * _STEP), out=sums[1:])
         return _mix(sums[ends] - sums[ends - lengths] + lengths.astype(np.uint64))
     if pa.types.is_floating(of):
         return _mix(float_bits(array) + _STEP)

@@ -85,9 +85,9 @@ def test_unchanged_groups_are_ruled_out_without_reading_them(path, monkeypatch):
     assert stored(table) == before
 
 
-def test_an_overwritten_output_is_stale(path):
+def test_an_output_that_was_set_to_null_is_stale(path):
     table = declared(path, 4)
-    table.update({"w": "CASE id WHEN 0 THEN NULL WHEN 1 THEN 20 ELSE w END"})
+    table.update({"w": "CASE id WHEN 0 THEN NULL WHEN 1 THEN NULL WHEN 2 THEN 7 ELSE w END"})
     assert stale_ranges(context_of(table).state(), LocalRunner()) == {"w": [range(2)]}
     assert refreshed(table) == [0, 1]
 

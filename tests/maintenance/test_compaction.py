@@ -202,3 +202,13 @@ def test_health_says_what_to_run_until_it_has_been_run(tmp_path):
     for call in calls:
         getattr(t, call)()
     assert (t.health().advice, t.health().snapshots) == ((), 2)
+
+
+def test_nightly_upkeep_joins_small_groups_without_copying_their_large_neighbour(path, monkeypatch):
+    monkeypatch.setattr("spark_de.maintenance.plan._BYTES_WORTH_A_FILE", 3000)
+    table = create(path, "text STRING")
+    table.append({"text": [hex(7**n % 10**60) for n in range(3000)]})
+    for _ in range(6):
+        table.append({"text": ["new"]})
+    assert table.maintain(dry_run=True).done == table.maintain().done != ()
+    assert (spans(table), table.health().advice) == ([(0, 3000), (3000, 3006)], ())

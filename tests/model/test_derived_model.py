@@ -30,7 +30,7 @@ def test_a_refresh_equals_a_full_recompute_and_calls_only_for_stale_rows(path, s
     edited.__name__ = function.__name__
     table.define_column("label", function, inputs=["id", "text"], dtype="string")
     table.define_column("size", "length(label)")
-    texts, dirty, next_id, version = {}, set(), 0, 1
+    texts, manual, dirty, next_id, version = {}, {}, set(), 0, 1
 
     def new_text():
         return rng.choice([None, "none", *[f"t{rng.random()}"] * 8])
@@ -45,7 +45,7 @@ def test_a_refresh_equals_a_full_recompute_and_calls_only_for_stale_rows(path, s
         )
 
     steps = ["append", "update", "refresh"] * 4 + ["delete", "compact", "expire"] * 2
-    steps += ["materialize", "same", "overwrite output", "version", "edit", "edit"]
+    steps += ["materialize", "same", *["overwrite output"] * 3, "version", "edit", "edit"]
     for step in ["append", *rng.choices(steps, k=35), "refresh"]:
         if step == "append" or not texts:
             new = {key: new_text() for key in range(next_id, next_id + rng.randint(1, 20))}
@@ -56,12 +56,13 @@ def test_a_refresh_equals_a_full_recompute_and_calls_only_for_stale_rows(path, s
             new = {key: f"u{rng.random()}" for key in some_ids()}
             assign("text", new)
             texts, dirty = texts | new, dirty | set(new)
+            manual = {key: value for key, value in manual.items() if key not in new}
         elif step == "same":
             table.update({"text": "text"})
         elif step == "overwrite output":
-            new = dict.fromkeys(some_ids(), "wrong")
+            new = dict.fromkeys(some_ids(), f"by hand {rng.random()}")
             assign("label", new)
-            dirty |= set(new)
+            manual, dirty = manual | new, dirty - set(new)
         elif step == "delete":
             gone = some_ids()
             table.delete(f"id IN ({', '.join(map(str, gone))})")
@@ -74,7 +75,7 @@ def test_a_refresh_equals_a_full_recompute_and_calls_only_for_stale_rows(path, s
         elif step == "materialize":
             table.materialize_deletion_vectors()
         elif step == "version":
-            version, dirty = version + 1, set(texts)
+            version, dirty = version + 1, set(texts) - set(manual)
             table.define_column("label", function, inputs=["id", "text"], version=str(version))
         elif step == "edit" and version == 1:
             with pytest.raises(de.InvalidInput, match="not the same function"):
@@ -84,7 +85,7 @@ def test_a_refresh_equals_a_full_recompute_and_calls_only_for_stale_rows(path, s
             call = {"batch_size": rng.choice([3, None]), "commit_every": rng.choice([5, None])}
             table.refresh_columns({"label": function}, checkpoint=rng.random() < 0.3, **call)
             assert sorted(seen) == sorted(dirty)
-            labels = {key: label(key, text) for key, text in texts.items()}
+            labels = {key: manual.get(key) or label(key, text) for key, text in texts.items()}
             expected = [(key, value, value and len(value)) for key, value in sorted(labels.items())]
             assert sorted(tuples(table, "id", "label", "size")) == expected
             assert table.stale_columns() == {}

@@ -8,7 +8,7 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,11 +18,12 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from spark_de.backfill.calls import faults
 from spark_de.backfill.calls.function import Failure, awaited, describe
 from spark_de.backfill.calls.pacer import Pacer
 from spark_de.backfill.calls.policy import Counts, Policy, Tally
 from spark_de.backfill.calls.results import Expected, Values
-from spark_de.errors import InvalidInput
+from spark_de.errors import InvalidInput, Permanent
 from spark_de.tasks import Cancelled
 from spark_de.values.frames import to_pandas
 
@@ -58,6 +59,10 @@ B = TypeVar("B", bound=CallBatch)
 class _Raised(Exception):
     def __init__(self, error: Exception) -> None:
         self.error = error
+
+
+class _OverBudget(Exception):
+    """The rows that have no answer yet are left as they are."""
 
 
 @dataclass(kw_only=True)
@@ -161,6 +166,8 @@ class Caller:
             value = self._retried(row, self.policy.retries)
         except _Raised as raised:
             self._fail(batch, np.array([position]), raised.error)
+        except _OverBudget:
+            self.tally.add(Counts(tried=-1, left=1))
         else:
             batch.returned[position] = _copied(value)
 
@@ -191,11 +198,20 @@ class Caller:
     def _call_on_batch(self, batch: CallBatch) -> None:
         count = len(batch.row_ids)
         self.tally.add(Counts(tried=count))
-        error = self._try(batch, range(count), self.policy.retries)
-        if error is None:
-            return
-        rows = np.arange(count)
-        if self.policy.on_error == "keep" or (self.policy.retries and self.policy.on_error == "null"):
+        try:
+            error = self._try(batch, range(count), self.policy.retries)
+            if error is not None:
+                self._find_bad_rows(batch, error)
+        except _OverBudget:
+            left = count - len(batch.failures) - sum(len(each.row_ids) for each in batch.answers)
+            self.tally.add(Counts(tried=-left, left=left))
+
+    def _find_bad_rows(self, batch: CallBatch, error: Exception) -> None:
+        rows = np.arange(len(batch.row_ids))
+        survives_outage = self.policy.on_error == "keep" or (
+            self.policy.retries and self.policy.on_error == "null"
+        )
+        if survives_outage and not isinstance(error, Permanent):
             self._probe(batch, rows, error)
         else:
             self._halve(batch, rows, error)
@@ -213,7 +229,7 @@ class Caller:
 
     def _halve(self, batch: CallBatch, rows: np.ndarray, error: Exception) -> None:
         """Only a single row is retried here, so that retries and halving do not multiply."""
-        is_fatal = self.policy.on_error == "fail"
+        is_fatal = self._is_fatal(error)
         if len(rows) == 1:
             self._fail(batch, rows, error)
             return
@@ -251,7 +267,7 @@ class Caller:
         try:
             return self._call(argument)
         except _Raised as raised:
-            if not retries:
+            if not retries or faults.is_permanent(raised.error):
                 raise
             first_failure = [raised]
         import tenacity
@@ -261,14 +277,13 @@ class Caller:
             if first_failure:
                 raise first_failure.pop()
             self._check_stop()
-            self.tally.add(Counts(retries=1))
-            return self._call(argument)
+            return self._call(argument, is_retry=True)
 
         back_off = tenacity.wait_random_exponential(_FIRST_PAUSE, _LONGEST_PAUSE, _PAUSE_GROWTH)
 
         def pause(state: Any) -> float:
             error = state.outcome.exception().error
-            return back_off(state) + _retry_after(error)
+            return back_off(state) + min(faults.retry_after(error), _LONGEST_PAUSE)
 
         def log(state: Any) -> None:
             kind = type(state.outcome.exception().error).__name__  # its message may hold a secret
@@ -278,7 +293,7 @@ class Caller:
             self.stop.wait(seconds)
 
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_Raised),
+            retry=tenacity.retry_if_exception(_may_pass),
             stop=tenacity.stop_after_attempt(retries + 1),
             wait=pause,
             sleep=sleep,
@@ -287,30 +302,49 @@ class Caller:
         )
         return retrying(attempt)
 
-    def _call(self, argument: Callable[[], Any]) -> Any:
+    def _call(self, argument: Callable[[], Any], *, is_retry: bool = False) -> Any:
+        if not self.tally.take_from_budget():
+            raise _OverBudget
         given = argument()
         if self.policy.rate_limit:
             self.pacer.wait(self.stop)
         self._check_stop()
         began = time.perf_counter()
         try:
-            result = self.load()(given)
-            return awaited(result) if inspect.isawaitable(result) else result
+            return self._completed(self.load()(given))
         except Exception as error:
+            if reason := faults.why_hopeless(error):
+                name = self.expected.outputs[0].name
+                raise faults.Hopeless(
+                    f"The function for `{name}` raised {describe(error)}. {reason}"
+                ) from error
             raise _Raised(error) from None
         finally:
-            self.tally.add(Counts(calls=1, seconds=time.perf_counter() - began))
+            self.tally.add(Counts(calls=1, retries=is_retry, seconds=time.perf_counter() - began))
+
+    def _completed(self, result: Any) -> Any:
+        """A coroutine or a generator has yet to run, and to raise."""
+        if inspect.isawaitable(result):
+            result = awaited(result)
+        if inspect.isasyncgen(result):
+            return awaited(_gathered(result))
+        is_lazy = self.batch_format == "row" and isinstance(result, Iterator)
+        return list(map(_copied, result)) if is_lazy else result
+
+    def _is_fatal(self, error: Exception) -> bool:
+        return self.policy.on_error == "fail" and not isinstance(error, Permanent)
 
     def _fail(self, batch: CallBatch, rows: np.ndarray, error: Exception) -> None:
         row_ids = batch.row_ids[rows].tolist()
         message = describe(error)
-        if self.policy.on_error == "fail":
+        if self._is_fatal(error):
             place = f"the batch of `_ROW_ID` {row_ids[0]} to" if len(rows) > 1 else "the row with `_ROW_ID`"
             raise InvalidInput(
                 f"The function for `{self.expected.outputs[0].name}` failed on {place} {row_ids[-1]} with "
                 f'{message}. Correct it, or pass on_error="keep" or "null" to skip and record such rows.'
             ) from error
-        batch.failures.extend([Failure(row_id, message) for row_id in row_ids])
+        is_permanent = len(rows) == 1 and faults.is_permanent(error)
+        batch.failures.extend([Failure(row_id, message, is_permanent) for row_id in row_ids])
         self.tally.last_failure = message
         self.tally.add(Counts(failed=len(row_ids)))
         counts = self.earlier.plus(self.tally.counts)
@@ -334,9 +368,9 @@ def _copied(value: Any) -> Any:
     return copy.copy(value) if isinstance(value, np.ndarray | bytearray) else value
 
 
-def _retry_after(error: Exception) -> float:
-    """The seconds that an HTTP error asks for, as requests, httpx, aiohttp and urllib carry them."""
-    holder: Any = getattr(error, "response", error)
-    with suppress(AttributeError, KeyError, TypeError, ValueError):
-        return max(0.0, min(float(holder.headers["Retry-After"]), _LONGEST_PAUSE))
-    return 0.0
+async def _gathered(values: AsyncIterator[Any]) -> list[Any]:
+    return [_copied(each) async for each in values]
+
+
+def _may_pass(raised: BaseException) -> bool:
+    return isinstance(raised, _Raised) and not faults.is_permanent(raised.error)

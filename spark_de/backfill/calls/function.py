@@ -35,6 +35,8 @@ _idle: dict[str, _Idle] = {}
 class Failure(NamedTuple):
     row_id: int
     message: str
+    #: Whether the same inputs would fail again.
+    is_permanent: bool = False
 
 
 def describe(error: BaseException) -> str:
@@ -78,7 +80,8 @@ class Function:
     @property
     def is_async(self) -> bool:
         kind = self.code if isinstance(self.code, type) else type(self.code)
-        return inspect.iscoroutinefunction(self.code) or inspect.iscoroutinefunction(kind.__call__)
+        tests = (inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+        return any(test(code) for test in tests for code in (self.code, kind.__call__))
 
     @contextmanager
     def instance(self, time_zone: str, is_running: Callable[[], bool]) -> Iterator[Callable[..., Any]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import NamedTuple
 
@@ -26,7 +26,10 @@ def is_number(value: object) -> bool:
 
 
 class Counts(NamedTuple):
-    """`done` counts the rows that were passed, `tried` those that reached the function."""
+    """`done` counts the rows that were passed, `tried` those that reached the function.
+
+    `left` counts those that the budget kept from it.
+    """
 
     done: int = 0
     tried: int = 0
@@ -34,15 +37,17 @@ class Counts(NamedTuple):
     calls: int = 0
     seconds: float = 0.0
     retries: int = 0
+    left: int = 0
 
     def plus(self, other: Counts) -> Counts:
         return Counts._make(own + more for own, more in zip(self, other, strict=True))
 
 
 class Tally:
-    """The counts of one task, to which several threads add."""
+    """The counts of one task, to which several threads add. `budget` is the most calls that it may make."""
 
-    def __init__(self) -> None:
+    def __init__(self, budget: int | None = None) -> None:
+        self._budget = budget
         self.counts = Counts()
         #: The rows that the whole job has tried, as last heard.
         self.tried_by_all = 0
@@ -53,6 +58,14 @@ class Tally:
     def add(self, more: Counts) -> None:
         with self._lock:
             self.counts = self.counts.plus(more)
+
+    def take_from_budget(self) -> bool:
+        """Whether one more call may be made."""
+        if self._budget is None:
+            return True
+        with self._lock:
+            self._budget -= 1
+            return self._budget >= 0
 
     def add_done(self, rows: int, tried: int) -> None:
         """A batch of `rows` is done, of which `tried` had reached the function."""
@@ -74,12 +87,14 @@ class Policy:
     rate_limit: float | None = None
     retries: int = 0
     max_failures: float | None = None
+    max_calls: int | None = None
 
     def __post_init__(self) -> None:
         if self.on_error not in ("fail", "null", "keep"):
             raise InvalidInput(f"`on_error` is {self.on_error!r}, but it must be 'keep', 'fail' or 'null'.")
         check_count("concurrency", 0 if self.concurrency is None else self.concurrency)
         check_count("retries", self.retries, 0)
+        check_count("max_calls", self.max_calls, 0)
         if self.rate_limit is not None and not (is_number(self.rate_limit) and self.rate_limit > 0):
             raise InvalidInput(
                 f"`rate_limit` is {self.rate_limit!r}, but it must be calls a second, above 0."
@@ -99,7 +114,12 @@ class Policy:
 
     @property
     def calls_a_service(self) -> bool:
-        return bool(self.concurrency > 1 or self.rate_limit or self.retries or self.max_failures is not None)
+        has_bounds = self.max_failures is not None or self.max_calls is not None
+        return bool(self.concurrency > 1 or self.rate_limit or self.retries or has_bounds)
+
+    def after(self, calls: int) -> Policy:
+        """With what is left of the budget."""
+        return self if self.max_calls is None else replace(self, max_calls=max(self.max_calls - calls, 0))
 
     def is_exceeded(self, failed: int, tried: int, *, is_final: bool = False) -> bool:
         if self.max_failures is None:

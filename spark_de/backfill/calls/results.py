@@ -13,6 +13,7 @@ from spark_de.errors import InvalidInput
 from spark_de.format.arrow_types import to_arrow
 from spark_de.format.nested import as_array
 from spark_de.format.types import DataType
+from spark_de.values import records
 from spark_de.values.columns import is_column, is_from, to_column
 from spark_de.values.conform import conform
 from spark_de.values.plain import member_type, owned
@@ -69,6 +70,12 @@ class Expected:
 
     def of_batch(self, result: Any, rows: int) -> list[pa.Array]:
         """One array for each output. They are copies, since a model may fill the same buffer again."""
+        if (
+            isinstance(result, list)
+            and len(result) == rows
+            and any(map(records.is_record_class, set(map(type, result))))
+        ):
+            return self.of_rows(result)
         return self._arrays(self._by_name(result, rows), rows)
 
     def of_rows(self, results: list[Any]) -> list[pa.Array]:
@@ -91,6 +98,8 @@ class Expected:
     def _row_by_name(self, result: Any) -> Sequence[Any]:
         if result is None:
             return [None] * len(self.names)
+        if records.is_record_class(type(result)):
+            result = records.members(result)
         if isinstance(result, tuple | list) and len(result) == len(self.names):
             return result
         if isinstance(result, Mapping) and (found := self._in_place(list(result.items()))):

@@ -123,11 +123,9 @@ def _adopt(change: Adoption, latest: TableState, delta: Delta) -> None:
             delta.added[index] = file.changed(
                 min_sequence=latest.snapshot_id, max_sequence=latest.snapshot_id
             )
-    hidden = sum(slot.cardinality or 0 for file in change.deletion_files for slot in file.slots or ())
-    leaving = _live_rows(latest, change.retired) + sum(edit.deleted for edit in change.edits)
-    delta.rows_inserted = sum(map(len, delta.new_rows)) - hidden - change.rows_moved
+    delta.rows_inserted = change.rows_inserted
     delta.rows_updated = change.rows_updated
-    delta.rows_deleted = leaving - change.rows_moved
+    delta.rows_deleted = change.rows_deleted
     if change.moves is not None:
         delta.moves = _numbered_moves(change.moves, delta)
 

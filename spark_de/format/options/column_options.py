@@ -27,7 +27,7 @@ _UNCHECKED_LISTS = (
 INDEX_COLUMNS = re.compile(r"file-index\.(?P<kind>.+)\.columns")
 INDEX_SETTING = re.compile(r"file-index\.(?P<kind>[^.]+)\.(?P<columns>[^.]+)\.(?!columns$)[^.]+")
 _FIELD_SETTING = re.compile(r"fields\.(?!default-aggregate-function$)(?P<columns>[^.]*)(\..*)?")
-_OF_COLUMNS = ("field.", "spark-de.derived.", "spark-de.index.", "spark-de.source")
+_OF_COLUMNS = ("field.", "spark-de.derived.", "spark-de.index.", "spark-de.source", "spark-de.parent")
 
 
 def columns_in_key(key: str) -> tuple[str, ...]:

@@ -114,18 +114,7 @@ def sync(state: TableState, version: int | None, runner: Runner) -> SyncResult:
         raise InvalidInput(f"`source_version` is the number of a Delta version, not {version!r}.")
 
     def stage(state: TableState, kept: Change | None) -> Change:
-        before = origin_of(state)
-        ledger = read_ledger(state)
-        present = [each for each in ledger.entries if each.last_seen_in is None]
-        compare = partial(have_same_rows, state, runner)
-        found = survey(state.store, before.url, present, runner, version=version, compare=compare)
-        origin, own = _followed_schema(state, before, found)
-        found = with_regained_columns(state, own, origin, found, runner)
-        state, arrivals = described_files(state, origin.stored_in(own), origin, found)
-        _keep_missing_hashes(state, found, runner)
-        if found.is_unchanged:
-            return RowChange(state, "SYNC")
-        return stage_adoption(state, origin, found, arrivals, ledger, "SYNC", runner)
+        return _stage_sync(state, version, runner)
 
     change, result, _ = run_statement(state, stage, runner, attempts=ATTEMPTS)
     if not isinstance(change, Adoption):
@@ -136,6 +125,35 @@ def sync(state: TableState, version: int | None, runner: Runner) -> SyncResult:
         files_released=len(change.retired),
         rows_carried=change.rows_carried,
     )
+
+
+def preview(state: TableState, runner: Runner) -> WriteResult:
+    """The counts of rows that a sync would report. It stages one, and removes its files."""
+    change = _stage_sync(state, None, runner)
+    change.discard()
+    if not isinstance(change, Adoption):
+        return WriteResult(snapshot_id=state.snapshot_id)
+    return WriteResult(
+        snapshot_id=state.snapshot_id,
+        rows_inserted=change.rows_inserted,
+        rows_updated=change.rows_updated,
+        rows_deleted=change.rows_deleted,
+    )
+
+
+def _stage_sync(state: TableState, version: int | None, runner: Runner) -> Change:
+    before = origin_of(state)
+    ledger = read_ledger(state)
+    present = [each for each in ledger.entries if each.last_seen_in is None]
+    compare = partial(have_same_rows, state, runner)
+    found = survey(state.store, before.url, present, runner, version=version, compare=compare)
+    origin, own = _followed_schema(state, before, found)
+    found = with_regained_columns(state, own, origin, found, runner)
+    state, arrivals = described_files(state, origin.stored_in(own), origin, found)
+    _keep_missing_hashes(state, found, runner)
+    if found.is_unchanged:
+        return RowChange(state, "SYNC")
+    return stage_adoption(state, origin, found, arrivals, ledger, "SYNC", runner)
 
 
 def _followed_schema(state: TableState, before: Origin, found: Survey) -> tuple[Origin, Schema]:

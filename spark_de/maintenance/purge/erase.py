@@ -13,6 +13,7 @@ import pyarrow as pa
 from spark_de.backfill.checkpoint.claims import is_claimed
 from spark_de.backfill.checkpoint.folder import checkpoints
 from spark_de.backfill.checkpoint.runs import drop_unless_running
+from spark_de.columns.freshness import mark_edits
 from spark_de.commit import guards, history
 from spark_de.commit.change import Change, IndexChange, Relisting
 from spark_de.commit.loop import commit
@@ -116,6 +117,7 @@ def purge(state: TableState, scope: Scope, runner: Runner) -> PurgeResult:
 def rewrite_latest(state: TableState, scope: Scope, runner: Runner) -> tuple[TableState, int]:
     """Erase from the latest snapshot and from the error reports. Gives the clean state, and a count of groups."""
     log = state.log
+    mark_edits(state, runner)
     notes.clean_reports(state)
     rewritten = {group.rows for group in scope.without_live_rows(state)}
     materialize_groups(state, scope.without_live_rows, runner, mapping=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from spark_de.format.metadata.schema import Schema
 from spark_de.format.types import ROW_ID, DataType, Field
 from spark_de.layout.splits import Piece
 from spark_de.read.scan.rows import Scan
+from spark_de.read.state import TableState
 from spark_de.spark import analysis, versions
 from spark_de.spark.errors import on_driver
 from spark_de.spark.frames.arrow_scan import scan_frame
@@ -48,21 +50,19 @@ def analyse(spark: SparkSession, schema: Schema, name: str, text: str) -> Analys
     with on_driver():
         rows = _no_rows(spark, fields)
         columns = [analysis.as_column(text)]
-        if (
-            of is None
-            or not analysis.is_row_wise(rows, columns)
-            or not analysis.is_deterministic(rows, columns)
-        ):
+        is_row_wise = analysis.is_row_wise(rows, columns)
+        is_repeatable = analysis.is_deterministic if is_row_wise else analysis.follows_from_the_rows
+        if of is None or not is_repeatable(rows, columns):
             raise InvalidInput(
-                f"A declared column must follow from its own row alone, and {text!r} does not. For a window, a "
+                f"A declared column must follow from the table's rows alone, and {text!r} does not. For a "
                 "subquery, the clock or a random number, use with_column()."
             )
         read = analysis.fields_read(spark, fields, columns, lambda rows: rows.alias("t"))
-    return Analysed(tuple(read), of)
+    return Analysed(tuple(read), of, reads_all_rows=not is_row_wise)
 
 
 def evaluator(
-    spark: SparkSession, column: Declared
+    spark: SparkSession, state: TableState, column: Declared
 ) -> Callable[[Inputs, Sequence[Piece], Callable[[Iterable[pa.RecordBatch]], T]], list[T]]:
     own = column.definition
     if own.time_zone != (zone := versions.time_zone(spark)):
@@ -74,11 +74,29 @@ def evaluator(
     def evaluate(
         inputs: Inputs, pieces: Sequence[Piece], write: Callable[[Iterable[pa.RecordBatch]], T]
     ) -> list[T]:
-        assert own.sql is not None
+        def values_in(scan: Scan, pieces: Sequence[Piece]) -> DataFrame:
+            assert own.sql is not None
+            rows = scan_frame(spark, scan, pieces, whole_groups=True).toDF(ROW_ID.name, *inputs.names)
+            return rows.alias("t").select(ROW_ID.name, analysis.as_column(own.sql).alias("value"))
+
         scan = Scan(inputs.store, inputs.schema, (ROW_ID, *inputs.fields), inputs.where)
         with on_driver():
-            rows = scan_frame(spark, scan, pieces, whole_groups=True).toDF(ROW_ID.name, *inputs.names)
-            values = rows.alias("t").select(ROW_ID.name, analysis.as_column(own.sql).alias("value"))
+            if own.reads_all_rows:
+                values = values_in(replace(scan, where=None), list(map(Piece, state.groups())))
+                values = _in_their_groups(spark, values, replace(scan, fields=(ROW_ID,)), pieces)
+            else:
+                values = values_in(scan, pieces)
         return for_each_partition(values, write)
 
     return evaluate
+
+
+def _in_their_groups(
+    spark: SparkSession, values: DataFrame, row_ids: Scan, pieces: Sequence[Piece]
+) -> DataFrame:
+    """The values of these pieces' rows, in row-id order, with no group in two partitions."""
+    from pyspark.sql import functions as F
+
+    wanted = scan_frame(spark, row_ids, pieces, whole_groups=True).withColumn("task", F.spark_partition_id())
+    rows = values.join(wanted, ROW_ID.name).repartition("task").sortWithinPartitions(ROW_ID.name)
+    return rows.select(ROW_ID.name, "value")

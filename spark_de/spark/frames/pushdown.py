@@ -23,6 +23,7 @@ from spark_de.format.types import Field
 from spark_de.internals.plans import Plan, formatted_plan
 from spark_de.internals.spark import is_remote
 from spark_de.read.scan.rows import Scan
+from spark_de.spark.analysis import BY_POSITION
 from spark_de.spark.errors import on_driver
 from spark_de.spark.frames import pushed_filters
 from spark_de.spark.frames.columns import spark_schema, with_metadata
@@ -35,11 +36,7 @@ if TYPE_CHECKING:
 _MARK = f"c{uuid.uuid4().hex[:12]}"
 _TREE_LINE = re.compile(r"(?m)^([ :+*-]*)(\w+)[^\n(]*\((\d+)\)(?:, Statistics.*)?$")
 _DETAILS = re.compile(r"(?m)^\((\d+)\) \w.*\n")
-#: Their values depend on which task has a row, and on the rows before it there.
-_BY_POSITION = re.compile(
-    r"(?im)\b(randn?|random|randstr|uniform|uuid|shuffle|monotonically_increasing_id|spark_partition_id)\("
-    r"|^\(\d+\) Sample\b"
-)
+_SAMPLE = re.compile(r"(?m)^\(\d+\) Sample\b")
 _BY_ORDER = re.compile(r"\b(partial_)?(collect_list|array_agg|listagg|first|last|any_value|m(in|ax)_by)\(")
 
 _MOST_STAND_INS = 256
@@ -153,7 +150,7 @@ def _needs(spark: SparkSession, text: str, paths: list[list[_Step]], scan: Scan,
         is_filtered=not all(_keeps_all(path[1:]) for path in own),
         limit=None if None in limits else max(each or 0 for each in limits),
         is_ordered=True if True in orders else None if None in orders else False,
-        is_by_position=bool(_BY_POSITION.search(text)),
+        is_by_position=bool(BY_POSITION.search(text) or _SAMPLE.search(text)),
         is_joined=any(step.name.endswith(("Join", "CartesianProduct")) for path in own for step in path),
     )
 

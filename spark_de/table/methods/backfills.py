@@ -197,7 +197,7 @@ class Backfills(HasContext):
             blobs: Whether to read BLOBs as "bytes", or as a "descriptor" with a URI, offset and length. The
                 default is "bytes", unless the table sets `blob-as-descriptor`.
             version: A label for the function's version, as for `backfill`.
-            **options: Any of the `RunOptions` except `commit_every` and `limit`.
+            **options: Any of the `RunOptions` except `commit_every`, `limit` and `max_calls`.
 
         Returns:
             The shard's staged files. Pass all `n` shards to `commit_shards`.
@@ -251,7 +251,8 @@ class Backfills(HasContext):
         """List the rows on which a function raised, under `on_error="null"` or `on_error="keep"`.
 
         Args:
-            column: The output column of the backfill or refresh.
+            column: The output column of the backfill or refresh. For a column that a child table's function
+                gives, the rows are the parent's.
 
         Returns:
             A table with the columns `_ROW_ID` and `message`.
@@ -264,9 +265,11 @@ class Backfills(HasContext):
             [0]
         """
         from spark_de.backfill import failures
+        from spark_de.table import children
 
         state = self._context.state()
-        return failures.report(state, state.schema.column(column))
+        of_parent = children.failures(self._context, state, column)
+        return failures.report(state, state.schema.column(column)) if of_parent is None else of_parent
 
     def jobs(self) -> list[JobStatus]:
         """List the backfills and refreshes that are running on this table, in any process.

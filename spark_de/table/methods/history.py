@@ -115,7 +115,7 @@ class History(HasContext):
 
         return restore(self._context, version, columns)
 
-    def promote(self, columns: Sequence[str] | str, *, branch: str) -> WriteResult:
+    def promote(self, columns: Sequence[str] | str, *, branch: str, allow_stale: bool = False) -> WriteResult:
         """Copy columns and their definitions from a branch, without recomputing them.
 
         Only rows that existed when the branch was created, and that neither side has deleted, are changed.
@@ -123,11 +123,13 @@ class History(HasContext):
         Args:
             columns: The columns to copy. New columns are added to this table.
             branch: The branch to copy from.
+            allow_stale: Copy a column even if it is stale or partly filled on the branch.
 
         Returns:
             The new snapshot, and the counts of rows and files.
 
         Raises:
+            InvalidInput: A column is not finished on the branch.
             CommitConflict: Both sides changed a column, and the results differ.
 
         Examples:
@@ -138,7 +140,7 @@ class History(HasContext):
         """
         from spark_de.table.columns import promote
 
-        return promote(self._context, columns, branch)
+        return promote(self._context, columns, branch, allow_stale=allow_stale)
 
     def create_tag(self, name: str, *, version: Version = None) -> None:
         """Name a snapshot, and protect its files from expiry.
@@ -178,6 +180,9 @@ class History(HasContext):
             >>> de.Table(t.path, branch="trial").count()
             4
         """
+        from spark_de.columns.freshness import mark_edits
+
+        mark_edits(self._context.state(), self._context.runner())  # a branch lacks the earlier snapshots
         refs.create_branch(self._context.log, name, version)
 
     def delete_branch(self, name: str) -> None:

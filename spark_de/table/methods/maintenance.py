@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from spark_de.maintenance.reach import CleanupResult
     from spark_de.maintenance.renumber import RenumberResult
     from spark_de.maintenance.verify import Verified
+    from spark_de.table.upkeep import MaintenanceResult
 
 
 class Maintenance(HasContext):
@@ -149,7 +150,8 @@ class Maintenance(HasContext):
     def purge(self, where: str | None = None, *, dry_run: bool = False) -> PurgeResult:
         """Delete rows, and erase their bytes from every file that the table owns.
 
-        This removes all earlier snapshots, so it ends time travel. Row ids do not change.
+        This removes all earlier snapshots, so it ends time travel. Row ids do not change. The table's children
+        are purged too.
 
         Args:
             where: The rows to erase, as a SQL filter. Their earlier values are erased too.
@@ -190,6 +192,26 @@ class Maintenance(HasContext):
         from spark_de.maintenance.verify import verify
 
         return verify(self._context.log, version, self._context.runner(), deep=deep)
+
+    def maintain(self, *, dry_run: bool = False) -> MaintenanceResult:
+        """Do what `health` advises: materialize deletes, reassign row ids, compact, and expire snapshots.
+
+        It never purges, and drops no checkpoint. Row ids can change.
+
+        Args:
+            dry_run: Only report what is due.
+
+        Returns:
+            The advice that it followed, and the advice that it left.
+
+        Examples:
+            >>> result = t.delete("id < 3")
+            >>> t.maintain().done[0].partition(":")[0]
+            'materialize_deletion_vectors()'
+        """
+        from spark_de.table.upkeep import maintain
+
+        return maintain(self._context, dry_run=dry_run)
 
     def health(self) -> Health:
         """Measure the table's layout from its metadata, and recommend maintenance.

@@ -58,7 +58,9 @@ class Reading(HasContext):
         """
         from spark_de.spark.frames.frame import table_frame
 
-        return table_frame(self._context.spark(), self._context.state(version), columns, where, blobs)
+        return table_frame(
+            self._context.spark_for_frames(), self._context.state(version), columns, where, blobs
+        )
 
     def to_arrow(
         self,

@@ -1,0 +1,88 @@
+"""Find a child's parent, and a parent's children."""
+
+from __future__ import annotations
+
+import json
+import posixpath
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from spark_de.catalog.connect import open_log
+from spark_de.catalog.log import Log
+from spark_de.catalog.registry import NamedLog
+from spark_de.columns.children.lineage import Lineage
+from spark_de.errors import NotFound
+from spark_de.storage.damage import reading
+from spark_de.values.hashing import digest
+from spark_de.write import sidecar
+
+_URL = re.compile(r"(\w+://[^/]*)?(.*)", re.DOTALL)
+
+
+class Address(NamedTuple):
+    """Of one table, as another keeps it. A relative location lets the two be moved or copied together."""
+
+    location: str
+    name: str | None
+    branch: str | None
+
+
+def address(of: Log, seen_from: Log) -> Address:
+    if isinstance(seen_from, NamedLog):  # its folder may not be known yet
+        return Address(of.store.root, str(of.name) if isinstance(of, NamedLog) else None, of.branch)
+    (bucket, path), (own_bucket, own_path) = _split(of), _split(seen_from)
+    is_near = bucket == own_bucket and not isinstance(of, NamedLog)
+    return Address(posixpath.relpath(path, own_path) if is_near else of.store.root, None, of.branch)
+
+
+def opened(found: Address, seen_from: Log) -> Log:
+    """With the same credentials, and only where that table may point."""
+    if found.name and isinstance(seen_from, NamedLog):
+        return open_log(found.name, found.branch, None, seen_from.registry)
+    location = found.location
+    if location.startswith(".."):
+        bucket, path = _split(seen_from)
+        location = bucket + posixpath.normpath(f"{path}/{location}")
+    seen_from.store.check_may_open(location)
+    return open_log(location, found.branch, seen_from.store.options, None)
+
+
+def _split(log: Log) -> tuple[str, str]:
+    found = _URL.fullmatch(log.store.real_root if log.store.is_local else log.store.root)
+    assert found
+    return found[1] or "", found[2] or "/"
+
+
+def parent_of(child: Log, lineage: Lineage) -> Log:
+    parent = opened(Address(lineage.location, lineage.name, lineage.branch), child)
+    if not parent.exists() or not any(
+        name.startswith(lineage.token) for name in parent.store.list(_folder(parent))
+    ):
+        raise NotFound(
+            f"The parent of {child.label} is no longer at {parent.label}. Open it where it is now, and call "
+            "define_child() again."
+        )
+    return parent
+
+
+def enrol(child: Log, parent: Log, token: str) -> None:
+    """So that a purge of the parent finds it, also after it has been moved or copied."""
+    found = json.dumps(address(child.on_branch(None), parent))
+    path = f"{_folder(parent)}/{token}-{digest(found)}.json"
+    if not parent.store.exists(path):
+        parent.store.replace(path, found.encode())
+
+
+def children_of(parent: Log) -> Iterator[tuple[str, Address]]:
+    """Each with the file that lists it. Some may have been dropped."""
+    for name in parent.store.list(_folder(parent)):
+        if name.endswith(".json"):
+            path = f"{_folder(parent)}/{name}"
+            with reading(parent.store, path):
+                found = Address(*json.loads(parent.store.read(path)))
+            yield path, found
+
+
+def _folder(parent: Log) -> str:
+    return sidecar.folder(parent, "children")

@@ -1,0 +1,1 @@
+"""`Table.refresh`: bring a table up to date, upstream first."""
