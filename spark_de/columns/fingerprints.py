@@ -282,5 +282,5 @@ def unknown(store: Store, sheets: Sequence[Sheet], hashes: np.ndarray) -> np.nda
 
 def contents(store: Store, sheets: Sequence[Sheet]) -> Iterator[np.ndarray]:
     for sheet in sheets:
-        if table := sidecar.read_table(store, sheet.path):
+        if (table := sidecar.read_table(store, sheet.path)) is not None:
             yield table.column(0).to_numpy()

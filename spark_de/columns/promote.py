@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -183,8 +182,9 @@ class Promotion:
             kind: self.source.schema.options.get(index_option(theirs, kind)) for kind in indexes
         }
         readers = [each for each in definitions.declared(schema) if old.id in each.definition.inputs]
-        without = copy(state)
-        without.schema = without_index(definitions.with_definition(schema, old, None), old, None)
+        bare = without_index(definitions.with_definition(schema, old, None), old, None)
+        without = TableState(state.log, state.snapshot, bare)
+        without.index_files = state.index_files
         schema = alter.add_missing(alter.drop_column(without, quote(old.name)), [theirs])
         *others, new = schema.fields
         kept = {

@@ -180,20 +180,23 @@ class _Turns(NamedTuple):
         total = BackfillResult(snapshot_id=state.snapshot_id)
         with self.engines.reindexing(state, fields) as reindexed:
             job = replace(job, reindexed=reindexed)
-            if may_skip and self._is_settled(state):
+            inquiries = self._inquiries(state)
+            if may_skip and _are_settled(inquiries):
                 with self.engines.runner.for_calls(job.gpus, processes=False):
-                    self._prune(state)
+                    _prune(state, inquiries)
                 return total
             failed = len(failures.failed_rows(state, fields))
             first = self._turn(state, replace(job, skips_failed=bool(failed)), RowsLeft)
             total = total.then(first)
             state = load_state(state.log)
             tried = first.rows_updated + (0 if job.policy.on_error == "null" else first.rows_failed)
-            if failed and (job.limit is None or tried < job.limit) and not self._is_settled(state):
+            has_room = job.limit is None or tried < job.limit
+            if failed and has_room and not _are_settled(self._inquiries(state)):
                 policy = replace(job.policy.after(first.calls), max_failures=None)
                 again = replace(job, only_failed=True, policy=policy, limit=job.limit and job.limit - tried)
                 total = total.then(self._turn(state, again, RowsLeft, InvalidInput))
-            self._prune(load_state(state.log))
+            state = load_state(state.log)
+            _prune(state, self._inquiries(state))
         return total
 
     def _turn(self, state: TableState, job: Job, *survived: type[Error]) -> BackfillResult:
@@ -208,15 +211,18 @@ class _Turns(NamedTuple):
             self.setbacks.append(error)
             return BackfillResult(snapshot_id=load_state(state.log).snapshot_id)
 
-    def _is_settled(self, state: TableState) -> bool:
-        """Whether the lists of their fingerprints show that nothing is stale."""
-        runner = self.engines.runner
-        return all(Inquiry(state, each, runner, retries=self.retries).is_settled for each in self.columns)
+    def _inquiries(self, state: TableState) -> list[Inquiry]:
+        return [Inquiry(state, each, self.engines.runner, retries=self.retries) for each in self.columns]
 
-    def _prune(self, state: TableState) -> None:
-        for column in self.columns:
-            prints = freshness.fingerprints_of(state, column, self.engines.runner)
-            prints.prune(state, prints.sheets())
+
+def _are_settled(inquiries: Sequence[Inquiry]) -> bool:
+    """Whether the lists of their fingerprints show that nothing is stale."""
+    return all(each.is_settled for each in inquiries)
+
+
+def _prune(state: TableState, inquiries: Sequence[Inquiry]) -> None:
+    for each in inquiries:
+        each.prints.prune(state, each.sheets)
 
 
 def _by_function(due: Sequence[Declared]) -> Iterator[list[Declared]]:

@@ -259,6 +259,7 @@ def kept_after(store: Store, snapshot_id: int) -> dict[str, Move]:
 
 
 def _read(store: Store, name: str) -> Move:
-    return Move(
-        store, moves.snapshot_id_in(name) or 0, *moves.decode_parts(store.read(f"{moves.FOLDER}/{name}"))
-    )
+    """The file has its parts in the order in which they were staged, but row ids are given out by partition."""
+    parts, previous = moves.decode_parts(store.read(f"{moves.FOLDER}/{name}"))
+    ordered = sorted(parts, key=lambda part: part.rows.start)
+    return Move(store, moves.snapshot_id_in(name) or 0, ordered, previous)

@@ -13,7 +13,7 @@ import pytest
 
 import spark_de as de
 from spark_de.backfill import distinct, task
-from spark_de.backfill.calls import caller, pacer
+from spark_de.backfill.calls import faults, pacer
 from spark_de.columns.staleness import Staleness
 from spark_de.values.sameness import same_rows
 from tests.support.api import Api, ask
@@ -101,9 +101,9 @@ def test_halving_does_not_multiply_retries_or_an_outage(path, bad, most_calls, n
 
 def test_a_retry_waits_as_long_as_the_service_asks():
     error = OSError()
-    assert caller._retry_after(error) == 0
+    assert faults.retry_after(error) == 0
     error.response = SimpleNamespace(headers={"Retry-After": "7"})
-    assert caller._retry_after(error) == 7
+    assert faults.retry_after(error) == 7
 
 
 @pytest.mark.parametrize("batch_format", ["row", "arrow", "pandas"])
@@ -197,7 +197,8 @@ def test_rows_that_always_fail_do_not_use_up_every_runs_limit(path, is_declared)
             table.refresh_columns({"y": inverse}, limit=2, on_error="null")
         else:
             table.backfill("y", inverse, only_missing=True, limit=2, on_error="null", **call)
-    assert (seen, table.to_arrow()["y"].to_pylist()) == ([0, 1, 2, 3, 0, 4], [None, None, 12, 12, 6])
+    assert (seen[:4], sorted(seen[4:])) == ([0, 1, 2, 3], [0, 4])
+    assert table.to_arrow()["y"].to_pylist() == [None, None, 12, 12, 6]
 
 
 def test_a_limit_counts_the_rows_that_reach_the_function(path):

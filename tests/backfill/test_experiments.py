@@ -95,7 +95,7 @@ def test_a_column_can_be_promoted_again_with_a_new_definition(path):
     table.define_column("w", "value + 4")
     branch.define_column("w", "v + 5")
     with pytest.raises(de.CommitConflict, match="defined anew"):
-        table.promote(["w"], branch="try")
+        table.promote(["w"], branch="try", allow_stale=True)
 
 
 def test_wrong_promotions_are_refused(path):
@@ -197,7 +197,7 @@ def test_one_call_refreshes_several_declared_columns(path):
     table.define_column("next", "w + 1")
     table.refresh_columns({"name": both})
     table.rename_column("name", "text")
-    table.update({"text": "'x'"}, where="id = 1")
+    table.update({"text": "NULL"}, where="id = 1")
     table.refresh_columns({("w", "text"): both}, columns="w")
     table.drop_column("w")
     table.drop_column("next")

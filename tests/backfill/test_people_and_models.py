@@ -208,3 +208,14 @@ def test_a_partly_filled_column_is_promoted_only_if_told(table):
     called(branch)
     table.promote(["label"], branch="try")
     assert (called(table), labels(table)[:2]) == ([], ["fixed", "on the branch"])
+
+
+def test_corrections_follow_rows_whose_partitions_take_turns(path):
+    table = create(path, "id INT, part INT, text STRING", partition_by=["part"])
+    for turn in range(8):
+        table.append({"id": [2 * turn, 2 * turn + 1], "part": [turn % 2] * 2, "text": ["a", "b"]})
+    declare(table)
+    table.update({"label": "'fixed'"})
+    table.delete("id % 2 = 0")
+    table.materialize_deletion_vectors()
+    assert (called(table), labels(table)) == ([], ["fixed"] * 8)

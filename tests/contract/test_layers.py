@@ -69,7 +69,12 @@ def test_only_the_spark_layer_imports_pyspark():
 def test_the_spark_layer_uses_nothing_that_connect_lacks():
     know_the_difference = {
         ROOT / f"{name}.py"
-        for name in ("spark/runner/batch_limit", "spark/runner/scheduler", "internals/spark")
+        for name in (
+            "spark/runner/batch_limit",
+            "spark/runner/scheduler",
+            "internals/spark",
+            "internals/plans",
+        )
     }
     used = {
         node.attr

@@ -56,7 +56,7 @@ def find(schema: Schema) -> Lineage | None:
         return Lineage(**found)
     except (ValueError, TypeError, AttributeError):
         raise CorruptTable(
-            f"The option `{OPTION}` is not a definition that this release can read. Remove it with unset_options()."
+            f"The option `{OPTION}` is not a definition that this release can read. Reset it with set_options()."
         ) from None
 
 
