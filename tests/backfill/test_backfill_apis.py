@@ -13,7 +13,7 @@ import pytest
 
 import spark_de as de
 from spark_de.backfill import distinct, task
-from spark_de.backfill.calls import faults, pacer
+from spark_de.backfill.calls import caller, faults, pacer
 from spark_de.columns.staleness import Staleness
 from spark_de.values.sameness import same_rows
 from tests.support.api import Api, ask

@@ -74,6 +74,7 @@ def test_the_spark_layer_uses_nothing_that_connect_lacks():
             "spark/runner/scheduler",
             "internals/spark",
             "internals/plans",
+            "spark/frames/actions",
         )
     }
     used = {
