@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from spark_de.columns.staleness import Staleness
     from spark_de.commit.change import WriteResult
     from spark_de.interop.adopt.sync import SyncResult
+    from spark_de.interop.publish.run import PublishResult
     from spark_de.interop.training.batches import Dataset
     from spark_de.maintenance.compact import CompactionResult
     from spark_de.maintenance.health import Health
@@ -75,6 +76,7 @@ __all__ = [
     "Permanent",
     "Plan",
     "Preview",
+    "PublishResult",
     "PurgeBlocked",
     "PurgeResult",
     "RefreshResult",
@@ -114,6 +116,7 @@ _HOMES = {
     "MergeBuilder": "table.merge",
     "Plan": "search.explain",
     "Preview": "backfill.preview",
+    "PublishResult": "interop.publish.run",
     "PurgeResult": "maintenance.purge.erase",
     "RefreshResult": "table.refresh.results",
     "RefreshStep": "table.refresh.results",

@@ -241,7 +241,8 @@ def check_failures(
     failed += count_failures(results)
     tried += count_tried(results)
     if messages and job.policy.is_exceeded(failed, tried, is_final=is_last):
-        raise job.policy.too_many(failed, tried, messages[-1])
+        refusals = [failure for each in results for failure in each.failures if failure.is_permanent]
+        raise job.policy.too_many(failed, tried, messages[-1], refusals)
 
 
 def warned(result: BackfillResult, columns: Sequence[str], on_error: str) -> BackfillResult:

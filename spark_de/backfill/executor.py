@@ -12,7 +12,7 @@ from functools import partial
 from spark_de.backfill import distinct, sizing
 from spark_de.backfill.calls.digest import holds_state
 from spark_de.backfill.calls.function import Failure
-from spark_de.backfill.calls.policy import Counts
+from spark_de.backfill.calls.policy import Counts, TooManyFailures
 from spark_de.backfill.checkpoint.folder import Finished, base_of, dropped
 from spark_de.backfill.checkpoint.runs import Run
 from spark_de.backfill.control import monitor, progress
@@ -239,9 +239,11 @@ class Executor:
         last_failures = [outcome.last_failure for outcome in outcomes if outcome.last_failure]
         # A task that stops for its own failures knows only those.
         is_exceeded_together = len(last_failures) > 1 and work.policy.is_exceeded(counts.failed, counts.tried)
-        if (failed := [each for each in stops if each.error]) and not is_exceeded_together:
-            raise failed[0].to_raise()
+        errors = [each for each in stops if each.error and not isinstance(each.error, TooManyFailures)]
+        if errors and not is_exceeded_together:
+            raise errors[0].to_raise()
         if stops and self._run.checkpoint.describe() is None:
             raise dropped()
         if stops:
-            raise work.policy.too_many(counts.failed, counts.tried, next(iter(last_failures), ""))
+            refusals = [each for outcome in outcomes for each in outcome.refusals]
+            raise work.policy.too_many(counts.failed, counts.tried, next(iter(last_failures), ""), refusals)

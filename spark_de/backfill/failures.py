@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from spark_de import expr
 from spark_de.backfill.calls.credentials import in_environment, masked
+from spark_de.backfill.calls.function import Failure
 from spark_de.backfill.checkpoint.folder import Finished
 from spark_de.backfill.checkpoint.saved import computed_rows
 from spark_de.commit import trail
@@ -104,15 +105,27 @@ def failed_rows(state: TableState, fields: Sequence[Field]) -> np.ndarray:
 
 def update(state: TableState, fields: Sequence[Field], results: Sequence[Finished], on_error: str) -> None:
     """Add the new failures, and forget the rows that were tried again. `state` is the one that was read."""
-    failures = sorted(failure for each in results for failure in each.failures)
-    row_ids = np.array([each.row_id for each in failures], np.int64)
-    messages = [each.message for each in failures]
+    failures = [failure for each in results for failure in each.failures]
+    add(state, fields, failures, list(map(computed_rows, results)), are_null=on_error == "null")
+
+
+def add(
+    state: TableState,
+    fields: Sequence[Field],
+    failures: Sequence[Failure],
+    computed: Sequence[np.ndarray] = (),
+    *,
+    are_null: bool = False,
+) -> None:
+    ordered = sorted(failures)
+    row_ids = np.array([each.row_id for each in ordered], np.int64)
+    messages = [each.message for each in ordered]
     for field in fields:
         old = stored(state, field)
-        kept = _hashes_of_null(len(row_ids)) if on_error == "null" else _present_hashes(state, field, row_ids)
+        kept = _hashes_of_null(len(row_ids)) if are_null else _present_hashes(state, field, row_ids)
         table = pa.table([row_ids, messages, kept], schema=_STORED)
         if old:
-            tried = np.concatenate([row_ids, *map(computed_rows, results)])
+            tried = np.concatenate([row_ids, *computed])
             table = pa.concat_tables([table, old.filter(~np.isin(old.column(0).to_numpy(), tried))])
         if table or old:
             store(state, field, table)

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
+from pyroaring import BitMap64
 
 from spark_de import expr
 from spark_de.backfill import failures
@@ -121,6 +122,8 @@ class Job(Settings):
     marked: Callable[[TableState], Mapping[range, MarksOf]] | None = None
     #: A refresh first leaves out the rows of the error report, and then tries those alone.
     skips_failed: bool = False
+    #: Gives the rows of some groups whose inputs are yet to be computed. They stay stale.
+    waiting: Callable[[TableState, Sequence[RangeGroup]], BitMap64] | None = None
     #: Computes the values instead of the function, for SQL that needs Spark.
     evaluate: Evaluate | None = None
 

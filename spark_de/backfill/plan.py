@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+from pyroaring import BitMap64
 
 from spark_de.backfill import failures
 from spark_de.backfill.checkpoint.folder import Checkpoint, Finished
 from spark_de.backfill.checkpoint.moved_work import MovedWork
-from spark_de.backfill.checkpoint.saved import computed_rows
+from spark_de.backfill.checkpoint.saved import computed_rows, saved_rows
 from spark_de.backfill.job import Bound, Job
 from spark_de.backfill.task import Unit
 from spark_de.commit.apply.indexes import outdated_indexes
@@ -83,7 +84,7 @@ class Planner:
         scope = self._scope(bound)
         chosen = {piece.group.rows: piece for piece in self._pieces(bound, scope)}
         pieces = [chosen[group.rows] for group in scope if group.rows in chosen]
-        pieces = self._limited(bound, self._by_failure(bound, pieces))
+        pieces = self._limited(bound, self._by_failure(bound, self._without_waiting(bound, pieces)))
         check_evolvable(bound.state.schema)
         outdated_indexes(bound.state, {each.group.partition for each in pieces}, bound.outputs, job.reindexed)
         by_group = {piece.group.rows: piece for piece in pieces}
@@ -139,6 +140,25 @@ class Planner:
         untried = self._untried or set()
         return group.rows not in untried and not any(ranges.common(group.rows, rows) for rows in untried)
 
+    def _without_waiting(self, bound: Bound, pieces: list[Piece]) -> list[Piece]:
+        state = bound.state
+        waiting = (
+            self._job.waiting(state, [each.group for each in pieces])
+            if self._job.waiting and pieces
+            else None
+        )
+        if not waiting:
+            return pieces
+        found = []
+        for piece in pieces:
+            if own := waiting & BitMap64(piece.rows):
+                only = piece.only
+                stale = live_rows(state.store, state.schema, piece.group) if only is None else only
+                found.append(Piece(piece.group, stale[~among(stale, np.array(own.to_array(), np.int64))]))
+            else:
+                found.append(piece)
+        return [piece for piece in found if piece.size]
+
     def _by_failure(self, bound: Bound, pieces: list[Piece]) -> list[Piece]:
         """For a refresh: the stale rows that have not failed before, or those that have."""
         job = self._job
@@ -162,11 +182,13 @@ class Planner:
         failed = (
             failures.failed_rows(bound.state, bound.outputs) if job.only_missing else np.empty(0, np.int64)
         )
-        allowed = _first_rows(reader.row_ids(pieces), limit, failed)
+        # Saved answers cost no call, and go with the checkpoint at the end of this run.
+        saved = failed[:0] if job.limit else saved_rows(self._checkpoint, bound.state)
+        allowed = _first_rows((some[~among(some, saved)] for some in reader.row_ids(pieces)), limit, failed)
         if limit != job.limit and len(allowed) == limit:
-            wanted = sum(map(len, reader.row_ids(pieces)))
-            self.rows_over_budget = min(wanted, job.limit or wanted) - limit
-        return allowed
+            wanted = sum(np.count_nonzero(~among(some, saved)) for some in reader.row_ids(pieces))
+            self.rows_over_budget = int(min(wanted, job.limit or wanted)) - limit
+        return ranges.distinct([allowed, saved])
 
     def _limited(self, bound: Bound, pieces: list[Piece]) -> list[Piece]:
         """A budget goes to the first groups, so that few are written. With `distinct`, no count of rows follows."""

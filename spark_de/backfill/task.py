@@ -98,6 +98,7 @@ class Outcome:
     counts: Counts = field(default_factory=Counts)
     stopped: Stopped | None = None
     last_failure: str = ""
+    refusals: list[Failure] = field(default_factory=list)
     #: How many of its last units the task has handed back, since it ran out of time.
     handed_back: int = 0
 
@@ -191,6 +192,7 @@ class _Task:
                 heartbeat.error = outcome.stopped.to_store()
         outcome.counts = self.tally.counts
         outcome.last_failure = self.tally.last_failure
+        outcome.refusals = self.tally.refusals
         return outcome
 
     def _compute(self) -> None:

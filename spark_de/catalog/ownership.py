@@ -49,10 +49,15 @@ def check_vacant(store: Store) -> None:
                 f"{store.root} holds other files, such as {file.path}. Choose an empty folder for the table. To use "
                 "Parquet or Delta files that exist, give them as the source of Table.adopt or import_files."
             )
+    check_outside_tables(store, "Paimon")
+
+
+def check_outside_tables(store: Store, own_kind: str) -> None:
+    """For a new table of that kind, which another writer may just be making."""
     folders = [store.root, *_parents(store.real_root if store.is_local else store.root)]
     kinds = store.together([partial(_kind_of_table, store.unconfined(), folder) for folder in folders])
     for folder, kind in zip(folders, kinds, strict=True):
-        if kind and (folder, kind) != (store.root, "Paimon"):
+        if kind and (folder, kind) != (store.root, own_kind):
             raise InvalidInput(
                 f"{store.root} lies in the {kind} table {folder}, whose upkeep or removal would delete the new "
                 "table's files. Choose a folder outside it."

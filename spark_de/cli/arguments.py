@@ -56,8 +56,14 @@ def parser() -> ArgumentParser:
     _refresh_flags(refresh)
     maintain = command("maintain", "commands:maintain", "do what health advises", table=table)
 
+    summary = "keep a plain Delta or Iceberg table equal to some columns and rows"
+    target = "the Delta table's folder or URL, or the Iceberg table's name"
+    _publish_flags(command("publish", "commands:publish", summary, table=table, target=target))
+
     summary = "write the rows to a Parquet, CSV or JSON lines file"
-    export = command("export", "export:run", summary, table=table, file="the file, or - for standard output")
+    export = command(
+        "export", "export:run", summary, table=table, file="a path or URL, or - for standard output"
+    )
     _row_flags(export)
     export.add_argument("--format", choices=("parquet", "csv", "jsonl"), help="default: by the file's name")
     formulas = export.add_mutually_exclusive_group()
@@ -71,6 +77,7 @@ def parser() -> ArgumentParser:
         action="store_true",
         help="put ' before CSV text that a spreadsheet would compute",
     )
+    _target_options(export)
     export.add_argument("--overwrite", action="store_true", help="replace the file if it exists")
 
     tables = command("tables", "commands:tables", "list a catalog's tables", catalog="as for --catalog")
@@ -155,6 +162,29 @@ def _refresh_flags(command: ArgumentParser) -> None:
         "--checkpoint": "resume also a function without a version",
     }.items():
         options.add_argument(flag, action="store_true", default=None, help=text)
+
+
+def _publish_flags(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--format",
+        choices=("delta", "iceberg"),
+        type=str.lower,
+        help="default: delta, unless an Iceberg catalog is given",
+    )
+    command.add_argument("--columns", help="names separated by commas; default: all but BLOBs")
+    command.add_argument("--where", metavar="FILTER", help="publish only these rows")
+    command.add_argument("--spark", action="store_true", help="run the tasks on Spark")
+    _target_options(command)
+    _iceberg_flags(command)
+
+
+def _target_options(command: ArgumentParser) -> None:
+    _pairs(command, "--target-option", "a setting of the target's file system; default: those of the table")
+
+
+def _iceberg_flags(command: ArgumentParser) -> None:
+    command.add_argument("--iceberg-catalog", metavar="NAME", help="a catalog in pyiceberg's configuration")
+    _pairs(command, "--iceberg-option", "a setting of that catalog, such as uri=https://...")
 
 
 def _import_flags(command: ArgumentParser) -> None:

@@ -151,6 +151,27 @@ def maintain(arguments: Namespace) -> None:
     print_facts(vars(result) | ({"dry_run": True} if arguments.dry_run else {}), arguments.json)
 
 
+def publish(arguments: Namespace) -> None:
+    table = open_table(arguments, start_spark() if arguments.spark else None)
+    result = table.publish(
+        arguments.target,
+        format=arguments.format,
+        columns=arguments.columns,
+        where=arguments.where,
+        catalog=iceberg_catalog(arguments),
+        storage_options=dict(arguments.target_option) or None,
+    )
+    print_facts(vars(result), arguments.json)
+
+
+def iceberg_catalog(arguments: Namespace) -> Any:
+    if arguments.format != "iceberg" and not arguments.iceberg_catalog and not arguments.iceberg_option:
+        return None
+    from spark_de.table.mirrors import load_catalog
+
+    return load_catalog(arguments.iceberg_catalog, dict(arguments.iceberg_option))
+
+
 def compact(arguments: Namespace) -> None:
     print_result(open_table(arguments).compact(where=arguments.where, dry_run=arguments.dry_run), arguments)
 

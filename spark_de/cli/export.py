@@ -7,9 +7,9 @@ import sys
 import uuid
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,6 +19,8 @@ from spark_de.cli.commands import chosen_version, open_table
 from spark_de.cli.output import as_json
 from spark_de.errors import InvalidInput
 from spark_de.format.arrow_types import is_bytes, is_text
+from spark_de.storage import Store
+from spark_de.table.context import context_of
 
 _BY_SUFFIX = {".parquet": "parquet", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 _FORMULA = r"^(?:\s*[=+\-@＝＋－＠]|[\t\r])"
@@ -46,10 +48,15 @@ def run(arguments: Namespace) -> None:
     if format == "csv" and not arguments.keep_formulas:
         reader = _for_spreadsheets(reader, escape=arguments.escape_formulas)
     if name == "-":
+        if arguments.target_option:
+            raise InvalidInput("--target-option is for a file, not for standard output. Leave it out.")
         _write(reader, format, sys.stdout.buffer)
         return
-    with _new_file(name, arguments.overwrite) as file:
+    own = context_of(table).log.store
+    place = Store(name, dict(arguments.target_option) or own.options_for(name))
+    with _new_file(place, arguments.overwrite) as file:
         rows = _write(reader, format, file)
+    name = name if place.is_local else place.root
     done = f"Exported {rows:,} row{'s' * (rows != 1)} to {name}."
     print(as_json({"rows": rows, "path": name}) if arguments.json else done)
 
@@ -79,12 +86,24 @@ def _for_spreadsheets(reader: pa.RecordBatchReader, *, escape: bool) -> pa.Recor
     return pa.RecordBatchReader.from_batches(schema, batches())
 
 
-@contextmanager
-def _new_file(name: str, overwrite: bool) -> Iterator[BinaryIO]:
+def _new_file(place: Store, overwrite: bool) -> AbstractContextManager[Any]:
     """It gets its name only once it is whole."""
-    if "://" in name:
-        raise InvalidInput("export writes a local file. For other storage, export to - and pipe that.")
-    path = Path(name).expanduser().resolve()
+    return _local_file(place.root, overwrite) if place.is_local else _remote_file(place, overwrite)
+
+
+@contextmanager
+def _remote_file(place: Store, overwrite: bool) -> Iterator[Any]:
+    if place.list("") and not place.exists(""):
+        raise InvalidInput(f"{place.root} is a folder. Name a file.")
+    if place.exists("") and not overwrite:
+        raise InvalidInput(f"{place.root} exists. Pass --overwrite to replace it.")
+    with place.open_whole("") as file:
+        yield file
+
+
+@contextmanager
+def _local_file(name: str, overwrite: bool) -> Iterator[BinaryIO]:
+    path = Path(name).resolve()
     if not path.parent.is_dir():
         raise InvalidInput(f"There is no folder {path.parent}.")
     if path.exists() and not path.is_file():
@@ -104,7 +123,7 @@ def _write(reader: pa.RecordBatchReader, format: str, file: BinaryIO) -> int:
     rows = 0
     if format == "jsonl":
         for batch in reader:
-            file.writelines(f"{as_json(row)}\n".encode() for row in batch.to_pylist())
+            file.write("".join(f"{as_json(row)}\n" for row in batch.to_pylist()).encode())
             rows += batch.num_rows
         return rows
     schema = reader.schema

@@ -224,6 +224,20 @@ def mark_edits(state: TableState, runner: Runner) -> None:
             inquiry.judge(partial(_seal_if_worth_it, inquiry.prints))
 
 
+def oldest_unmarked(state: TableState) -> int:
+    """The snapshot after which values may have been written by hand, and not marked."""
+    since = [state.snapshot_id]
+    for column in (each for each in declared(state.schema) if not each.dropped):
+        sheets = fingerprints.sheets_of(state.log, column.field.id)
+        near = fingerprints.by_row_ids(sheets, state.groups())
+        history = History(Fingerprints(state.log, state.schema, 0, (*column.inputs, column.field), ""))
+        for group in state.groups():
+            marked_in = max((sheet.snapshot_id for sheet in near.get(group.rows, ())), default=0)
+            if history.last_edit(group) > marked_in:
+                since.append(marked_in)
+    return min(since)
+
+
 def _seal_if_worth_it(prints: Fingerprints, verdict: Verdict) -> None:
     if verdict.is_worth_a_sheet:
         verdict.seal(prints)

@@ -17,6 +17,7 @@ from spark_de.columns import definitions, transfer
 from spark_de.columns.definitions import Definition
 from spark_de.columns.fingerprints import all_moves
 from spark_de.columns.freshness import fingerprints_of
+from spark_de.columns.staleness import manual_ranges
 from spark_de.columns.transfer import Side
 from spark_de.commit import guards, history
 from spark_de.commit.change import RowChange
@@ -252,10 +253,23 @@ class Promotion:
             return True
         if not differs(ours, fork, our_ids.inverse()):
             return True
+        if self._has_new_definition(state, theirs):  # which outdates all that a refresh has written here
+            corrected = RowMap.identity(manual_ranges(state, ours.fields[0], runner))
+            is_as_in_fork = not differs(ours, fork, corrected.then(our_ids.inverse()))
+            if is_as_in_fork or not differs(
+                ours, branch, corrected.then(our_ids.inverse()).then(self._their_ids)
+            ):
+                return True
         is_contested = promoted_in or differs(branch, fork, self._their_ids.inverse())
         if is_contested and differs(ours, branch, our_ids.inverse().then(self._their_ids)):
             raise self._conflict(ours.fields[0], "was changed both here and")
         return False
+
+    def _has_new_definition(self, state: TableState, theirs: Field) -> bool:
+        own = self._required(state.schema, theirs)
+        before = definitions.find(self._agreed_schema(theirs), own)
+        wanted = self._translated(state.schema, theirs)
+        return bool(before and wanted and not _is_unchanged(wanted, before))
 
     def _is_as_promoted(self, ours: Side, our_ids: RowMap, promoted_in: _Promoted, runner: Runner) -> bool:
         """Whether this line has left the column alone since its last promotion."""

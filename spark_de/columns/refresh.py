@@ -13,7 +13,7 @@ from spark_de.backfill import driver, failures
 from spark_de.backfill.calls.digest import calling
 from spark_de.backfill.calls.faults import Hopeless
 from spark_de.backfill.calls.function import Function
-from spark_de.backfill.calls.policy import Policy
+from spark_de.backfill.calls.policy import Policy, TooManyFailures
 from spark_de.backfill.checkpoint.folder import checkpoints
 from spark_de.backfill.driver import BackfillResult, RowsLeft
 from spark_de.backfill.job import Evaluate, Job
@@ -138,6 +138,7 @@ class Refresh:
         first = columns[0]
         own = first.definition
         settings = self.settings
+        waits = function is not None and settings.policy.on_error != "null"
         if function is None:  # SQL calls no model and no service
             policy = Policy(on_error=settings.policy.on_error, max_failures=settings.policy.max_failures)
             settings = replace(settings, policy=policy, distinct=False, gpus=None, processes=False)
@@ -161,6 +162,7 @@ class Refresh:
             places=tuple(column.definition.place or 0 for column in columns) if own.returned else None,
             choose=partial(stale_rows.pieces, columns, runner, self.retry_failed),
             marked=partial(stale_rows.marked, columns, runner),
+            waiting=partial(stale_rows.waiting, own.inputs, runner) if waits else None,
             evaluate=evaluate,
             **vars(settings),
         )
@@ -206,6 +208,9 @@ class _Turns(NamedTuple):
                 state, replace(job, on_finished=partial(stale_rows.record, prints)), self.engines.runner
             )
         except Hopeless:
+            raise
+        except TooManyFailures as error:  # as old failures, these rows will not stop the next run
+            failures.add(state, [column.field for column in self.columns], error.refusals)
             raise
         except survived as error:
             self.setbacks.append(error)

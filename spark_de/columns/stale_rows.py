@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from pyroaring import BitMap64
 
 from spark_de.backfill import failures
 from spark_de.backfill.checkpoint.folder import Finished
@@ -79,6 +80,21 @@ def _united(state: TableState, scratch: str, group: RangeGroup, found: Sequence[
         if len(parts) == len(found)
         else Piece(group)
     )
+
+
+def waiting(
+    inputs: Sequence[int], runner: Runner, state: TableState, groups: Sequence[RangeGroup]
+) -> BitMap64:
+    """The rows in which a declared column among the inputs, or behind them, is stale."""
+    columns = (each for each in definitions.upstream(state.schema, inputs) if not each.dropped)
+    found = (own for each in columns for own in Inquiry(state, each, runner, groups).judge(_stale_ids))
+    return BitMap64().union(*found, BitMap64())
+
+
+def _stale_ids(verdict: Verdict) -> BitMap64:
+    row_ids = BitMap64(verdict.live[verdict.stale].tolist())
+    row_ids.run_optimize()
+    return row_ids
 
 
 def record(prints: Sequence[Fingerprints], target: Target, finished: Finished, stale: Stale) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -185,6 +186,14 @@ def stale_ranges(state: TableState, runner: Runner) -> dict[str, list[range]]:
             spans = [span for found in Inquiry(state, column, runner).judge(_runs) for span in found]
         report[column.field.name] = ranges.union(spans)
     return report
+
+
+def manual_ranges(state: TableState, field: Field, runner: Runner) -> list[range]:
+    """The ids of the rows in which a declared column was written by hand."""
+    (column,) = (each for each in declared(state.schema) if each.field.id == field.id)
+    inquiry = Inquiry(state, column, runner)
+    marks = [*inquiry.settled_marks(), *inquiry.judge(attrgetter("marks"))]
+    return ranges.union(range(row_id, row_id + 1) for each in marks for row_id in each.manual.tolist())
 
 
 def _runs(verdict: Verdict) -> list[range]:

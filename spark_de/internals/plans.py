@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -58,6 +59,52 @@ def formatted_plan(frame: DataFrame) -> str:
         return str(private._explain_string(mode="formatted"))
     utils = _java(private._sc._jvm, "org.apache.spark.sql.api.python.PythonSQLUtils")
     return str(utils.explainString(private._jdf.queryExecution(), "formatted"))
+
+
+def scan_filters(frame: DataFrame, marker: str) -> Iterator[list[tuple[list[str], Any]]]:
+    """For each file scan of a classic DataFrame that reads the column `marker`: its filters, each with its columns.
+
+    Scans in subqueries are left out, as are the filters that have one or call Python.
+    """
+    private: Any = frame
+    subqueries = _scala(private._sc._jvm, f"{_CATALYST}.expressions.SubqueryExpression")
+    python = _scala(private._sc._jvm, f"{_CATALYST}.trees.TreePattern").PYTHON_UDF()
+    for leaf in _items(private._jdf.queryExecution().sparkPlan().collectLeaves()):
+        if (
+            leaf.getClass().getSimpleName() == "FileSourceScanExec"
+            and marker in leaf.requiredSchema().catalogString()
+        ):
+            filters = (
+                each
+                for each in _items(leaf.dataFilters())
+                if not subqueries.hasSubquery(each) and not each.containsPattern(python)
+            )
+            yield [
+                ([column.name() for column in _items(each.references().toSeq())], each) for each in filters
+            ]
+
+
+def passing_rows(condition: Any, rows: DataFrame) -> list[bool]:
+    """`condition` is from `scan_filters`. `rows` are in the plan, and have its columns in that order."""
+    from py4j.protocol import Py4JError
+    from pyspark.errors import PySparkException
+
+    private: Any = rows
+    predicates = _scala(private._sc._jvm, f"{_CATALYST}.expressions.Predicate")
+
+    def may_pass(row: Any) -> bool:
+        """It may fail on a row that another filter drops, such as one with a NULL."""
+        with suppress(Py4JError, PySparkException):
+            return bool(predicate.eval(row))
+        return True
+
+    predicate = predicates.create(condition, condition.references().toSeq())
+    predicate.initialize(0)
+    return list(map(may_pass, private._jdf.queryExecution().executedPlan().executeCollect()))
+
+
+def _items(sequence: Any) -> Iterator[Any]:
+    return map(sequence.apply, range(sequence.size()))
 
 
 def cache_from(frame: DataFrame, source: DataFrame, storageLevel: StorageLevel | None = None) -> None:
@@ -123,7 +170,7 @@ class _ClassicPlan:
             plan = _scala(self._jvm, f"{_CATALYST}.optimizer.{rule}").apply(plan)
         self._plan = plan
         nodes = plan.collectWithSubqueries(_identity(self._jvm)).distinct().toVector()
-        for node in map(nodes.apply, range(nodes.size())):
+        for node in _items(nodes):
             if node.nodeName() == "SubqueryAlias" and (alias := node.alias()).startswith(prefix):
                 self._parts.append(node)
                 self.aliases.append(alias)

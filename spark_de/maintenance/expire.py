@@ -12,7 +12,7 @@ from functools import partial
 from spark_de.backfill.checkpoint.folder import forgotten
 from spark_de.catalog.lineage import follows
 from spark_de.catalog.log import Log
-from spark_de.columns.freshness import mark_edits
+from spark_de.columns.freshness import mark_edits, oldest_unmarked
 from spark_de.commit import guards, history, source_guard
 from spark_de.commit.change import Reminder
 from spark_de.commit.loop import commit
@@ -113,9 +113,8 @@ def expire(
     if due and not dry_run:
         with suppress(StorageError):
             guards.guard_all(log, state.schema)
-        with suppress(Error):  # a column that cannot be judged cannot be refreshed either
-            mark_edits(state, runner)
-        due = _without_forgetting(state, due, runner)
+        due = _without_unmarked_edits(state, due, runner)
+        due = due and _without_forgetting(state, due, runner)
     if not due:
         return CleanupResult()
     expiring = ancestors(log, due)
@@ -179,3 +178,18 @@ def _readable(log: Log, snapshot_id: int) -> Snapshot | None:
     with suppress(CorruptTable):
         return log.find_snapshot(snapshot_id)
     return None
+
+
+def _without_unmarked_edits(state: TableState, due: list[int], runner: Runner) -> list[int]:
+    """The history tells which values were written by hand, until they are marked."""
+    try:
+        mark_edits(state, runner)
+    except Error as error:
+        oldest = oldest_unmarked(state)
+        if any(each >= oldest for each in due):
+            warnings.warn(
+                f"Some snapshots are kept past their time, until a refresh has noted their corrections. {error}",
+                stacklevel=4,
+            )
+        return [each for each in due if each < oldest]
+    return due

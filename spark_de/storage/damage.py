@@ -9,8 +9,8 @@ from spark_de.errors import CorruptTable, Error
 from spark_de.storage import Store
 
 _FIX_IF_MISSING = (
-    "If snapshots were expired meanwhile, run the statement again; otherwise put the file back or restore an "
-    "earlier snapshot."
+    "If snapshots were expired or the table was replaced meanwhile, read it again; otherwise put the file back or "
+    "restore an earlier snapshot."
 )
 _FIX_IF_DAMAGED = "Put back a good copy, or restore an earlier snapshot."
 

@@ -7,7 +7,7 @@ import errno
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from copy import copy
 from functools import partial
 from itertools import islice
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from spark_de.errors import Error, InvalidInput, StorageError, Unsupported
 from spark_de.storage import publish, volumes
-from spark_de.storage.backend import TAIL_SIZE, Backend, FileInfo, Range
+from spark_de.storage.backend import TAIL_SIZE, Backend, FileInfo, Range, temp_name
 from spark_de.storage.coalescing import read_coalesced
 from spark_de.storage.confinement import bucket_of, holds, owners_buckets
 from spark_de.storage.files import Output, RangeReader
@@ -93,6 +93,10 @@ class Store:
             "allowed_locations": [place.url for place in self._allowed],
         }
         return self._options | {name: value for name, value in own.items() if value}
+
+    def options_for(self, location: str | os.PathLike[str]) -> dict[str, Any]:
+        """Those for another root: the same, unless they are for another kind of service."""
+        return self.options if self._shares_login_with(parse_root(location)[0]) else {}
 
     def folder(self, directory: str) -> Store:
         """A folder below this one, with the same credentials and connections."""
@@ -177,6 +181,22 @@ class Store:
         """A new file to stream into. It is durable once closed."""
         backend, at, file = self._run("write", path, lambda b, at: (b, at, b.open_output(at)))
         return Output(file, partial(self._guard, "write", path), partial(backend.discard, at, file))
+
+    @contextmanager
+    def open_whole(self, path: str) -> Iterator[Output]:
+        """Like `open_output`, but an error while writing leaves an earlier file of that name as it is."""
+        place = self._resolve(path)[0]
+        if place.protocol in OBJECT_STORES:  # which show an object only once it is closed
+            with self.open_output(path) as file:
+                yield file
+            return
+        temporary = f"{place.url.rpartition('/')[0]}/{temp_name()}"
+        try:
+            with self.open_output(temporary) as file:
+                yield file
+            self._run("write", temporary, lambda backend, at: backend.copy(at, place.path))
+        finally:
+            self.delete(temporary)
 
     def write(self, path: str, data: bytes) -> None:
         """Durably write a file under a name that nobody else uses."""
@@ -358,6 +378,14 @@ class Store:
             self._backends[key] = volumes.volume_backend(path, self._workspace)
         return self._backends[key]
 
+    def _shares_login_with(self, place: Location) -> bool:
+        """A URI read from a table must not be able to send our password to a host of its choice."""
+        if place.protocol == self._place.protocol:
+            return place.protocol in (*OBJECT_STORES, "hdfs") or place.authority == self._place.authority
+        return (
+            self._place.scheme == "file" and place.protocol in OBJECT_STORES
+        )  # a disk takes no options itself
+
     def _backend(self, place: Location, login: dict[str, str]) -> Backend:
         if place.scheme == "file":
             return self._file_backend(place.path)
@@ -365,13 +393,9 @@ class Store:
         # Connections die in a fork.
         key = (os.getpid(), place.scheme, place.authority, *login.values(), *renewed.values())
         if key not in self._backends:
-            # A URI read from a table must not be able to send our password to a host of its choice.
-            trusted = place.protocol == self._place.protocol and (
-                place.protocol in (*OBJECT_STORES, "hdfs") or place.authority == self._place.authority
+            options = (
+                self._options_for(place, {**renewed, **login}) if self._shares_login_with(place) else login
             )
-            # A disk takes no options itself.
-            trusted |= self._place.scheme == "file" and place.protocol in OBJECT_STORES
-            options = self._options_for(place, {**renewed, **login}) if trusted else login
             if place.protocol == "hdfs":
                 from spark_de.storage.hdfs import HdfsBackend
 

@@ -141,7 +141,10 @@ class Catalog:
         """
         log = self._registry.log(self._whole_table(name), None)
         if log.exists():
-            log.drop()
+            from spark_de.columns.children.relatives import leaving
+
+            with leaving(log):
+                log.drop()
         elif not missing_ok:
             raise log.no_table()
 
@@ -167,6 +170,9 @@ class Catalog:
             raise InvalidInput(f"There is already a table {new}. Drop it, or choose another name.")
         self._registry.create_database(new.database)
         self._registry.rename(old, new)
+        from spark_de.columns.children.relatives import enrol_again
+
+        enrol_again(self._registry.log(new, None))
 
     def databases(self) -> list[str]:
         """List the databases.

@@ -74,23 +74,35 @@ def failures(context: Context, state: TableState, column: str) -> pa.Table | Non
 
 def purge_each(context: Context, purge: Callable[[Context], Any], *, dry_run: bool) -> Iterator[str]:
     """Once the parent's rows are deleted. Gives what still holds their children."""
-    for listing, address in relatives.children_of(context.log):
+    lost = {}
+    found = set()
+    for listing, token, address in relatives.children_of(context.log):
         label = address.name or address.location
         try:
             child = _beside(context, relatives.opened(address, context.log))
             label = child.log.label
-            family = _family_under(context, child)
-            if family is None:
+            own = lineage.find(child.state().schema) if child.log.exists() else None
+            if own is None or own.token != token:
+                lost[token] = (
+                    f"{label}: it is no longer there. If it was moved, refresh it. {_if_gone(listing)}"
+                )
                 continue
-            blockers = list(_purged(child, family, purge, dry_run))
+            found.add(token)
+            family = _family_under(context, child)
+            blockers = list(_purged(child, family, purge, dry_run)) if family else []
         except Error as error:
-            blockers = [f"{error} If it is gone for good, delete the file {listing} of this table."]
+            blockers = [f"{error} {_if_gone(listing)}"]
         yield from (f"child table {label}: {each}" for each in blockers)
+    yield from (f"child table {text}" for token, text in lost.items() if token not in found)
+
+
+def _if_gone(listing: str) -> str:
+    return f"If it is gone for good, delete the file {listing} of this table."
 
 
 def _family_under(parent: Context, child: Context) -> Family | None:
-    """None if the table there has been dropped, or has another parent."""
-    family = family_of(child) if child.log.exists() else None
+    """None if it has another parent, as the child of a table that was copied alone has."""
+    family = family_of(child)
     is_ours = family and family.parent.store.real_root == parent.log.store.real_root
     return family if is_ours and family and family.parent.log.branch == parent.log.branch else None
 
@@ -101,7 +113,10 @@ def _purged(child: Context, family: Family, purge: Callable[[Context], Any], dry
         child.writable_state()
         commit(family, [], runner, erases=True)
     if held := Matching(replace(family, child=child.state()), runner, remembers=False).survey().held:
-        yield f"{held} of its rows come from earlier values of the parent. Call refresh() on it."
+        yield (
+            f"{held} of its rows come from earlier values of the parent. Call refresh() on it. If their parents "
+            'fail, pass retry_failed=True and on_error="null".'
+        )
     try:
         yield from purge(child).blockers
     except PurgeBlocked as blocked:

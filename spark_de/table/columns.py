@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,12 +15,13 @@ from spark_de.backfill.calls.credentials import holds_secret
 from spark_de.backfill.job import Evaluate, with_columns
 from spark_de.columns import definitions, function_changes, readiness, transfer
 from spark_de.columns.definitions import Analysed, Declared, Definition
+from spark_de.columns.freshness import mark_edits
 from spark_de.columns.promote import Promotion, whole_columns
 from spark_de.columns.refresh import Engines
 from spark_de.columns.transfer import Side
 from spark_de.commit.change import Change, WriteResult
 from spark_de.commit.rerun import ATTEMPTS
-from spark_de.errors import InvalidInput, Unsupported
+from spark_de.errors import CorruptTable, InvalidInput, Unsupported
 from spark_de.format.arrow_types import field_from_arrow
 from spark_de.format.ddl import to_ddl
 from spark_de.format.metadata.schema import Schema
@@ -150,6 +152,7 @@ def promote(context: Context, columns: Sequence[str] | str, branch: str, *, allo
     promotion = Promotion(context.log, branch, _named(columns))
     if not allow_stale:
         readiness.check(promotion.source, promotion.origin.schema, promotion.fields, context.runner())
+    mark_edits(promotion.source, context.runner())
     replaced = promotion.replaced(start)
     if replaced:
         promotion.check(start)
@@ -175,6 +178,8 @@ def promote(context: Context, columns: Sequence[str] | str, branch: str, *, allo
 def restore(context: Context, version: int | str, columns: Sequence[str] | str) -> WriteResult:
     start = context.writable_state()
     snapshot = find_version(context.log, version)
+    with suppress(CorruptTable):  # the source has removed the inputs of that time
+        mark_edits(TableState(context.log, snapshot, start.schema), context.runner())
     with reindexing(context, start, whole_columns(start.schema, _named(columns))) as reindexed:
 
         def stage(state: TableState, kept: Change | None) -> Change:

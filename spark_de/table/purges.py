@@ -10,10 +10,13 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from spark_de.backfill import failures
+from spark_de.columns import definitions, staleness
 from spark_de.errors import InvalidInput, PurgeBlocked, Unsupported
 from spark_de.expr import Expression
 from spark_de.format.features import check_evolvable
-from spark_de.format.types import ROW_ID
+from spark_de.format.types import ROW_ID, Field
+from spark_de.interop.publish import leftovers
 from spark_de.maintenance.purge import erase as erasure
 from spark_de.maintenance.purge.blockers import beyond_expiry
 from spark_de.maintenance.purge.erase import PurgeResult
@@ -35,18 +38,20 @@ def purge(context: Context, where: str | None, *, dry_run: bool) -> PurgeResult:
     state = context.state() if dry_run else context.writable_state()
     check_evolvable(state.schema)
     condition = _in_subset(context, state, where)
+    # A row may have left its values in any other, through a column over the whole table.
+    scope = None if _from_other_rows(state) else condition
     runner = context.runner()
     if dry_run:
         counts = _matching_rows(context, state, where, condition)
-        result = erasure.preview(state, Scope(condition, counts, runner), runner)
-        blockers = (*result.blockers, *_in_children(context, dry_run=True))
+        result = erasure.preview(state, Scope(scope, counts, runner), runner)
+        blockers = (*result.blockers, *_in_derived_data(context, dry_run=True, will_delete=bool(counts)))
         return replace(result, rows_deleted=sum(counts.values()), blockers=blockers)
     with indexes.keeping_all(context, state):
         had = {group.rows: live_count(state.store, state.schema, group) for group in state.groups()}
         deleted = 0 if where is None else edits.run(context, clauses.delete(where)).rows_deleted
         after = context.state()
-        result = erasure.purge(after, Scope(condition, _thinned(had, after), runner), runner)
-    blockers = (*result.blockers, *_in_children(context, dry_run=False))
+        result = erasure.purge(after, Scope(scope, _thinned(had, after), runner), runner)
+    blockers = (*result.blockers, *_in_derived_data(context, dry_run=False, will_delete=False))
     result = replace(result, rows_deleted=deleted, snapshot_id=context.state().snapshot_id, blockers=blockers)
     if result.blockers:
         raise PurgeBlocked(
@@ -71,8 +76,28 @@ def reorganise(context: Context, where: str | None) -> RenumberResult:
     return replace(moved, snapshot_id=context.state().snapshot_id)
 
 
-def _in_children(context: Context, *, dry_run: bool) -> Iterator[str]:
-    return children.purge_each(context, partial(purge, where=None, dry_run=dry_run), dry_run=dry_run)
+def _in_derived_data(context: Context, *, dry_run: bool, will_delete: bool) -> Iterator[str]:
+    """The blockers in declared columns, children and mirrors. In a dry run, the table `will_delete` some rows."""
+    state = context.state()
+    runner = context.runner()
+    for field in _from_other_rows(state):
+        stale = staleness.stale_columns(state, runner, only=field).get(field.name)
+        has_values = query.count(state, failures.is_missing(state, [field]), runner) < query.live_rows(state)
+        if has_values and (will_delete or (stale and stale.rows)):
+            yield f"column {field.name!r}: its values come from other rows too. Refresh it."
+    yield from children.purge_each(context, partial(purge, where=None, dry_run=dry_run), dry_run=dry_run)
+    yield from leftovers.blockers(state, runner, will_delete=will_delete)
+
+
+def _from_other_rows(state: TableState) -> list[Field]:
+    """The declared columns over the whole table, and those that read one."""
+    return [
+        column.field
+        for column in definitions.declared(state.schema)
+        if any(
+            each.definition.reads_all_rows for each in definitions.upstream(state.schema, [column.field.id])
+        )
+    ]
 
 
 def _in_subset(context: Context, state: TableState, where: str | None) -> Expression | None:

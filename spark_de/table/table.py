@@ -24,6 +24,7 @@ from spark_de.table.methods.backfills import Backfills
 from spark_de.table.methods.declared_columns import DeclaredColumns
 from spark_de.table.methods.history import History
 from spark_de.table.methods.maintenance import Maintenance
+from spark_de.table.methods.publishing import Publishing
 from spark_de.table.methods.reading import Reading
 from spark_de.table.methods.schema import SchemaChanges
 from spark_de.table.methods.search import Search
@@ -38,7 +39,9 @@ if TYPE_CHECKING:
     from spark_de.table.transaction import Transaction
 
 
-class Table(Reading, Writing, Backfills, DeclaredColumns, SchemaChanges, History, Search, Maintenance):
+class Table(
+    Reading, Writing, Backfills, DeclaredColumns, SchemaChanges, History, Search, Maintenance, Publishing
+):
     """A Paimon table, opened by path or by its name in a catalog.
 
     Every call sees the latest snapshot. Tasks run on `spark`, or else on the active session, or else in this

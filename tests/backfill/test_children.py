@@ -141,12 +141,14 @@ def test_a_parent_that_fails_or_waits_keeps_its_children_meanwhile(docs, chunks)
     assert night(chunks) == (["ccc dddd x"], ["x", "x"])
 
 
-def test_a_parent_that_fails_for_good_has_no_children_and_is_not_tried_again(docs, chunks):
+def test_a_parent_that_fails_for_good_is_not_tried_again(docs, chunks):
     BROKEN["x"] = de.Permanent("unreadable")
     docs.update({"body": "'x'"}, where="id = 1")
     assert chunks.refresh([split, embed]).rows_failed == 1
-    assert (night(chunks), texts(chunks)) == (([], []), [(3, "ccc"), (3, "dddd")])
+    assert (night(chunks), texts(chunks)[:2]) == (([], []), [(1, "a"), (1, "a")])
     assert chunks.definitions()[0].stale_rows == 1
+    night(chunks, retry_failed=True, on_error="null")
+    assert texts(chunks) == [(3, "ccc"), (3, "dddd")]
     BROKEN.clear()
     assert night(chunks, retry_failed=True) == (["x"], ["x"])
 
@@ -190,7 +192,10 @@ def test_a_purge_reaches_children_and_grandchildren_or_names_them(docs, chunks, 
     assert not [file for file in tmp_path.rglob("*") if file.is_file() and b"secret" in file.read_bytes()]
     assert grandchild.refresh([split, embed, letters]).calls == 0
     shutil.rmtree(chunks.path)
-    assert docs.purge("id = 3").rows_deleted == 1
+    with pytest.raises(de.PurgeBlocked, match="delete the file"):
+        docs.purge("id = 3")
+    shutil.rmtree(Path(docs.path, "_spark_de", "children"))
+    assert docs.purge().blockers == ()
 
 
 @dataclasses.dataclass
@@ -336,3 +341,29 @@ def test_the_commands_report_to_a_scheduler(docs, tmp_path, monkeypatch, capsys)
     assert run(*refresh)[0] == 0
     assert run("maintain", "--dry-run")[1]["done"] == run("maintain")[1]["done"] != []
     assert child.health().advice == ()
+
+
+def test_a_purge_finds_a_renamed_child_and_names_one_that_was_moved(tmp_path):
+    catalog = de.Catalog(tmp_path)
+    docs = catalog.create_table("ml.docs", "id int, body string")
+    docs.append({"id": [1, 2, 3], "body": ["a", "b", "c"]})
+    night(chunks_of(docs, "ml.chunks"))
+    catalog.rename_table("ml.chunks", "ml.parts")
+    docs.purge("id = 1")
+    assert texts(catalog.table("ml.parts")) == [(2, "b"), (3, "c")]
+    (tmp_path / "ml.db" / "parts").rename(tmp_path / "ml.db" / "moved")
+    with pytest.raises(de.PurgeBlocked, match="no longer there"):
+        docs.purge("id = 2")
+    night(catalog.table("ml.moved"))
+    docs.purge()
+    catalog.drop_table("ml.moved")
+    assert docs.purge("id = 3").blockers == ()
+
+
+def test_parents_that_stopped_one_night_do_not_stop_the_next(docs, chunks):
+    BROKEN.update(x=de.Permanent("no"), y=de.Permanent("no"))
+    docs.append({"id": [7, 8, 9], "body": ["x", "y", "z"]})
+    with pytest.raises(de.InvalidInput, match="max_failures"):
+        night(chunks, on_error="keep", max_failures=1)
+    night(chunks, on_error="keep", max_failures=1)
+    assert (texts(chunks)[-1], night(chunks)) == ((9, "z"), ([], []))

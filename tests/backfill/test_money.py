@@ -193,3 +193,42 @@ def test_a_model_serves_as_a_type_and_as_a_value(path):
 
     with pytest.raises(de.InvalidInput, match="Vague.anything"):
         table.add_column("vague", Vague)
+
+
+def test_refusals_that_stopped_one_night_do_not_stop_the_next(path):
+    service = Service({2: de.Permanent("too long"), 3: http_error(400)})
+    table = service.declared(filled(path, 5))
+    with pytest.raises(de.InvalidInput, match="max_failures"):
+        service.refresh(table, on_error="keep", max_failures=1)
+    service.refresh(table, on_error="keep", max_failures=1)
+    assert table.to_arrow()["w"].to_pylist() == [0, 2, None, None, 8]
+    assert service.refresh(table, on_error="keep", max_failures=1).calls == 0
+
+
+def test_a_small_budget_throws_no_saved_answer_away(path):
+    service = Service({10: http_error(401)})
+    table = service.declared(filled(path, 20))
+    with pytest.raises(de.InvalidInput, match="denied"):
+        service.refresh(table)
+    service.errors.clear()
+    assert service.refresh(table, max_calls=4).rows_left == 6
+    assert service.seen == [10, 11, 12, 13]
+    service.refresh(table)
+    assert service.seen == list(range(14, 20))
+
+
+def test_no_call_is_made_on_an_input_that_is_yet_to_be_computed(path):
+    service = Service({1: TimeoutError()})
+    table = service.declared(filled(path, 3))
+    seen = []
+
+    def next_step(row):
+        seen.append(row["plus"])
+        return row["plus"]
+
+    table.define_column("plus", "w + 1")
+    table.define_column("x", next_step, inputs="plus", dtype="bigint", batch_format="row", version="1")
+    table.refresh([service, next_step], on_error="keep")
+    service.errors.clear()
+    table.refresh([service, next_step])
+    assert (seen, table.stale_columns()) == ([1, 5, 3], {})

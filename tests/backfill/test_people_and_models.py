@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 import pytest
+from deltalake import DeltaTable, write_deltalake
 
 import spark_de as de
 from tests.support.sources import write_file
@@ -219,3 +220,40 @@ def test_corrections_follow_rows_whose_partitions_take_turns(path):
     table.delete("id % 2 = 0")
     table.materialize_deletion_vectors()
     assert (called(table), labels(table)) == ([], ["fixed"] * 8)
+
+
+def test_expiry_keeps_the_history_of_a_correction_that_it_cannot_mark(tmp_path):
+    write_deltalake(tmp_path / "source", pa.table({"id": [0, 1], "text": ["a", "b"]}))
+    table = de.Table.adopt(tmp_path / "table", tmp_path / "source", key="id", local=True)
+    declare(table)
+    called(table)
+    table.update({"label": "'fixed'"}, where="id = 0")
+    DeltaTable(tmp_path / "source").update(new_values={"text": "c"}, predicate="id = 1")
+    DeltaTable(tmp_path / "source").vacuum(0, dry_run=False, enforce_retention_duration=False)
+    with pytest.warns(UserWarning, match="corrections"):
+        table.expire_snapshots(retain_max=1)
+    assert (called(table), labels(table)) == (["c"], ["fixed", "about c"])
+
+
+def test_a_restored_column_has_its_corrections_again(table):
+    version = table.update({"label": "'fixed'"}, where="id = 0").snapshot_id
+    table.update({"label": "'a mistake'"})
+    table.restore(version, columns=["label"])
+    assert (called(table), labels(table)) == ([], ["fixed", "about b", "about c", "about a"])
+
+
+def test_a_trial_outlasts_a_night_but_yields_to_a_correction(table):
+    table.update({"label": "'before'"}, where="id = 3")
+    table.create_branch("try")
+    branch = de.Table(table.path, branch="try", local=True)
+    declare(branch, "2")
+    called(branch)
+    branch.update({"label": "'on the branch'"}, where="id = 0")
+    table.update({"text": "'new'"}, where="id = 1")
+    called(table)
+    table.update({"label": "'since'"}, where="id = 2")
+    with pytest.raises(de.CommitConflict, match="changed both"):
+        table.promote(["label"], branch="try")
+    branch.update({"label": "'since'"}, where="id = 2")
+    table.promote(["label"], branch="try")
+    assert (called(table), labels(table)) == (["new"], ["on the branch", "about new", "since", "before"])

@@ -13,7 +13,7 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 import spark_de as de
-from tests.support.faults import WRITES, intercepted
+from tests.support.faults import Killed, kill_after
 from tests.support.tables import tuples
 
 NIGHTS = 60 if os.environ.get("SPARK_DE_LONG") else 14
@@ -42,23 +42,6 @@ def words(row):
 
 def chunks_in(docs):
     return Counter((key, part) for key, body in docs.items() for part in body.lower().split("\n") if part)
-
-
-class Killed(BaseException):
-    pass
-
-
-def kill_after(writes):
-    """Nothing more reaches the store, as if the process were gone."""
-    left = [writes]
-
-    def around(name, arguments, call):
-        left[0] -= name in WRITES
-        if left[0] < 0:
-            raise Killed
-        return call()
-
-    return intercepted(around)
 
 
 class World:

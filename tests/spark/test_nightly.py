@@ -4,6 +4,7 @@ import hashlib
 import subprocess
 import sys
 
+import pyarrow.parquet as pq
 import pytest
 
 import spark_de as de
@@ -30,6 +31,19 @@ def test_a_window_is_stale_when_any_input_changes(spark, path):
     assert (rows(table, ["first"]), table.stale_columns()) == ([(False,), (True,), (False,)], {})
     with pytest.raises(de.InvalidInput, match="rows alone"):
         table.define_column("drawn", "row_number() OVER (ORDER BY rand(), id)")
+
+
+def test_a_purge_waits_for_the_columns_that_hold_values_of_other_rows(spark, path):
+    table = make(path, "id int, text string", [(1, "a")], [(2, "secret")], spark=spark)
+    table.define_column("next", "lead(text) OVER (ORDER BY id)")
+    table.define_column("loud", "upper(next)")
+    table.refresh()
+    with pytest.raises(de.PurgeBlocked, match="column 'next'"):
+        table.purge("id = 2")
+    table.refresh()
+    table.purge("id = 2")
+    held = [str(pq.read_table(file).to_pylist()).lower() for file in path.rglob("data-*.parquet")]
+    assert held and not any("secret" in each for each in held)
 
 
 def test_hashes_need_no_jvm_and_equal_sparks(spark, path):

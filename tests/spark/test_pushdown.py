@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 import spark_de as de
+from spark_de.internals.spark import is_remote
 from tests.support import routes
 from tests.support.samples import make, rows
 from tests.support.servers.s3 import s3  # noqa: F401
@@ -50,7 +51,7 @@ def test_an_actions_plan_and_the_general_one_agree(table, query, monkeypatch):
     found = frame.toArrow()
     assert frame.count() == len(found)
     routes.force("general", monkeypatch)
-    assert frame.toArrow().to_pylist() == found.to_pylist()
+    assert query(table.to_df()).toArrow().to_pylist() == found.to_pylist()
 
 
 def test_it_is_a_dataframe_for_every_other_use(spark, table):
@@ -134,7 +135,7 @@ def test_a_sample_and_random_values_do_not_depend_on_the_rest_of_the_query(spark
         assert rows(drawn.where("id >= 120")) == [row for row in whole if row[0] >= 120]
         with monkeypatch.context() as patch:
             routes.force("general", patch)
-            assert rows(drawn) == whole
+            assert rows(drawn.select("*")) == whole
 
 
 def test_a_limit_keeps_the_first_rows_that_pass(table, route):
@@ -254,3 +255,34 @@ def test_what_is_left_after_pruning_decides_the_join(spark, path, capsys):
     for condition, is_broadcast in ((F.col("id") % 2 == 0, False), (F.col("id") < 400_000, True)):
         table.to_df().where(condition).join(spark.range(10**9), "id").explain()
         assert ("BroadcastHashJoin" in capsys.readouterr().out) == is_broadcast
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        "year(day) = 2026",
+        "date_format(day, 'yyyy-MM') = '2026-01' AND id >= 0",
+        "concat(p, month(day)) = 'it\\'s1'",
+        "coalesce(p, '') RLIKE '^i|^$'",
+        "upper(p) = 'NONE'",
+    ],
+)
+def test_a_function_of_partition_columns_skips_partitions(spark, path, condition):
+    values = [(0, "it's", datetime.date(2026, 1, 2)), (1, None, None), (2, "b", datetime.date(2025, 2, 3))]
+    table = make(path, "id int, p string, day date", values, partition_by=["p", "day"], spark=spark)
+    right = rows(spark.createDataFrame(values, "id int, p string, day date").where(condition))
+    if not is_remote(spark):
+        shutil.rmtree(os.path.join(table.path, "p=b"))
+    assert rows(table.to_df().where(condition)) == right
+
+
+def test_a_term_of_the_subset_on_a_partition_column_skips_partitions_without_spark(path):
+    table = make(path, "id int, p string", [(0, "a"), (1, "b")], partition_by=["p"])
+    shutil.rmtree(os.path.join(table.path, "p=b"))
+    assert table.to_arrow(["id"], where="upper(p) = 'A'").to_pylist() == [{"id": 0}]
+
+
+def test_two_actions_on_one_dataframe_agree_as_they_do_for_parquet(spark, table):
+    frames = [rows.select("id", F.current_timestamp()) for rows in (spark.range(1), table.to_df())]
+    theirs, ours = (frame.collect() == frame.collect() for frame in frames)
+    assert ours == theirs

@@ -45,3 +45,20 @@ class Fault:
         if number == self.at or (self.mode == "outage" and number > self.at):
             raise OSError("injected fault")
         return call()
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill_after(writes):
+    """Nothing more reaches the store, as if the process were gone."""
+    left = [writes]
+
+    def around(name, arguments, call):
+        left[0] -= name in WRITES
+        if left[0] < 0:
+            raise Killed
+        return call()
+
+    return intercepted(around)

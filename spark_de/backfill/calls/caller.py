@@ -346,6 +346,8 @@ class Caller:
         is_permanent = len(rows) == 1 and faults.is_permanent(error)
         batch.failures.extend([Failure(row_id, message, is_permanent) for row_id in row_ids])
         self.tally.last_failure = message
+        if is_permanent and self.policy.max_failures is not None:
+            self.tally.refusals.append(Failure(row_ids[0], message, is_permanent))
         self.tally.add(Counts(failed=len(row_ids)))
         counts = self.earlier.plus(self.tally.counts)
         tried = max(counts.tried, self.tally.tried_by_all)

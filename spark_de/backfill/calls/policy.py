@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import NamedTuple
 
+from spark_de.backfill.calls.function import Failure
 from spark_de.errors import InvalidInput
 
 #: A share of failures is taken of at least so many rows until the job has tried all.
@@ -43,6 +45,11 @@ class Counts(NamedTuple):
         return Counts._make(own + more for own, more in zip(self, other, strict=True))
 
 
+class TooManyFailures(InvalidInput):
+    #: Those that were for good, as far as the driver has heard of them.
+    refusals: Sequence[Failure] = ()
+
+
 class Tally:
     """The counts of one task, to which several threads add. `budget` is the most calls that it may make."""
 
@@ -52,6 +59,7 @@ class Tally:
         #: The rows that the whole job has tried, as last heard.
         self.tried_by_all = 0
         self.last_failure = ""
+        self.refusals: list[Failure] = []
         self._tried_and_done = 0
         self._lock = threading.Lock()
 
@@ -128,8 +136,12 @@ class Policy:
             return failed > self.max_failures
         return failed > self.max_failures * (tried if is_final else max(tried, _LEAST_SAMPLE))
 
-    def too_many(self, failed: int, tried: int, last: str) -> InvalidInput:
-        return InvalidInput(
+    def too_many(
+        self, failed: int, tried: int, last: str, refusals: Sequence[Failure] = ()
+    ) -> TooManyFailures:
+        error = TooManyFailures(
             f"The function failed on {failed} of {tried} rows, more than max_failures={self.max_failures!r} "
             f"allows, so the job stopped and did not commit them. The last failure was {last}"
         )
+        error.refusals = refusals
+        return error

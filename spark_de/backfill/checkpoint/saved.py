@@ -24,6 +24,7 @@ from spark_de.layout.rowmap import ABSENT, RowMap
 from spark_de.read.blobs import with_bytes
 from spark_de.read.cursor import GroupCursor
 from spark_de.read.gather import gather_table
+from spark_de.read.state import TableState
 from spark_de.read.stitch import GroupReader
 from spark_de.storage import Store
 from spark_de.values import large
@@ -31,10 +32,18 @@ from spark_de.write import sidecar
 from spark_de.write.target import Target
 
 _ROWS_PER_FOLDER = 1 << 20
+_BATCH_NAME = re.compile(r"([0-9]{1,18})-([0-9]{1,18})-\w+\.arrows")
 
 
 def computed_rows(finished: Finished) -> np.ndarray:
     return np.frombuffer(finished.computed.to_array(), np.uint32).astype(np.int64) + finished.edit.rows.start
+
+
+def saved_rows(checkpoint: Checkpoint, state: TableState) -> np.ndarray:
+    """The ascending ids of the rows that may have an answer in it."""
+    names = (file.path.rpartition("/")[2] for file in state.store.walk(f"{checkpoint.folder}/batches"))
+    spans = [np.arange(int(each[1]), int(each[2]) + 1) for each in map(_BATCH_NAME.fullmatch, names) if each]
+    return ranges.distinct([np.empty(0, np.int64), *spans, *map(computed_rows, checkpoint.finished(state))])
 
 
 class SavedGroup:
@@ -147,7 +156,7 @@ class SavedBatches:
             _Listed(int(match[1]), int(match[2]), f"{self._folder}/{block}/{name}")
             for block in range(rows.start // _ROWS_PER_FOLDER, (rows.stop - 1) // _ROWS_PER_FOLDER + 1)
             for name in self._store.list(f"{self._folder}/{block}")
-            if (match := re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})-\w+\.arrows", name))
+            if (match := _BATCH_NAME.fullmatch(name))
         ]
 
     def _read(self, path: str) -> tuple[Values, np.ndarray] | None:

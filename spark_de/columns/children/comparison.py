@@ -75,7 +75,9 @@ class Comparison:
         """The ids of the rows to delete, and of those that may still be the children of a row that has no fact yet."""
         children = self._children
         extra = children.where(_ranks(children.rows) >= _looked_up(children.rows, *self._quotas))
-        is_open = (self._best == _NONE) & np.isin(self._outcomes, (_NONE, facts.FAILED_KEEPING))
+        is_open = (self._best == _NONE) & np.isin(
+            self._outcomes, (_NONE, facts.FAILED_KEEPING, facts.REFUSED_KEEPING)
+        )
         is_held = np.isin(extra.keys, self._parents.keys[is_open])
         return extra.row_ids[~is_held], extra.row_ids[is_held]
 

@@ -18,8 +18,9 @@ GAVE = 0
 #: It has failed, and the parent's earlier children stay; or they go, as `on_error` says.
 FAILED_KEEPING = 1
 FAILED = 2
-#: It has failed for good.
-REFUSED = 3
+#: The same, but for good.
+REFUSED_KEEPING = 3
+REFUSED = 4
 
 SCHEMA = pa.schema(
     {
@@ -35,6 +36,12 @@ SCHEMA = pa.schema(
     }
 )
 _NAME = re.compile(r"([0-9]{1,18})-[0-9a-f]{32}\.arrows")
+
+
+def failure(is_permanent: bool, keeps: bool) -> int:
+    if is_permanent:
+        return REFUSED_KEEPING if keeps else REFUSED
+    return FAILED_KEEPING if keeps else FAILED
 
 
 def recipe_number(family: Family) -> int:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from spark_de.columns.children.lineage import Family
 from spark_de.columns.fingerprints import seals_of
+from spark_de.errors import InvalidInput
 from spark_de.format.types import ROW_ID, Field
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.ranges import among
@@ -84,7 +85,13 @@ class Side:
         return found
 
     def _of_batch(self, batch: pa.RecordBatch) -> Hashes:
-        keys = hash_rows(conformed([batch[field.name] for field in self.key], self.family.kept), len(batch))
+        try:
+            kept = conformed([batch[field.name] for field in self.key], self.family.kept)
+        except InvalidInput as error:
+            raise InvalidInput(
+                f"{self.family.child.log.label} cannot keep a value of its parent. {error}"
+            ) from None
+        keys = hash_rows(kept, len(batch))
         return Hashes(
             batch[ROW_ID.name].to_numpy(), keys, row_hashes(keys, (batch[f.name] for f in self.others))
         )

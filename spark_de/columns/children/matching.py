@@ -211,7 +211,7 @@ def _survey(recipe: int, starts: np.ndarray, messages: Sequence[tuple[_Kind, Any
     for step, places in by_value(starts.searchsorted(due, "right") - 1):
         yield step, Survey(due=BitMap64(due[places].tolist()))
     failed = BitMap64(found.failed(facts.FAILED_KEEPING, facts.FAILED).tolist())
-    refused = BitMap64(found.failed(facts.REFUSED).tolist())
+    refused = BitMap64(found.failed(facts.REFUSED_KEEPING, facts.REFUSED).tolist())
     yield (
         0,
         Survey(

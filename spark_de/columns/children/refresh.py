@@ -17,6 +17,7 @@ from spark_de.backfill import driver
 from spark_de.backfill.calls.digest import calling, digest_of, name_of
 from spark_de.backfill.calls.faults import Hopeless
 from spark_de.backfill.calls.function import Function
+from spark_de.backfill.calls.policy import TooManyFailures
 from spark_de.backfill.checkpoint.claims import is_claimed
 from spark_de.backfill.checkpoint.folder import Checkpoint, Finished, checkpoints
 from spark_de.backfill.checkpoint.runs import running
@@ -26,6 +27,7 @@ from spark_de.backfill.job import Bound, Job
 from spark_de.backfill.plan import Planner
 from spark_de.backfill.run_options import Settings
 from spark_de.backfill.stored_piece import stored
+from spark_de.columns import stale_rows
 from spark_de.columns.children import hashes, lineage, staged
 from spark_de.columns.children.lineage import Family
 from spark_de.columns.children.matching import Matching, Survey
@@ -86,8 +88,11 @@ class RowRefresh:
         job = self._job
         own = self._family.lineage
         with calling(job.function.code, own.digest or own.version):
-            if survey.due:
-                total = total.then(self._turn(job, survey.due))
+            try:
+                total = total.then(self._turn(job, survey.due)) if survey.due else total
+            except TooManyFailures as error:  # as old failures, these parents will not stop the next run
+                staged.note_failures(self._family, error.refusals)
+                raise
             if again and (job.limit is None or total.rows_updated < job.limit):
                 policy = replace(job.policy.after(total.calls), max_failures=None)
                 try:
@@ -201,6 +206,7 @@ def _job(family: Family, code: Callable[..., Any], settings: Settings, runner: R
     own = family.lineage
     if code is not _lacking:
         check_function(family, code)
+    waiting = partial(stale_rows.waiting, own.inputs, runner)
     return Job(
         function=Function.of(code, own.batch_format),
         columns={staged.column_name(family): staged.column_type(family)},
@@ -210,6 +216,7 @@ def _job(family: Family, code: Callable[..., Any], settings: Settings, runner: R
         version=None if own.digest else family.recipe,
         declared_digest=digest(family.recipe, own.digest),
         names=own.input_names,
+        waiting=None if settings.policy.on_error == "null" else waiting,
         **vars(settings),
     )
 

@@ -6,13 +6,14 @@ import json
 import posixpath
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from spark_de.catalog.connect import open_log
 from spark_de.catalog.log import Log
 from spark_de.catalog.registry import NamedLog
-from spark_de.columns.children.lineage import Lineage
-from spark_de.errors import NotFound
+from spark_de.columns.children.lineage import Lineage, find
+from spark_de.errors import Error, NotFound
 from spark_de.storage.damage import reading
 from spark_de.values.hashing import digest
 from spark_de.write import sidecar
@@ -74,14 +75,35 @@ def enrol(child: Log, parent: Log, token: str) -> None:
         parent.store.replace(path, found.encode())
 
 
-def children_of(parent: Log) -> Iterator[tuple[str, Address]]:
-    """Each with the file that lists it. Some may have been dropped."""
+def enrol_again(child: Log) -> None:
+    """After a rename. Otherwise a purge of its parent names it as a blocker, until its next refresh."""
+    with suppress(Error):
+        if own := find(child.latest_schema()):
+            enrol(child, parent_of(child, own), own.token)
+
+
+@contextmanager
+def leaving(child: Log) -> Iterator[None]:
+    """The block drops a table. Its parent, if it has one within reach, then no longer lists it."""
+    listings = []
+    with suppress(Error):
+        if own := find(child.latest_schema()):
+            parent = parent_of(child, own)
+            listings = [path for path, token, _ in children_of(parent) if token == own.token]
+    yield
+    if listings:
+        with suppress(Error):
+            parent.store.delete_files(listings)
+
+
+def children_of(parent: Log) -> Iterator[tuple[str, str, Address]]:
+    """Each with the file that lists it, and its token. Some may have been moved."""
     for name in parent.store.list(_folder(parent)):
         if name.endswith(".json"):
             path = f"{_folder(parent)}/{name}"
             with reading(parent.store, path):
                 found = Address(*json.loads(parent.store.read(path)))
-            yield path, found
+            yield path, name.partition("-")[0], found
 
 
 def _folder(parent: Log) -> str:

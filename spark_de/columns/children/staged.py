@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
+from spark_de.backfill.calls.function import Failure
 from spark_de.backfill.checkpoint.folder import Finished
 from spark_de.backfill.checkpoint.saved import SavedGroup, computed_rows
 from spark_de.columns.children import facts
 from spark_de.columns.children.comparison import Insertions
-from spark_de.columns.children.hashes import conformed, parent_side, row_hashes
+from spark_de.columns.children.hashes import Hashes, conformed, parent_side, row_hashes
 from spark_de.columns.children.lineage import Family
 from spark_de.format.nested import as_array, split_list
 from spark_de.format.types import DataType, Field
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece
+from spark_de.read.scan import planner
 from spark_de.read.scan.rows import Scan
 from spark_de.values.plain import lists_of
 from spark_de.write.rolling import RollingWriter
@@ -42,6 +44,24 @@ def _nestable(of: DataType) -> DataType:
     if of.kind == "BLOB":
         return replace(of, kind="BYTES")
     return replace(of, element=of.element and _nestable(of.element))
+
+
+def note_failures(family: Family, failures: Sequence[Failure]) -> None:
+    """Of a run that commits nothing. The parents keep their children, and are tried again."""
+    messages = {each.row_id: each.message for each in failures}
+    row_ids = np.array(sorted(messages), np.int64)
+    groups = (piece.group for piece in planner.locate(family.parent, family.parent.groups(), row_ids))
+    parents = Hashes.joined(parent_side(family).hashes(group, remembers=True) for group in groups)
+    parents = parents.where(ranges.among(parents.row_ids, row_ids))
+    count = len(parents.row_ids)
+    texts: list[str | None] = [messages[each] for each in parents.row_ids.tolist()]
+    sequence = facts.next_sequence(facts.paths(family))
+    found = facts.new(family, sequence, parents, _no_children(count), [facts.FAILED_KEEPING] * count, texts)
+    facts.write(family, sequence, found)
+
+
+def _no_children(count: int) -> pa.Array:
+    return pa.array([[]] * count, facts.SCHEMA.field("children").type)
 
 
 @dataclass(frozen=True)
@@ -72,15 +92,9 @@ class Staged:
             children = lists_of(lengths, pa.array(row_hashes(keys, columns)), None)
             yield table(row_ids, children, [facts.GAVE] * len(row_ids), [None] * len(row_ids))
         if failures := self.finished.failures:
-            passing = facts.FAILED_KEEPING if self.keeps_on_error else facts.FAILED
-            outcomes = [facts.REFUSED if each.is_permanent else passing for each in failures]
-            none = pa.array([[]] * len(failures), facts.SCHEMA.field("children").type)
-            yield table(
-                np.array([each.row_id for each in failures]),
-                none,
-                outcomes,
-                [each.message for each in failures],
-            )
+            outcomes = [facts.failure(each.is_permanent, self.keeps_on_error) for each in failures]
+            row_ids = np.array([each.row_id for each in failures])
+            yield table(row_ids, _no_children(len(failures)), outcomes, [each.message for each in failures])
 
     def write(self, wanted: Insertions, writer: RollingWriter) -> None:
         """`wanted` is in the order of the parents, and of their children."""

@@ -97,6 +97,16 @@ def replay(store: Store, source: str, version: int | None = None) -> DeltaSnapsh
     raise damaged(source, f"{obstacle}, so version {version} cannot be put together")
 
 
+def latest_files(store: Store, source: str) -> list[str]:
+    """Those of the log's folder that the latest version is put together from."""
+    folder = f"{source}/_delta_log"
+    names = store.list(folder)
+    start, parts = next(iter(_whole_checkpoints(names)), (0, []))
+    commits = [found[0] for found in map(_COMMIT.fullmatch, names) if found and int(found[1]) >= start]
+    sidecars = store.list(f"{folder}/_sidecars") if "_sidecars" in names else []
+    return [*parts, *commits, *(f"_sidecars/{name}" for name in sidecars)]
+
+
 def only_rearranged(store: Store, source: str, version: int, deleted_rows: Mapping[str, int]) -> set[str]:
     """Those of some removed files whose rows have since passed only through commits that change no data.
 

@@ -15,6 +15,7 @@ from spark_de.layout.splits import Piece
 from spark_de.read.collector import collector_paused
 from spark_de.read.deletes import hidden_rows
 from spark_de.read.scan.coverage import BTREE, usable_files
+from spark_de.read.scan.partitions import in_matching_partitions
 from spark_de.read.state import TableState
 
 
@@ -30,7 +31,8 @@ def candidate_groups(state: TableState, where: Expression | None) -> list[RangeG
     """The groups that statistics leave open."""
     if where is None:
         return state.groups()
-    return [group for group in state.groups(where) if prune.group_may_match(where, group, state.schema)]
+    groups = [group for group in state.groups(where) if prune.group_may_match(where, group, state.schema)]
+    return in_matching_partitions(groups, state.schema, where)
 
 
 def plan_scan(state: TableState, where: Expression | None, *, for_reading: bool = False) -> list[Piece]:

@@ -26,6 +26,8 @@ _IN_ORDER = (
     *("explain", "checkpoint", "localCheckpoint"),
 )
 _IS_PLANNED = "_spark_de_is_planned"
+#: Classic Spark plans a DataFrame once, so that a second action has the same clock and reuses the shuffles.
+_PLAN = "_spark_de_plan"
 _WHOLE_TABLE = "_spark_de_whole_table"
 
 
@@ -38,7 +40,7 @@ def replanned(frame: DataFrame, *, in_order: bool) -> DataFrame:
     tables = [_replaceable(table_scan.find(spark, alias)) for alias in plan.aliases]
     if not any(tables):
         return frame
-    all_needs = pushdown.needs_of(spark, plan, [table.scan if table else None for table in tables])
+    all_needs = pushdown.needs_of(spark, plan, tables)
     if any(needs and needs.where for needs in all_needs) and plan.reads_clock():
         return frame
 
@@ -93,7 +95,11 @@ def _hook(frames: Any) -> None:
 def _action(plain: Callable[..., Any], *, in_order: bool) -> Callable[..., Any]:
     @wraps(plain)
     def action(frame: DataFrame, *given: Any, **named: Any) -> Any:
-        planned = replanned(frame, in_order=in_order)
+        planned = vars(frame).get(_PLAN) if in_order else None
+        if planned is None:
+            planned = replanned(frame, in_order=in_order)
+        if in_order and planned is not frame and not is_remote(frame):
+            vars(frame)[_PLAN] = planned
         result = plain(planned, *given, **named)
         plans.take_execution_info(frame, planned)
         return result
@@ -140,6 +146,7 @@ def _is_empty(plain: Callable[[DataFrame], bool]) -> Callable[[DataFrame], bool]
 def _cache(plain: Callable[..., DataFrame]) -> Callable[..., DataFrame]:
     @wraps(plain)
     def persist(frame: DataFrame, *given: Any, **named: Any) -> DataFrame:
+        vars(frame).pop(_PLAN, None)
         if is_remote(frame):
             keep_plans(frame)
         elif (planned := replanned(frame, in_order=True)) is not frame:

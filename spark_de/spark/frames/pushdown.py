@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 import sys
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import timezone, tzinfo
 from functools import partial
@@ -20,13 +20,14 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from spark_de.errors import Error
 from spark_de.format.types import Field
-from spark_de.internals.plans import Plan, formatted_plan
+from spark_de.internals.plans import Plan, formatted_plan, scan_filters
 from spark_de.internals.spark import is_remote
 from spark_de.read.scan.rows import Scan
 from spark_de.spark.analysis import BY_POSITION
 from spark_de.spark.errors import on_driver
-from spark_de.spark.frames import pushed_filters
+from spark_de.spark.frames import partition_filters, pushed_filters
 from spark_de.spark.frames.columns import spark_schema, with_metadata
+from spark_de.spark.frames.table_scan import TableScan
 from spark_de.spark.unextended import unextended
 
 if TYPE_CHECKING:
@@ -65,19 +66,22 @@ class _Step(NamedTuple):
     details: str
 
 
-def needs_of(spark: SparkSession, plan: Plan, scans: Sequence[Scan | None]) -> list[Needs | None]:
+def needs_of(spark: SparkSession, plan: Plan, tables: Sequence[TableScan | None]) -> list[Needs | None]:
     """For each of the plan's parts. None where Spark's plan does not show it."""
     from pyspark.errors import PySparkException
 
     try:
-        stand_ins = [_stand_in(spark, scan, number) if scan else None for number, scan in enumerate(scans)]
-        text = formatted_plan(plan.replaced(stand_ins))
+        stand_ins = [
+            _stand_in(spark, each.scan, number) if each else None for number, each in enumerate(tables)
+        ]
+        query = plan.replaced(stand_ins)
+        text = formatted_plan(query)
     except PySparkException:  # if the query is at fault, Spark says so again, with the real names
-        return [None] * len(scans)
+        return [None] * len(tables)
     if re.search(r"\d+ more characters$", text.rstrip()):
-        return [None] * len(scans)
+        return [None] * len(tables)
     paths = list(_paths(text))
-    return [_needs(spark, text, paths, scan, number) if scan else None for number, scan in enumerate(scans)]
+    return [_needs(query, text, paths, each, number) if each else None for number, each in enumerate(tables)]
 
 
 def _name(number: int, place: int | str) -> str:
@@ -130,7 +134,9 @@ def _paths(text: str) -> Iterator[list[_Step]]:
             yield [step for _, step in reversed(above)]
 
 
-def _needs(spark: SparkSession, text: str, paths: list[list[_Step]], scan: Scan, number: int) -> Needs | None:
+def _needs(
+    query: DataFrame, text: str, paths: list[list[_Step]], table: TableScan, number: int
+) -> Needs | None:
     """The optimizer may have made several scans of one part, as for a CTE that is used twice."""
     own = [path for path in paths if _name(number, "x") in path[0].details]
     filters = re.compile(r"(?s)\nPushedFilters: \[(.*)\]\nReadSchema: struct<" + _MARK)
@@ -138,21 +144,54 @@ def _needs(spark: SparkSession, text: str, paths: list[list[_Step]], scan: Scan,
     if not own or not all(printed) or len(own) != text.count(f"IsNotNull({_name(number, 'x')})"):
         return None
     used = set(re.findall(rf"{_name(number, '')}\d+", text))
-    columns = {_name(number, place): field for place, field in enumerate(scan.fields)}
+    columns = {_name(number, place): field for place, field in enumerate(table.scan.fields)}
     columns = {name: field for name, field in columns.items() if name in used}
-    zone = partial(_server_zone, spark)
+    zone = partial(_server_zone, query.sparkSession)
     wheres = [pushed_filters.as_sql(each[1], _MARK, columns, zone) for each in printed if each]
     limits = [_limit(path) for path in own]
     orders = {_is_ordered(path) for path in own}
     return Needs(
         tuple(columns.values()),
-        _either(wheres),
+        _both(_either(wheres), _on_partitions(query, own, table, columns, number)),
         is_filtered=not all(_keeps_all(path[1:]) for path in own),
         limit=None if None in limits else max(each or 0 for each in limits),
         is_ordered=True if True in orders else None if None in orders else False,
         is_by_position=bool(BY_POSITION.search(text) or _SAMPLE.search(text)),
         is_joined=any(step.name.endswith(("Join", "CartesianProduct")) for path in own for step in path),
     )
+
+
+def _on_partitions(
+    query: DataFrame,
+    paths: Sequence[Sequence[_Step]],
+    table: TableScan,
+    columns: Mapping[str, Field],
+    number: int,
+) -> str | None:
+    """Only if Spark has filters on partition columns that it has not pushed."""
+    partition_fields = table.state.schema.partition_fields
+    keys = {
+        n: f for n, f in columns.items() if f in partition_fields and f.type.kind in partition_filters.KINDS
+    }
+    if not keys or is_remote(query):
+        return None
+    key = re.compile(rf"\b({'|'.join(keys)})\b")
+    tested = (step.details for path in paths for step in path[1:3] if step.name == "Filter")
+    conditions = "".join(each.split("\n\n")[0].partition("\nCondition : ")[2] for each in tested)
+    pushed = "".join(
+        path[0].details.partition("\nPushedFilters: ")[2].partition("\nReadSchema")[0] for path in paths
+    )
+    if len(key.findall(conditions)) <= len(key.findall(pushed)):
+        return None
+    scans = list(scan_filters(query, _name(number, "x")))
+    if len(scans) != len(paths):
+        return None
+    terms = (partition_filters.as_sql(query.sparkSession, table.state, keys, filters) for filters in scans)
+    return _either([" AND ".join(own) or None for own in terms])
+
+
+def _both(first: str | None, second: str | None) -> str | None:
+    return f"({first}) AND ({second})" if first and second else first or second
 
 
 def _either(wheres: Sequence[str | None]) -> str | None:

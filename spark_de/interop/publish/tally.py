@@ -1,0 +1,62 @@
+"""Sums that tell whether two sets of rows are the same, in whatever order and files they lie."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from spark_de.values.hashing import NULL_HASH, extended, hash_values
+
+_MODULUS = 2**64
+
+
+class Tally(NamedTuple):
+    """Of the rows of a group or a file. Records store it, so its meaning must never change."""
+
+    rows: int = 0
+    #: The sum of the rows' hashes.
+    checksum: int = 0
+    #: The lowest of them. Where that row turns up, the others have most likely gone too.
+    witness: int = _MODULUS - 1
+    #: The hash of their partition.
+    partition: int = 0
+
+    def plus(self, other: Tally) -> Tally:
+        rows, checksum = total([self, other])
+        return Tally(rows, checksum, min(self.witness, other.witness), self.partition or other.partition)
+
+
+def total(tallies: Iterable[Tally]) -> tuple[int, int]:
+    listed = list(tallies)
+    return sum(each.rows for each in listed), sum(each.checksum for each in listed) % _MODULUS
+
+
+class Counted(NamedTuple):
+    """Some rows, and those of the witnesses in question that are among them."""
+
+    tally: Tally = Tally()
+    witnesses: frozenset[int] = frozenset()
+
+    def plus(self, other: Counted) -> Counted:
+        return Counted(self.tally.plus(other.tally), self.witnesses | other.witnesses)
+
+
+def count(columns: Mapping[int, pa.Array], keys: Collection[int], witnesses: np.ndarray) -> Counted:
+    """The columns go by field id, and have at least one row. `keys` are those of the partition columns."""
+    hashes = _row_hashes(columns)
+    partition = _row_hashes({key: columns[key][:1] for key in keys})[0] if keys else 0
+    tally = Tally(len(hashes), int(hashes.sum()), int(hashes.min()), int(partition))
+    return Counted(tally, frozenset(witnesses[np.isin(witnesses, hashes)].tolist()))
+
+
+def _row_hashes(columns: Mapping[int, pa.Array]) -> np.ndarray:
+    """A NULL adds nothing, so a row stays the same when it gains an empty column."""
+    sums = np.zeros(len(next(iter(columns.values()))), np.uint64)
+    for key, values in columns.items():
+        seed = np.array([key], np.uint64)
+        sums += extended(seed, hash_values(values))
+        sums -= extended(seed, np.array([NULL_HASH]))
+    return extended(sums, np.zeros(1, np.uint64))
