@@ -11,14 +11,13 @@ from benchmarks.turns import TIME_LIMIT, Command, take_turns
 from run import ROOT
 from tests.support import environments
 
-ICEBERG = ("org.apache.iceberg:iceberg-spark-runtime-4.0_2.13:1.12.0",)
 #: The jars of each system that runs on Spark.
 ON_SPARK = {
     "spark-de": (),
     "spark-de on Spark 4.0": (),
     "Java Paimon": (environments.PAIMON_SPARK,),
     "Delta": environments.DELTA,
-    "Iceberg": ICEBERG,
+    "Iceberg": environments.ICEBERG,
 }
 
 

@@ -1,10 +1,12 @@
 """A mirror equals its table, and costs what has changed."""
 
 import datetime
+import itertools
 import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -12,7 +14,7 @@ from deltalake import DeltaTable, write_deltalake
 
 import spark_de as de
 from spark_de.cli.main import main
-from spark_de.interop.publish import record
+from spark_de.interop.publish import record, tally
 from spark_de.read.stitch import GroupReader
 from spark_de.storage import Store
 from tests.support import mirrors
@@ -92,6 +94,13 @@ def test_a_compaction_beside_a_change_costs_only_the_change(mirror, path):
     assert written(mirror, table) == 6
 
 
+def test_no_two_rows_of_small_numbers_have_the_same_tally():
+    rows = list(itertools.product([None, 0, 1, 2, 3], repeat=4))
+    none = np.empty(0, np.uint64)
+    columns = ({key: pa.array([value], pa.int32()) for key, value in enumerate(row)} for row in rows)
+    assert len({tally.count(each, (), none).tally.checksum for each in columns}) == len(rows)
+
+
 def test_a_filter_follows_its_own_columns_and_may_change(mirror, table):
     assert written(mirror, table, ["id"], "v % 2 = 0") == 5
     table.update({"v": "11"}, where="id = 1")
@@ -121,7 +130,7 @@ def test_the_schema_follows_in_the_same_commit(mirror, path):
     table.rename_column("a", "b")
     table.add_column("a", "bigint")
     assert written(mirror, table) == (2 if isinstance(mirror, mirrors.Delta) else 0)
-    table.alter_column("id", type="bigint")
+    table.alter_column("id", dtype="bigint")
     assert (written(mirror, table), mirror.read().schema.field("id").type) == (2, pa.int64())
     table.drop_column("s.x")
     table.add_column("s.x", "int")
@@ -400,6 +409,6 @@ def test_the_command_reports_to_a_scheduler(table, tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["rows_written"] == 2
     mirror = mirrors.Iceberg(tmp_path)
     settings = [f"--iceberg-option={key}={value}" for key, value in mirror.catalog.properties.items()]
-    assert main(["publish", table.path, mirror.name, "--iceberg-catalog", "test", *settings]) == 0
+    assert main(["publish", table.path, mirror.name, "--iceberg-catalog", "ice", *settings]) == 0
     assert written(mirror, table) is None
     assert main(["publish", table.path, mirror.name, "--format", "iceberg"]) == 2

@@ -54,7 +54,7 @@ class World:
         elif free := sorted(set("xyz") - set(self.added)):
             self.table.rename_column(name, free[0])
         elif self.random.random() < 0.5:
-            self.table.alter_column(name, type="bigint")
+            self.table.alter_column(name, dtype="bigint")
         else:
             self.table.drop_column(name)
         self.added = [each for each in self.table.schema.names if each in "xyz"]

@@ -1,4 +1,7 @@
-"""Java Paimon and pypaimon behind the same few calls, and Delta on Spark. A table's name is `database.table`."""
+"""Java Paimon and pypaimon behind the same few calls, and Delta and Iceberg on Spark.
+
+A table's name is `database.table`.
+"""
 
 import json
 import os
@@ -41,17 +44,31 @@ class OnSpark(PeerProcess):
         return self.run("result = sql(text, views)", text=text, views=views)
 
 
-class Delta(OnSpark):
-    def __init__(self, directory):
+class Lakehouse(OnSpark):
+    """Delta and Iceberg in one session. Iceberg's catalog `ice` is a database that pyiceberg can share."""
+
+    def __init__(self, directory, iceberg_database):
+        extensions = (
+            "io.delta.sql.DeltaSparkSessionExtension",
+            "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions",
+        )
         settings = {
-            "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+            "spark.sql.extensions": ",".join(extensions),
             "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
             "spark.databricks.delta.snapshotPartitions": "1",
             "spark.databricks.delta.retentionDurationCheck.enabled": "false",
             "spark.databricks.delta.schema.autoMerge.enabled": "true",
             "spark.sql.sources.parallelPartitionDiscovery.parallelism": "1",
+            "spark.sql.catalog.ice": "org.apache.iceberg.spark.SparkCatalog",
+            "spark.sql.catalog.ice.type": "jdbc",
+            "spark.sql.catalog.ice.uri": f"jdbc:sqlite:{iceberg_database}",
+            "spark.sql.catalog.ice.jdbc.schema-version": "V1",
+            "spark.sql.catalog.ice.warehouse": iceberg_database.parent.as_uri(),
+            "spark.sql.catalog.ice.cache-enabled": "false",  # other processes change the tables
         }
-        super().__init__(environments.DELTA, settings, directory)
+        super().__init__(
+            [*environments.DELTA, *environments.ICEBERG, environments.SQLITE_JDBC], settings, directory
+        )
 
 
 class Java(OnSpark):

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.peers.clients import Java, PyPaimon
+from tests.peers.clients import Java, Lakehouse, PyPaimon
+from tests.support.mirrors import iceberg_catalog
 
 
 class Location(NamedTuple):
@@ -53,3 +54,16 @@ def pypaimon(warehouse, tmp_path_factory):
 def peer(request):
     """Each peer in turn."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def ice(tmp_path_factory):
+    """The catalog `ice` of `lakehouse`, as pyiceberg sees it."""
+    return iceberg_catalog(tmp_path_factory.mktemp("ice"))
+
+
+@pytest.fixture(scope="session")
+def lakehouse(ice, tmp_path_factory):
+    database = Path(ice.properties["uri"].removeprefix("sqlite:///"))
+    with contextlib.closing(Lakehouse(tmp_path_factory.mktemp("lakehouse"), database)) as peer:
+        yield peer

@@ -1,6 +1,5 @@
 """Tables that Delta wrote on Spark, and Java Paimon on an adopted table."""
 
-import contextlib
 from datetime import date, datetime
 from pathlib import Path
 
@@ -11,7 +10,6 @@ import pytest
 
 import spark_de as de
 from spark_de.format.data.parquet_writers import has_sound_statistics
-from tests.peers.clients import Delta
 from tests.peers.process import PeerError
 from tests.support.adopted_model import COLUMNS, DeltaLake, Run
 from tests.support.samples import rows
@@ -23,10 +21,9 @@ MAPPED_BY_NAME = "'delta.columnMapping.mode' = 'name'"
 MAPPED_BY_ID = "'delta.columnMapping.mode' = 'id'"
 
 
-@pytest.fixture(scope="module")
-def delta(tmp_path_factory):
-    with contextlib.closing(Delta(tmp_path_factory.mktemp("delta"))) as peer:
-        yield peer
+@pytest.fixture
+def delta(lakehouse):
+    return lakehouse
 
 
 class OnSpark:

@@ -18,7 +18,9 @@ PAIMON_VERSION = "2.1.0"
 PAIMON_SPARK = f"org.apache.paimon:paimon-spark-4.0_2.13:{PAIMON_VERSION}"
 PAIMON_FLINK = f"org.apache.paimon:paimon-flink-2.2:{PAIMON_VERSION}"
 POSTGRES_JDBC = "org.postgresql:postgresql:42.7.4"
+SQLITE_JDBC = "org.xerial:sqlite-jdbc:3.46.1.3"
 DELTA = ("io.delta:delta-spark_2.13:4.0.1", "io.delta:delta-storage:4.0.1")
+ICEBERG = ("org.apache.iceberg:iceberg-spark-runtime-4.0_2.13:1.12.0",)
 SPARK_4_0 = ("pyspark>=4.0,<4.1", "pandas>=2.2,<3", "pyarrow>=21")
 PINNED_SHA256 = {PAIMON_SPARK: "9a244ac682880f3bd9b42066ffedb090dc148e54bc8c41c651bb6039ad393f52"}
 

@@ -9,7 +9,7 @@ from pyiceberg.catalog.sql import SqlCatalog
 def iceberg_catalog(folder, **settings):
     Path(folder).mkdir(parents=True, exist_ok=True)
     return SqlCatalog(
-        "test", **{"uri": f"sqlite:///{folder}/catalog.db", "warehouse": f"file://{folder}"} | settings
+        "ice", **{"uri": f"sqlite:///{folder}/catalog.db", "warehouse": f"file://{folder}"} | settings
     )
 
 

@@ -10,6 +10,7 @@ import json
 import math
 import re
 import time
+import uuid
 import warnings
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -132,14 +133,22 @@ class DeltaMirror:
         if _has_local_times(self._twins) and not _has_local_times(self.columns()[0]):
             feature = deltalake.TableFeatures.TimestampWithoutTimezone
             table.alter.add_feature(feature, True, post_commithook_properties=_NO_HOOKS)
-        keeps_files = self.keeps_files(self._old, record.columns)
-        if keeps_files:
+        if self.keeps_files(self._old, record.columns):
             if gained := schema.fields[len(self._old) :]:
                 table.alter.add_columns(gained, post_commithook_properties=_NO_HOOKS)
             schema = table.schema()  # with the owner's comments
             actions += [transaction.RemoveAction(path, True, now) for path in removed]
-        mode = "append" if keeps_files else "overwrite"
-        table.create_write_transaction(actions, mode, schema, post_commithook_properties=_NO_HOOKS, **given)
+        else:  # by way of another schema, as deltalake takes the same fields in another order for no change
+            other = pa.schema([*self._twins, pa.field(uuid.uuid4().hex, pa.bool_())])
+            table.create_write_transaction([], "overwrite", other, keys, post_commithook_properties=_NO_HOOKS)
+            table.update_incremental()
+            table.create_write_transaction(
+                [], "overwrite", schema, keys, post_commithook_properties=_NO_HOOKS
+            )
+            table.update_incremental()
+        table.create_write_transaction(
+            actions, "append", schema, post_commithook_properties=_NO_HOOKS, **given
+        )
 
     def _taken_from_copy(self, version: int) -> list[dict[str, Any]]:
         """The commits that the copy has gained, as the actions of one."""
@@ -215,7 +224,7 @@ def _add_action(file: NewFile, twins: dict[int, pa.Field], now: int) -> transact
         stats["nullCount"][twin.name] = own.nulls
         low = _bound(own.low, twin.type, upwards=False)
         high = _bound(own.high, twin.type, upwards=True)
-        if low is not None and high is not None and not own.nans:  # to Spark, NaN is the largest value
+        if low is not None and high is not None:
             stats["minValues"][twin.name] = low
             stats["maxValues"][twin.name] = high
     return transaction.AddAction(file.path, file.size, partition, now, True, json.dumps(stats))

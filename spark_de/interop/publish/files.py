@@ -137,15 +137,18 @@ def _blocks(batches: Iterable[Columns]) -> Iterator[list[Columns]]:
 def _parquet_writer(sink: object, first: pa.Table) -> pq.ParquetWriter:
     """Only with encodings that every reader has.
 
-    Arrow leaves NaN out of a row group's bounds, by which Spark would then skip it. So floats get none.
+    Floats get neither bounds nor a dictionary. By those, Spark would skip a NaN, or one zero in a search for the other.
     """
     bounded = (pa.types.is_integer, pa.types.is_string, pa.types.is_temporal, pa.types.is_decimal)
+    others = first.drop_columns([field.name for field in first.schema if pa.types.is_floating(field.type)])
     return pq.ParquetWriter(
         sink,
         first.schema,
         compression="zstd",
         compression_level=1,
-        use_dictionary=[leaf for leaf, encoding in choose_encodings(first).items() if encoding == DICTIONARY],
+        use_dictionary=[
+            leaf for leaf, encoding in choose_encodings(others).items() if encoding == DICTIONARY
+        ],
         write_statistics=[field.name for field in first.schema if any(test(field.type) for test in bounded)],
         store_schema=False,
         store_decimal_as_integer=True,

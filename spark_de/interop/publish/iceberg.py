@@ -174,14 +174,14 @@ class IcebergMirror:
             file_size_in_bytes=file.size,
             value_counts={field.field_id: file.tally.rows for field, _ in stats},
             null_value_counts={field.field_id: own.nulls for field, own in stats},
-            nan_value_counts={f.field_id: own.nans for f, own in stats if iceberg_schema.is_float(f)},
+            nan_value_counts={
+                f.field_id: 0 for f, own in stats if iceberg_schema.is_float(f) and not own.has_nan
+            },
             lower_bounds={
                 f.field_id: to_bytes(f.field_type, own.low) for f, own in stats if own.low is not None
             },
             upper_bounds={
-                f.field_id: to_bytes(f.field_type, own.high)
-                for f, own in stats
-                if own.high is not None and not own.nans  # to Spark, NaN is the largest value
+                f.field_id: to_bytes(f.field_type, own.high) for f, own in stats if own.high is not None
             },
         )
         found.spec_id = metadata.default_spec_id

@@ -13,17 +13,19 @@ _LAST_BEFORE_SURROGATES = 0xD7FF
 
 
 class Statistics(NamedTuple):
-    """Of a column that has no parts. The bounds leave NaN out, and None means unknown."""
+    """Of a column that has no parts. A bound of None is unknown."""
 
     low: Any = None
     high: Any = None
     nulls: int = 0
-    nans: int = 0
+    has_nan: bool = False
 
     def plus(self, values: pa.Array) -> Statistics:
-        nans = pc.is_nan(values).true_count if pa.types.is_floating(values.type) else 0
-        counted = self._replace(nulls=self.nulls + values.null_count, nans=self.nans + nans)
-        if values.null_count + nans == len(values) or pa.types.is_binary(values.type):
+        has_nan = self.has_nan or (pa.types.is_floating(values.type) and pc.is_nan(values).true_count > 0)
+        counted = self._replace(nulls=self.nulls + values.null_count, has_nan=has_nan)
+        if has_nan:  # which is the largest value to Spark, and has no order for others
+            return counted._replace(low=None, high=None)
+        if values.null_count == len(values) or pa.types.is_binary(values.type):
             return counted
         low, high = (bound.as_py() for bound in pc.min_max(plain(values)).values())
         if self.low is None:

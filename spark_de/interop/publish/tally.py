@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from spark_de.values.hashing import NULL_HASH, extended, hash_values
+from spark_de.values.hashing import NULL_HASH, extended, hash_bytes, hash_values
 
 _MODULUS = 2**64
 
@@ -56,7 +56,7 @@ def _row_hashes(columns: Mapping[int, pa.Array]) -> np.ndarray:
     """A NULL adds nothing, so a row stays the same when it gains an empty column."""
     sums = np.zeros(len(next(iter(columns.values()))), np.uint64)
     for key, values in columns.items():
-        seed = np.array([key], np.uint64)
+        seed = hash_bytes([b"field %d" % key])  # a plain number would cancel out against the same value
         sums += extended(seed, hash_values(values))
         sums -= extended(seed, np.array([NULL_HASH]))
     return extended(sums, np.zeros(1, np.uint64))

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from spark_de.format.arrow_types import field_from_arrow
 from spark_de.interop.publish import files, twins
 from spark_de.interop.publish.mirror import Altered, Mirror
 from spark_de.interop.publish.pairing import pair_off
@@ -31,7 +32,11 @@ def followed(record: Record, mirror: Mirror, runner: Runner) -> Record:
     missing = [[tally for path, tally in unit.files.items() if path not in live] for unit in broken]
     witnesses = np.array([tally.witness for own in missing for tally in own], np.uint64)
     folder, layout = mirror.existing(record)
-    count = partial(files.count_file, folder, layout, dict(zip(names, schema, strict=True)), witnesses)
+    types = {
+        key: twins.twin_of(field_from_arrow(each), record.format)
+        for key, each in zip(names, schema, strict=True)
+    }
+    count = partial(files.count_file, folder, layout, types, witnesses)
     counted = runner.run([partial(count, live[path]) for path in foreign])
     pairs = pair_off(missing, counted)
     if sum(len(pair.old) + len(pair.new) for pair in pairs) < len(broken) + len(foreign):
