@@ -65,6 +65,7 @@ nav:
       - schema.md
       - history.md
       - handing-over.md
+      - publishing.md
       - media.md
       - indexes.md
       - concurrency.md

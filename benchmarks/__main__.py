@@ -31,6 +31,7 @@ TOPICS = (
     "tpch",
     "adopting",
     "nightly",
+    "publishing",
     "growth",
     "cluster",
     "scale",

@@ -169,6 +169,15 @@ def _nightly() -> Iterator[Target]:
         yield own(f"{late}: time against {early}", "nightly", late, early, 1.5)
 
 
+def _publishing() -> Iterator[Target]:
+    change = "a change to 5% of the groups"
+    written = ("publishing", OURS, change, "bytes")
+    whole = ("publishing", OURS, "mirror's bytes", "value")
+    yield within("publishing", "first publication", "deltalake", 1.3)
+    yield faster("publishing", change, "Delta", 10)
+    yield Target(f"{change}: bytes against the mirror's", written, whole, False, 0.06)
+
+
 def _growth() -> Iterator[Target]:
     works = {
         "columns": ("append", "read", "update all"),
@@ -244,6 +253,7 @@ def targets() -> Iterator[Target]:
     yield within("2,000 columns", "2 columns", "Spark Parquet", 3)
     yield from _slow_functions()
     yield from _nightly()
+    yield from _publishing()
     yield from _growth()
     yield from cluster_targets()
     yield from _scale()

@@ -16,6 +16,8 @@ from spark_de.values.sameness import float_bits
 
 NULL_HASH = np.uint64(0xA0761D6478BD642F)
 _STEP = np.uint64(0x9E3779B97F4A7C15)
+#: So many stay in the processor's cache, which for embeddings halves the time.
+_ITEMS_AT_ONCE = 2**15
 
 
 def digest(*parts: object) -> str:
@@ -58,11 +60,10 @@ def hash_values(array: pa.Array) -> np.ndarray:
         return hash_rows(array.flatten(), len(array))
     if pa.types.is_nested(of):
         lengths, items = split_list(array)
-        ends = np.cumsum(lengths, dtype=np.int64)
-        positions = (np.arange(len(items)) - np.repeat(ends - lengths, lengths)).view(np.uint64)
-        sums = np.zeros(len(items) + 1, np.uint64)
-        np.cumsum(_mix(hash_values(items) + positions * _STEP), out=sums[1:])
-        return _mix(sums[ends] - sums[ends - lengths] + lengths.astype(np.uint64))
+        step = max(len(array) * _ITEMS_AT_ONCE // max(len(items), 1), 1)
+        ends = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+        parts = ((lengths[at : at + step], ends[at]) for at in range(0, len(array), step))
+        return np.concatenate([_hash_lists(own, items.slice(start, own.sum())) for own, start in parts])
     if pa.types.is_floating(of):
         return _mix(float_bits(array) + _STEP)
     if pa.types.is_temporal(of):
@@ -72,6 +73,14 @@ def hash_values(array: pa.Array) -> np.ndarray:
     text = array.cast(pa.string()) if pa.types.is_decimal(of) else array
     encoded = text.cast(pa.large_binary()).dictionary_encode()  # ten times as fast where values repeat
     return hash_bytes(encoded.dictionary.to_pylist())[encoded.indices.to_numpy()]
+
+
+def _hash_lists(lengths: np.ndarray, items: pa.Array) -> np.ndarray:
+    ends = np.cumsum(lengths, dtype=np.int64)
+    positions = (np.arange(len(items)) - np.repeat(ends - lengths, lengths)).view(np.uint64)
+    sums = np.zeros(len(items) + 1, np.uint64)
+    np.cumsum(_mix(hash_values(items) + positions * _STEP), out=sums[1:])
+    return _mix(sums[ends] - sums[ends - lengths] + lengths.astype(np.uint64))
 
 
 def hash_bytes(values: Sequence[bytes]) -> np.ndarray:

@@ -13,8 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import spark_de as de
-from spark_de.internals import arrow, avro, databricks, ftindex
+from spark_de.internals import arrow, avro, databricks, ftindex, iceberg
 from spark_de.internals import spark as pyspark_internals
+from tests.support.mirrors import iceberg_catalog
 
 
 def parquet_bytes():
@@ -135,3 +136,12 @@ def test_no_other_module_uses_these_names():
     for file in set(root.rglob("*.py")) - set(root.glob("internals/*.py")):
         nodes = list(ast.walk(ast.parse(file.read_text())))
         assert not private & {node.attr for node in nodes if isinstance(node, ast.Attribute)}, file
+
+
+def test_pyiceberg_file_io_of_a_staged_table(tmp_path):
+    catalog = iceberg_catalog(tmp_path)
+    catalog.create_namespace("ml")
+    transaction = catalog.create_table_transaction(
+        "ml.t", pa.schema({"id": pa.int32()}), location=str(tmp_path)
+    )
+    assert not iceberg.staged_io(transaction).new_input(str(tmp_path / "nothing")).exists()

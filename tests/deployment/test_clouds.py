@@ -5,6 +5,7 @@ The contract of `tests/unit/test_storage.py` runs again here, and so does a tabl
 
 import builtins
 import errno
+import json
 import os
 import threading
 import traceback
@@ -17,6 +18,7 @@ import pyarrow.compute as pc
 import pytest
 
 import spark_de as de
+from spark_de.cli.main import main
 from spark_de.storage import Store, publish, remote, volumes
 from tests.support.servers import services
 from tests.support.servers.clouds import FilesApi, Gcs, Oss
@@ -125,6 +127,21 @@ def test_a_table_lives_its_whole_life(place):
     }
     catalog.drop_database("ml", cascade=True)
     assert list(Store(*place).walk()) == []
+
+
+def test_a_mirror_is_published_and_a_file_exported(place, store, tmp_path):
+    table = de.Table.create(tmp_path / "table", "id int", local=True)
+    for ids in ([1], [2]):
+        table.append({"id": ids})
+        table.publish(f"{place[0]}/mirror", storage_options=place[1])
+    read = de.Table.adopt(f"{place[0]}/adopted", f"{place[0]}/mirror", storage_options=place[1], local=True)
+    assert sorted(read.to_arrow()["id"].to_pylist()) == [1, 2]
+    options = (
+        f"--target-option={k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in place[1].items()
+    )
+    export = ["export", table.path, f"{place[0]}/out.csv", *options]
+    assert [main([*export, *more]) for more in ([], [], ["--overwrite", "--where", "id = 2"])] == [0, 2, 0]
+    assert (store.read("out.csv"), store.list("")) == (b'"id"\n2\n', ["adopted", "mirror", "out.csv"])
 
 
 def test_a_delta_table_and_a_single_file_are_adopted(place, store, tmp_path):

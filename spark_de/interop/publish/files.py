@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import re
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import reduce
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from spark_de.backfill.overlap import ahead
 from spark_de.errors import InvalidInput
 from spark_de.format.nested import relabel
 from spark_de.interop.publish import statistics, tally
@@ -61,6 +63,14 @@ def _identity(field: pa.Field, like: pa.Field) -> object:
     return (field.metadata or {}).get(FIELD_ID) if FIELD_ID in (like.metadata or {}) else field.name
 
 
+class _Block(NamedTuple):
+    """The rows of one row group."""
+
+    rows: pa.Table
+    partition: Mapping[int, object]
+    counted: Counted
+
+
 @dataclass(frozen=True)
 class Writer:
     """Picklable."""
@@ -71,35 +81,41 @@ class Writer:
     witnesses: np.ndarray
 
     def write(self, group: RangeGroup) -> tuple[Counted, list[NewFile]]:
+        """Another thread reads and counts the next block meanwhile, which takes about as long as encoding one."""
         counted = Counted()
         files = []
-        blocks = _blocks(self.selection.batches(group))
-        for first in blocks:
-            own, file = self._write_file(first, blocks)
-            counted = counted.plus(own)
-            files.append(file)
+        with closing(ahead(self._blocks(group), 1)) as blocks:
+            for first in blocks:
+                own, file = self._write_file(first, blocks)
+                counted = counted.plus(own)
+                files.append(file)
         return counted, files
 
-    def _write_file(self, first: list[Columns], others: Iterator[list[Columns]]) -> tuple[Counted, NewFile]:
+    def _blocks(self, group: RangeGroup) -> Generator[_Block, None, None]:
+        for batches in _row_groups(self.selection.batches(group)):
+            partition = {key: statistics.plain(batches[0][key])[0].as_py() for key in self.layout.keys}
+            self._check_partition(partition)
+            yield _Block(
+                self._stored(batches), partition, count_rows(batches, self.layout.keys, self.witnesses)
+            )
+
+    def _write_file(self, first: _Block, others: Iterator[_Block]) -> tuple[Counted, NewFile]:
         """It takes blocks until it is full."""
         path = f"spark-de-{uuid.uuid4().hex}.parquet"
-        partition = {key: statistics.plain(first[0][key])[0].as_py() for key in self.layout.keys}
-        self._check_partition(partition)
         counted = Counted()
-        stats = {key: Statistics() for key, field in self.layout.stored.items() if not field.type.num_fields}
+        stored = self.layout.stored
+        stats = {key: Statistics() for key, field in stored.items() if not pa.types.is_nested(field.type)}
         with self.folder.open_output(path) as sink:
-            with closing(_parquet_writer(sink, self._stored(first))) as writer:
+            with closing(_parquet_writer(sink, first.rows)) as writer:
                 for block in chain([first], others):
-                    counted = counted.plus(count_rows(block, self.layout.keys, self.witnesses))
-                    for columns in block:
-                        stats = {key: own.plus(columns[key]) for key, own in stats.items()}
-                    rows = self._stored(block)
-                    writer.write_table(rows, row_group_size=len(rows))
+                    counted = counted.plus(block.counted)
+                    stats = {key: own.plus(block.rows[stored[key].name]) for key, own in stats.items()}
+                    writer.write_table(block.rows, row_group_size=len(block.rows))
                     if sink.tell() >= _FILE_BYTES:
                         break
             size = sink.tell()
         finished = {key: own.finished() for key, own in stats.items()}
-        return counted, NewFile(path, size, counted.tally, partition, finished)
+        return counted, NewFile(path, size, counted.tally, first.partition, finished)
 
     def _stored(self, block: Sequence[Columns]) -> pa.Table:
         stored = self.layout.stored
@@ -118,8 +134,7 @@ class Writer:
                 )
 
 
-def _blocks(batches: Iterable[Columns]) -> Iterator[list[Columns]]:
-    """Each makes a row group."""
+def _row_groups(batches: Iterable[Columns]) -> Iterator[list[Columns]]:
     block: list[Columns] = []
     rows = size = 0
     for columns in batches:
@@ -140,15 +155,18 @@ def _parquet_writer(sink: object, first: pa.Table) -> pq.ParquetWriter:
     Floats get neither bounds nor a dictionary. By those, Spark would skip a NaN, or one zero in a search for the other.
     """
     bounded = (pa.types.is_integer, pa.types.is_string, pa.types.is_temporal, pa.types.is_decimal)
-    others = first.drop_columns([field.name for field in first.schema if pa.types.is_floating(field.type)])
+    floats = {field.name for field in first.schema if pa.types.is_floating(field.type)}
+    lists = (field for field in first.schema if pa.types.is_list(field.type))
+    # Zstandard saves under a tenth of an embedding's bytes, and takes a seventh of the whole publication for that.
+    embeddings = {
+        f"{field.name}.list.element" for field in lists if pa.types.is_floating(field.type.value_type)
+    }
+    encodings = choose_encodings(first)
     return pq.ParquetWriter(
         sink,
         first.schema,
-        compression="zstd",
-        compression_level=1,
-        use_dictionary=[
-            leaf for leaf, encoding in choose_encodings(others).items() if encoding == DICTIONARY
-        ],
+        compression={leaf: "snappy" if leaf in embeddings else "zstd" for leaf in encodings},
+        use_dictionary=[leaf for leaf in encodings.keys() - floats if encodings[leaf] == DICTIONARY],
         write_statistics=[field.name for field in first.schema if any(test(field.type) for test in bounded)],
         store_schema=False,
         store_decimal_as_integer=True,

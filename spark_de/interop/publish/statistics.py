@@ -20,8 +20,10 @@ class Statistics(NamedTuple):
     nulls: int = 0
     has_nan: bool = False
 
-    def plus(self, values: pa.Array) -> Statistics:
-        has_nan = self.has_nan or (pa.types.is_floating(values.type) and pc.is_nan(values).true_count > 0)
+    def plus(self, values: pa.ChunkedArray) -> Statistics:
+        has_nan = self.has_nan or (
+            pa.types.is_floating(values.type) and bool(pc.any(pc.is_nan(values)).as_py())
+        )
         counted = self._replace(nulls=self.nulls + values.null_count, has_nan=has_nan)
         if has_nan:  # which is the largest value to Spark, and has no order for others
             return counted._replace(low=None, high=None)
@@ -41,11 +43,11 @@ class Statistics(NamedTuple):
         return self
 
 
-def plain(values: pa.Array) -> pa.Array:
+def plain(values: Any) -> Any:
     """Dates and times as the numbers that they are stored as, since Python's own end at the year 9999."""
     if not pa.types.is_temporal(values.type):
         return values
-    return values.view(pa.int64() if values.type.bit_width == 64 else pa.int32())
+    return values.cast(pa.int64() if values.type.bit_width == 64 else pa.int32())
 
 
 def _cut_upwards(text: str) -> str | None:
