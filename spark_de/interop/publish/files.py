@@ -156,16 +156,11 @@ def _parquet_writer(sink: object, first: pa.Table) -> pq.ParquetWriter:
     """
     bounded = (pa.types.is_integer, pa.types.is_string, pa.types.is_temporal, pa.types.is_decimal)
     floats = {field.name for field in first.schema if pa.types.is_floating(field.type)}
-    lists = (field for field in first.schema if pa.types.is_list(field.type))
-    # Zstandard saves under a tenth of an embedding's bytes, and takes a seventh of the whole publication for that.
-    embeddings = {
-        f"{field.name}.list.element" for field in lists if pa.types.is_floating(field.type.value_type)
-    }
     encodings = choose_encodings(first)
     return pq.ParquetWriter(
         sink,
         first.schema,
-        compression={leaf: "snappy" if leaf in embeddings else "zstd" for leaf in encodings},
+        compression="zstd",
         use_dictionary=[leaf for leaf in encodings.keys() - floats if encodings[leaf] == DICTIONARY],
         write_statistics=[field.name for field in first.schema if any(test(field.type) for test in bounded)],
         store_schema=False,
