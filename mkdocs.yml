@@ -53,6 +53,8 @@ nav:
       - from-delta.md
   - Guides:
       - adopting.md
+      - adopting-iceberg.md
+      - adopting-media.md
       - importing.md
       - reading.md
       - writing.md

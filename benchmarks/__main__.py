@@ -30,6 +30,8 @@ TOPICS = (
     "scans",
     "tpch",
     "adopting",
+    "adopting_iceberg",
+    "shards",
     "nightly",
     "publishing",
     "growth",

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import shutil
 import sys
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from benchmarks.data import Data, prepare
 from benchmarks.measure import QUOTED_RUNS, Recorder, consume, folder_bytes
-from benchmarks.on_spark import Delta, SparkDe, start
+from benchmarks.on_spark import Delta, SparkDe, System, start
 
 
 def warm_up(spark: Any) -> None:
@@ -19,14 +20,17 @@ def warm_up(spark: Any) -> None:
     consume(spark.range(0, 2, 1, 2).mapInArrow(lambda batches: batches, "id long"))
 
 
-def ours(out: str, scratch: Path, data: Data) -> None:
+#: For each piece of work, the source and the key.
+Sources = Mapping[str, tuple[str | Path, list[str] | None]]
+
+
+def time_adopting(record: Recorder, scratch: Path, data: Data, sources: Sources) -> None:
     import pyarrow.compute as pc
 
     import spark_de as de
     from benchmarks.local import score_of
 
     spark = start(SparkDe.settings(scratch))
-    record = Recorder(out, "spark-de", "adopting")
     folder = scratch / "table"
 
     def adopt(source: str | Path, key: list[str] | None, number: int) -> de.Table:
@@ -37,15 +41,33 @@ def ours(out: str, scratch: Path, data: Data) -> None:
     def check(number: int, table: de.Table) -> tuple[float, int]:
         return pc.sum(table.to_arrow(["score"])["score"]).as_py(), 2 * data.sum_a + data.sum_b
 
-    record.note("source's bytes", value=folder_bytes(data.files))
-    works = {
-        "add a column to Parquet": partial(adopt, data.files, None),
-        "add a column to Delta": partial(adopt, scratch / "wide", None),
-        "add a column to Delta, with a key": partial(adopt, scratch / "wide", data.keys),
-    }
     warm_up(spark)
-    for work, run in works.items():
+    for work, source in sources.items():
+        run = partial(adopt, *source)
         record.time(work, run, folder=folder, check=check, before=partial(shutil.rmtree, folder, True))
+
+
+def time_rewriting(record: Recorder, table: System) -> None:
+    data = table.data
+    warm_up(table.spark)
+    table.add_score()
+
+    def check(number: int, result: object) -> tuple[Any, Any]:
+        return table.total("score"), (data.rows, 2 * data.sum_a + data.sum_b + number * data.rows)
+
+    work = f"add a column to {record.system}"
+    record.time(work, table.backfill, folder=table.folder, check=check, at_least=QUOTED_RUNS)
+
+
+def ours(out: str, scratch: Path, data: Data) -> None:
+    record = Recorder(out, "spark-de", "adopting")
+    record.note("source's bytes", value=folder_bytes(data.files))
+    sources: Sources = {
+        "add a column to Parquet": (data.files, None),
+        "add a column to Delta": (scratch / "wide", None),
+        "add a column to Delta, with a key": (scratch / "wide", data.keys),
+    }
+    time_adopting(record, scratch, data, sources)
 
 
 def delta(out: str, scratch: Path, data: Data, jars: str) -> None:
@@ -53,16 +75,7 @@ def delta(out: str, scratch: Path, data: Data, jars: str) -> None:
     spark = start(Delta.settings(scratch) | {"spark.driver.extraClassPath": jars})
     table = Delta(spark, scratch, data)
     table.name = f"delta.`{table.folder}`"
-    warm_up(spark)
-    table.add_score()
-
-    def check(number: int, result: object) -> tuple[Any, Any]:
-        return table.total("score"), (data.rows, 2 * data.sum_a + data.sum_b + number * data.rows)
-
-    record = Recorder(out, "Delta", "adopting")
-    record.time(
-        "add a column to Delta", table.backfill, folder=table.folder, check=check, at_least=QUOTED_RUNS
-    )
+    time_rewriting(Recorder(out, "Delta", "adopting"), table)
 
 
 def main(out: str, scratch: str) -> None:

@@ -19,7 +19,16 @@ from benchmarks.targets import (
 )
 
 _PEERS = ("Java Paimon", "Delta", "Iceberg")
-_ALL_PEERS = {*_PEERS, "Spark Parquet", "deltalake", "Lance", "Lance, zstd", "pypaimon", "pypaimon, Rust"}
+_ALL_PEERS = {
+    *_PEERS,
+    "Spark Parquet",
+    "deltalake",
+    "Lance",
+    "Lance, zstd",
+    "pypaimon",
+    "pypaimon, Rust",
+    "webdataset",
+}
 _WORKS = {
     "backfill": "Backfill with a Python function",
     "update": "UPDATE",

@@ -110,13 +110,26 @@ def _local(data: str) -> Iterator[Target]:
 
 
 def _adopting() -> Iterator[Target]:
-    source = ("adopting", OURS, "source's bytes", "value")
-    rewrite = ("adopting", "Delta", "add a column to Delta", "seconds")
-    for work in ("add a column to Parquet", "add a column to Delta", "add a column to Delta, with a key"):
-        yield Target(f"{work}: speed against Delta", rewrite, ("adopting", OURS, work, "seconds"), True, 20)
-        yield Target(
-            f"{work}: bytes against the source", ("adopting", OURS, work, "bytes"), source, False, 0.01
-        )
+    for data, peer, sources in (
+        ("adopting", "Delta", ("Parquet", "Delta", "Delta, with a key")),
+        ("adopting Iceberg", "Iceberg", ("Iceberg", "Iceberg, with a key")),
+    ):
+        source = (data, OURS, "source's bytes", "value")
+        rewrite = (data, peer, f"add a column to {peer}", "seconds")
+        for work in (f"add a column to {each}" for each in sources):
+            yield Target(f"{work}: speed against {peer}", rewrite, (data, OURS, work, "seconds"), True, 20)
+            yield Target(
+                f"{work}: bytes against the source", (data, OURS, work, "bytes"), source, False, 0.01
+            )
+
+
+def _shards() -> Iterator[Target]:
+    for work in ("epoch", "shuffled epoch", "epoch of a tenth"):
+        yield faster("shards", work, "webdataset", 1)
+    fetched, whole = (
+        ("shards", each, "epoch of a tenth, bytes read", "value") for each in (OURS, "webdataset")
+    )
+    yield Target("epoch of a tenth: bytes against webdataset", fetched, whole, False, 0.2)
 
 
 def _scans(store: str, shape: str) -> Iterator[Target]:
@@ -229,6 +242,7 @@ def _scale() -> Iterator[Target]:
 def targets() -> Iterator[Target]:
     yield from _main("wide")
     yield from _adopting()
+    yield from _shards()
     for work in ("append", "backfill", "merge 100%", "scan all"):
         # Workers are reused and keep what they have grown to, so memory is compared with the first pass.
         for measure, small, limit in (

@@ -158,7 +158,7 @@ def _hashed(inputs: Inputs, piece: Piece) -> tuple[np.ndarray, np.ndarray]:
     """Its row ids, and the hashes of their inputs."""
     row_ids = [np.empty(0, np.int64)]
     hashes = [np.empty(0, np.uint64)]
-    for batch in inputs.batches(piece):
+    for batch in (each for each in inputs.batches(piece) if not each.error):
         row_ids.append(batch.row_ids)
         hashes.append(hash_rows(batch.inputs.columns, len(batch.row_ids)))
     return np.concatenate(row_ids), np.concatenate(hashes)

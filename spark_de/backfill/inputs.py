@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from spark_de.errors import CorruptTable, Error, StorageError
 from spark_de.expr import Expression
 from spark_de.format.metadata.schema import Schema
 from spark_de.format.types import ROW_ID, Field
@@ -23,6 +25,8 @@ from spark_de.storage import Store
 class Batch(NamedTuple):
     row_ids: np.ndarray
     inputs: pa.RecordBatch
+    #: For a single row: why a file that it links to cannot be read. Its inputs are then descriptors.
+    error: Error | None = None
 
     def cut(self, rows: slice) -> Batch:
         return Batch(self.row_ids[rows], self.inputs[rows])
@@ -51,9 +55,27 @@ class Inputs:
         scan = Scan(self.store, self.schema, fields, self.where, descriptors=True, batch_rows=rows)
         for run in _runs(_cut(scan.batches([piece]), self.batch_size), self.batch_size):
             joined = run[0] if len(run) == 1 else pa.concat_batches(run)
-            for batch in with_bytes(self.store, self.schema, joined, self.blobs):
+            for batch, error in self._loaded(joined):
                 inputs = batch.select(range(len(self.fields))).rename_columns(self.names)
-                yield Batch(batch.column(fields.index(ROW_ID)).to_numpy(), inputs)
+                yield Batch(batch.column(fields.index(ROW_ID)).to_numpy(), inputs, error)
+
+    def _loaded(self, rows: pa.RecordBatch) -> Iterator[tuple[pa.RecordBatch, Error | None]]:
+        """With their bytes. Rows are halved until an unreadable file is alone. Damage in the table itself raises."""
+        try:
+            for batch in with_bytes(self.store, self.schema, rows, self.blobs):
+                rows = rows[len(batch) :]
+                yield batch, None
+            return
+        except (CorruptTable, StorageError) as error:
+            if len(rows) == 1:
+                managed = [
+                    name for name in self.blobs if self.schema.by_name[name].id in self.schema.blob_ids
+                ]
+                deque(with_bytes(self.store, self.schema, rows, managed), 0)
+                yield rows, error
+                return
+        yield from self._loaded(rows[: len(rows) // 2])
+        yield from self._loaded(rows[len(rows) // 2 :])
 
     def row_ids(self, pieces: Sequence[Piece]) -> Iterator[np.ndarray]:
         """The ids of the rows that the function would get."""

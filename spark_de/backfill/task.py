@@ -262,8 +262,10 @@ class _Task:
         groups: Sequence[SavedGroup | SavedPart],
         recall: Recall | None,
     ) -> _Item:
-        row_ids, inputs = batch
-        item = _Item(row_ids, inputs, progress=progress, batch=batch)
+        row_ids, inputs, error = batch
+        item = _Item(row_ids, inputs, unreadable=error, progress=progress, batch=batch)
+        if error:
+            return item
         found = [values for group in groups for values in group.find(row_ids)]
         failures: list[Failure] = []
         if progress.batches or self._work.memo:
@@ -313,7 +315,11 @@ class _Task:
 
     def _keep(self, item: _Item) -> None:
         """A remote store gets one batch while the next is computed."""
-        if item.batch is None or not (self._work.fills_memo or (item.progress.batches and item.answers)):
+        if (
+            item.batch is None
+            or item.unreadable
+            or not (self._work.fills_memo or (item.progress.batches and item.answers))
+        ):
             return
         save = self._remember if self._work.fills_memo else self._save
         if self._store.is_local:

@@ -39,15 +39,20 @@ def parser() -> ArgumentParser:
     summary = "copy in Parquet, a Delta table, CSV, JSON or a folder of media files"
     _import_flags(command("import", "load:run", summary, source="a file or folder", table=table))
 
-    summary = "make a table over a Parquet folder or a Delta table, and copy no data"
-    adopt = command("adopt", "load:adopt", summary, source="the folder or URL of the data", table=table)
+    summary = "make a table over Parquet, Delta, Iceberg, media files or shards, and copy no data"
+    source = "the folder or URL of the data, or a table's name in the Iceberg catalog"
+    adopt = command("adopt", "load:adopt", summary, source=source, table=table)
+    adopt.add_argument("--format", help="media or webdataset; parquet, delta and iceberg are detected")
+    _iceberg_flags(adopt)
     adopt.add_argument(
         "--key", metavar="COLUMNS", help="lets sync follow rewritten rows; separated by commas"
     )
     _pairs(adopt, "--option", "an option of the new table")
     sync = command("sync", "load:sync", "follow the changes of an adopted source", table=table)
     sync.add_argument(
-        "--source-version", type=int, metavar="N", help="a version of a Delta source; default: the latest"
+        "--source-version",
+        metavar="VERSION",
+        help="a version, snapshot or revision of the source; default: the latest",
     )
     command("detach", "load:detach", "copy an adopted source's data in, and let go of it", table=table)
 

@@ -53,7 +53,8 @@ def print_facts(facts: Mapping[str, Any], in_json: bool) -> None:
     width = max(map(len, facts))
     for name, value in facts.items():
         for at, each in enumerate((value or ["none"]) if isinstance(value, list | tuple) else [value]):
-            text = f"{each:,}" if type(each) is int else f"{each:.2f}" if type(each) is float else str(each)
+            is_count = type(each) is int and not name.endswith(("_id", "version"))
+            text = f"{each:,}" if is_count else f"{each:.2f}" if type(each) is float else str(each)
             print(f"{'' if at else name.replace('_', ' '):{width}}  {shortened(text, 1000)}")
 
 

@@ -31,7 +31,7 @@ from spark_de.layout.groups import RangeGroup
 from spark_de.layout.ranges import among
 from spark_de.layout.rowmap import ABSENT, RowMap
 from spark_de.layout.splits import Piece
-from spark_de.read.scan.rows import Scan
+from spark_de.read.scan.hashable import hashable_batches
 from spark_de.read.state import TableState
 from spark_de.storage import Store
 from spark_de.values.hashing import digest, hash_rows
@@ -94,11 +94,12 @@ class Fingerprints:
         return max(own, key=lambda sheet: (sheet.complete, sheet.snapshot_id), default=None)
 
     def take(self, group: RangeGroup, only: np.ndarray | None = None) -> Hashed:
-        scan = Scan(self.log.store, self.schema, (ROW_ID, *self.fields), batch_rows=4096)
         slots = len(group.rows)
         found = Hashed(np.empty(slots, np.int64), np.empty(slots, np.uint64), np.empty(slots, bool))
         count = 0
-        for batch in scan.batches([Piece(group, only)]):
+        for batch in hashable_batches(
+            self.log.store, self.schema, (ROW_ID, *self.fields), [Piece(group, only)]
+        ):
             row_ids, *columns = batch.columns
             own = slice(count, count + len(batch))
             found.row_ids[own] = row_ids.to_numpy()

@@ -23,7 +23,7 @@ from spark_de.format.types import ROW_ID, Field
 from spark_de.layout import prune, ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.read.scan import planner
-from spark_de.read.scan.rows import Scan
+from spark_de.read.scan.hashable import hashable_batches
 from spark_de.read.state import TableState
 from spark_de.values.hashing import NULL_HASH, extended, hash_rows, hash_values
 
@@ -143,8 +143,8 @@ class History:
         """For ids in any order. A row that is not there counts as NULL."""
         ascending, places = np.unique(row_ids, return_inverse=True)
         hashes = np.full(len(ascending), NULL_HASH)
-        scan = Scan(self._log.store, self._schema, (*fields, ROW_ID), batch_rows=4096)
-        for batch in scan.batches(planner.locate(self._empty, groups, ascending)):
+        pieces = planner.locate(self._empty, groups, ascending)
+        for batch in hashable_batches(self._log.store, self._schema, (*fields, ROW_ID), pieces):
             own = ascending.searchsorted(batch.column(len(fields)).to_numpy())
             hashes[own] = of_batch(batch.select(range(len(fields))))
         return np.asarray(hashes[places])

@@ -5,7 +5,7 @@ It is a sum, so it does not depend on how the rows lie in groups. Each group's p
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import pyarrow as pa
@@ -13,7 +13,7 @@ import pyarrow as pa
 from spark_de.columns.definitions import Declared
 from spark_de.columns.fingerprints import folder, seals_of
 from spark_de.layout.splits import Piece, split
-from spark_de.read.scan.rows import Scan
+from spark_de.read.scan.hashable import hashable_batches
 from spark_de.read.state import TableState
 from spark_de.tasks import Runner, parallelism
 from spark_de.values.hashing import digest, hash_rows
@@ -41,16 +41,16 @@ def _sums(state: TableState, column: Declared, runner: Runner) -> dict[str, int]
     seals = {group.rows: digest(column.recipe, seals_of(group, column.inputs)) for group in state.groups()}
     unknown = [Piece(group) for group in state.groups() if seals[group.rows] not in known]
     shares = split(unknown, column.inputs, state.schema, parallelism(runner))
-    scan = Scan(state.store, state.schema, column.inputs, batch_rows=4096)
+    read = partial(hashable_batches, state.store, state.schema, column.inputs)
     for share, sums in zip(
-        shares, runner.run([partial(_sum_each, scan, share) for share in shares]), strict=True
+        shares, runner.run([partial(_sum_each, read, share) for share in shares]), strict=True
     ):
         known |= {seals[piece.rows]: own for piece, own in zip(share, sums, strict=True)}
     return {seal: known[seal] for seal in seals.values()}
 
 
-def _sum_each(scan: Scan, pieces: Sequence[Piece]) -> list[int]:
+def _sum_each(read: Callable[[list[Piece]], Iterator[pa.RecordBatch]], pieces: Sequence[Piece]) -> list[int]:
     return [
-        sum(int(hash_rows(batch.columns, len(batch)).sum()) for batch in scan.batches([piece])) % 2**64
+        sum(int(hash_rows(batch.columns, len(batch)).sum()) for batch in read([piece])) % 2**64
         for piece in pieces
     ]

@@ -114,12 +114,12 @@ class Change:
         return set()
 
     def disposable_paths(self) -> set[str]:
-        """The staged files that are of no use unless it is committed. An adopted file is never among them."""
+        """The staged files that are of no use unless it is committed. A file of a source is never among them."""
         target = Target(self.base.store, self.base.schema)
         data = (
             path
             for file in self.staged_files()
-            if not adopted.is_adopted(file)
+            if adopted.is_index(file) or not adopted.is_adopted(file)
             for path in target.paths(file)
         )
         indexes = (index_path(target.schema, file) for file in self.staged_indexes())

@@ -76,6 +76,17 @@ def _ledger(log: Log, latest: Snapshot | None, note: dict[str, Any]) -> str | No
     return note.get("source")
 
 
+def source_version(log: Log, latest: Snapshot | None) -> int | None:
+    """That of the last sync, unless it has expired or a restore came after it."""
+    shown = ledger(log, latest)
+    for snapshot in log.ancestry(latest):
+        if snapshot.note and snapshot.note.get("source") != shown:
+            break
+        if "source_version" in snapshot.note:
+            return int(snapshot.note["source_version"])
+    return None
+
+
 def has_deletion_guard(log: Log, latest: Snapshot | None) -> bool:
     """Whether its manifests are known to list every adopted file with the guard."""
     return bool(_recall(log, latest)[1].get("guarded"))

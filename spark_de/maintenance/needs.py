@@ -203,7 +203,7 @@ def _live(mentions: Sequence[_Mention], sets: Mapping[str, set[int]]) -> Iterato
 
 def _records(log: Log, files: Sequence[File]) -> Iterator[File]:
     """What is kept about those that are adopted."""
-    names = {file.name for file in files if file.is_external and adopted.NAME.fullmatch(file.name)}
+    names = {file.name for file in files if adopted.NAME.fullmatch(file.name)}
     for match in filter(None, map(adopted.RECORD.fullmatch, log.store.list(adopted.FOLDER) if names else ())):
         if match["file"] in names:
             yield File(match[0], f"{adopted.FOLDER}/{match[0]}", 0)

@@ -38,7 +38,7 @@ def _data_files(schema: Schema) -> str:
     prefixes = "|".join(map(re.escape, ("data-", "index-", *custom)))
     suffixes = "parquet|orc|avro|blob|video|vortex|lance|row|index"
     entropy = "([01]{4}/[01]{4}/[01]{4}/[01]{8}/)?"
-    return rf"{bucket}/{entropy}({prefixes}){UUID}-[0-9]+((\.\w+)*\.({suffixes}))?"
+    return rf"{bucket}/{entropy}({prefixes}){UUID}-[0-9]+((\.\w+|\.source-\w+)*\.({suffixes}))?"
 
 
 def looks_written(schema: Schema, path: str) -> bool:

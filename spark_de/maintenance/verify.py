@@ -182,7 +182,8 @@ def _check_file(target: Target, held: GroupFile, deep: bool) -> list[str]:
             opened = OpenFile(store, target.schema, held, threads=False)
             # A partition's values are in the manifest, and an adopted file lacks them.
             fields = [f for f in held.contents.fields.values() if f.name not in target.schema.partition_keys]
-            if missing := {field.name for field in fields} - set(opened.source.names):
+            stored = {field.name for field in fields if not adopted.why_unreadable(field)}
+            if missing := stored - set(opened.source.names):
                 raise ValueError(f"it lacks the column `{min(missing)}`")
             readable = [
                 f for f in fields if not (unsupported_column(target.schema, f) or adopted.why_unreadable(f))

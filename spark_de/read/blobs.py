@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from spark_de.errors import CorruptTable, InvalidInput, NotFound
+from spark_de.errors import CorruptTable
+from spark_de.exchange import by_value
 from spark_de.format import options
 from spark_de.format.arrow_types import BLOB_DESCRIPTOR, as_descriptors
 from spark_de.format.data import blob, blob_lists
-from spark_de.format.data.descriptors import as_view, encode_reference
+from spark_de.format.data.descriptors import encode_reference
 from spark_de.format.features import check_file
 from spark_de.format.metadata.schema import Schema
 from spark_de.format.nested import join_items, join_struct, null_mask, split_items
@@ -25,6 +25,7 @@ from spark_de.layout.contents import GroupFile
 from spark_de.read.parquet import BATCH_BYTES
 from spark_de.read.views import check_may_open, resolved
 from spark_de.storage import Store
+from spark_de.storage.backend import in_parallel
 from spark_de.storage.damage import reading
 from spark_de.tasks import LocalRunner
 
@@ -33,7 +34,10 @@ if TYPE_CHECKING:
 
 #: What is read, checked and copied in one step from a disk, so that it stays in the processor's cache.
 _CACHED_BYTES = 2**20
-_FIX_FOR_LINK = "The table only points at this file. Put it back, or update the rows that name it."
+_FIX_FOR_LINK = (
+    "The table only points at this file. Put it back, or update the rows that name it. If the table has adopted it, "
+    "call sync()."
+)
 
 
 class BlobColumn:
@@ -117,14 +121,17 @@ def descriptor_lengths(store: Store, descriptors: pa.Array) -> np.ndarray:
     uris, offsets, lengths = descriptors.flatten()
     sizes = lengths.fill_null(0).to_numpy().copy()
     rows = np.flatnonzero(sizes < 0)
-    whole = store.together([partial(_linked_size, store, uri) for uri in uris.take(rows).to_pylist()])
+    whole = _linked_sizes(store, uris.take(rows).to_pylist())
     sizes[rows] = np.maximum(np.array(whole, np.int64) - offsets.take(rows).to_numpy(), 0)
     return np.asarray(sizes)
 
 
-def _linked_size(store: Store, uri: str) -> int:
-    with reading(store, uri, _FIX_FOR_LINK):
-        return store.size(uri)
+def _linked_sizes(store: Store, uris: Sequence[str]) -> list[int]:
+    def size(uri: str) -> int:
+        with reading(store, uri, _FIX_FOR_LINK):
+            return store.size(uri)
+
+    return list(map(size, uris)) if all(map(store.is_on_disk, uris)) else in_parallel(size, uris)
 
 
 def check_links(store: Store, schema: Schema, batch: pa.RecordBatch) -> None:
@@ -138,7 +145,7 @@ def check_linked_files(store: Store, descriptors: pa.Array) -> None:
     """Raise unless each descriptor or view leads to bytes that are there."""
     links = resolved(store, descriptors).drop_null().to_pylist()
     uris = list({link["uri"] for link in links})
-    sizes = dict(zip(uris, store.together([partial(_linked_size, store, uri) for uri in uris]), strict=True))
+    sizes = dict(zip(uris, _linked_sizes(store, uris), strict=True))
     for link in links:
         with reading(store, link["uri"], _FIX_FOR_LINK):
             if link["offset"] + max(link["length"], 0) > sizes[link["uri"]]:
@@ -203,42 +210,56 @@ def _binary(descriptors: pa.Array, sizes: np.ndarray, data: pa.Buffer) -> pa.Arr
 def _fetch(
     store: Store, descriptors: pa.Array, sizes: np.ndarray, *, managed: bool, threads: int = 1
 ) -> pa.Array:
-    """The bytes of each descriptor. Those in the table's own BLOB files have a checksum."""
-    if descriptors.type != BLOB_DESCRIPTOR:
-        return _fetch_lists(store, descriptors)
-    uris, offsets, _ = descriptors.flatten()
-    files = uris.dictionary_encode()
-    which = files.indices.fill_null(-1).to_numpy()
-    starts = offsets.fill_null(0).to_numpy()
-    ends = np.concatenate(([0], np.cumsum(sizes)))
-    data = pa.allocate_buffer(int(ends[-1]))
-    view = np.frombuffer(data, np.uint8)  # NumPy copies without holding the interpreter lock
+    return _fetch_together(store, [descriptors], [sizes], managed=managed, threads=threads)[0]
 
-    def copy(uri: str, rows: np.ndarray) -> None:
+
+def _fetch_together(
+    store: Store, columns: Sequence[pa.Array], sizes: Sequence[np.ndarray], *, managed: bool, threads: int
+) -> list[pa.Array]:
+    """The bytes of some columns of descriptors. Those in the table's own BLOB files have a checksum."""
+    if columns[0].type != BLOB_DESCRIPTOR:
+        return [_fetch_lists(store, each) for each in columns]
+    uris, offsets, _ = pa.concat_arrays(columns).flatten()
+    files = uris.dictionary_encode()
+    starts = offsets.fill_null(0).to_numpy()
+    lengths = np.concatenate(sizes)
+    buffers = [pa.allocate_buffer(int(own.sum())) for own in sizes]
+    views = [np.frombuffer(each, np.uint8) for each in buffers]  # NumPy copies without the interpreter lock
+    places = np.concatenate([np.cumsum(own) - own for own in sizes])
+    row_count = len(columns[0])
+
+    def copy(uri: str, cells: np.ndarray) -> None:
+        spans = list(zip(starts[cells].tolist(), lengths[cells].tolist(), strict=True))
         with reading(store, uri, None if managed else _FIX_FOR_LINK):
             if managed:
-                payloads = blob.read_blobs(store, uri, starts[rows], sizes[rows])
+                payloads = blob.read_blobs(store, uri, starts[cells], lengths[cells])
             else:
-                spans = zip(starts[rows].tolist(), sizes[rows].tolist(), strict=True)
-                payloads = store.read_ranges(uri, list(spans))
-            for start, stop, payload in zip(
-                ends[rows].tolist(), ends[rows + 1].tolist(), payloads, strict=True
+                payloads = store.read_ranges(uri, spans, is_sparing=True)
+            for cell, place, (_, length), payload in zip(
+                cells.tolist(), places[cells].tolist(), spans, payloads, strict=True
             ):
-                if len(payload) != stop - start:
+                if len(payload) != length:
                     raise ValueError("it ends inside a BLOB")
-                view[start:stop] = np.frombuffer(payload, np.uint8)
+                views[cell // row_count][place : place + length] = np.frombuffer(payload, np.uint8)
 
     steps = []
-    for number, uri in enumerate(files.dictionary.to_pylist()):
-        rows = np.flatnonzero(which == number)
-        shares = np.cumsum(sizes[rows]) // (_CACHED_BYTES if store.is_local else BATCH_BYTES)
-        steps += [partial(copy, uri, part) for part in np.split(rows, np.flatnonzero(np.diff(shares)) + 1)]
-    if threads > 1 and len(steps) > 1 and (len(data) > _CACHED_BYTES or not store.is_local):
+    names = files.dictionary.to_pylist()
+    for number, cells in by_value(files.indices.fill_null(-1).to_numpy()):
+        if number >= 0:
+            cells = cells[np.argsort(starts[cells], kind="stable")]
+            shares = np.cumsum(lengths[cells]) // (
+                _CACHED_BYTES if store.is_on_disk(names[number]) else BATCH_BYTES
+            )
+            parts = np.split(cells, np.flatnonzero(np.diff(shares)) + 1) if shares[-1] else [cells]
+            steps += [partial(copy, names[number], part) for part in parts]
+    if not managed and not all(map(store.is_on_disk, names)):
+        in_parallel(lambda step: step(), steps)
+    elif threads > 1 and len(steps) > 1 and (lengths.sum() > _CACHED_BYTES or not store.is_local):
         LocalRunner(threads).run(steps)
     else:
         for step in steps:
             step()
-    return _binary(descriptors, sizes, data)
+    return list(map(_binary, columns, sizes, buffers))
 
 
 def with_bytes(
@@ -263,15 +284,22 @@ def with_bytes(
         return
     sizes = {name: descriptor_lengths(store, batch[name]) for name in names}
     ends = np.cumsum(sum(sizes.values()))
+    # Links of several columns may be neighbours in one file, as the members of a shard are.
+    linked = [name for name in names if schema.by_name[name].id not in schema.blob_ids]
+    fetched_together = [(True, [name]) for name in names if name not in linked]
+    fetched_together += [(False, linked)] if linked else []
     start = 0
     while start < len(batch):
         before = ends[start - 1] if start else 0
         stop = max(start + 1, int(ends.searchsorted(before + (most_bytes or ends[-1]), side="right")))
         part = batch.slice(start, stop - start)
-        for name in names:
-            managed = schema.by_name[name].id in schema.blob_ids
-            values = _fetch(store, part[name], sizes[name][start:stop], managed=managed, threads=threads)
-            part = part.set_column(part.schema.get_field_index(name), name, values)
+        for managed, own in fetched_together:
+            own_sizes = [sizes[name][start:stop] for name in own]
+            found = _fetch_together(
+                store, [part[name] for name in own], own_sizes, managed=managed, threads=threads
+            )
+            for name, values in zip(own, found, strict=True):
+                part = part.set_column(part.schema.get_field_index(name), name, values)
         yield part
         start = stop
 
@@ -280,62 +308,3 @@ def serialized(descriptors: pa.Array) -> pa.Array:
     """Descriptors and views in Paimon's encoding."""
     encoded = [each and encode_reference(*each.values()) for each in descriptors.to_pylist()]
     return pa.array(encoded, pa.large_binary())
-
-
-def open_payload(store: Store, uri: str, offset: int, length: int) -> BinaryIO:
-    """One BLOB as a seekable file that reads only what is asked for."""
-    if as_view(uri, offset):
-        target = resolved(store, pa.array([(uri, offset, length)], BLOB_DESCRIPTOR))[0].as_py()
-        if target is None:
-            raise NotFound("This BLOB view points at a NULL, so there is nothing to open.")
-        return open_payload(store, **target)
-    try:
-        source = store.open_input(uri)
-    except FileNotFoundError:
-        raise NotFound(f"A BLOB descriptor points at {store.url(uri)}, which does not exist.") from None
-    size = source.size()
-    if offset + max(length, 0) > size:
-        source.close()
-        raise InvalidInput(
-            f"A BLOB descriptor points past the end of {store.url(uri)}, which has {size} bytes."
-        )
-    return io.BufferedReader(_Window(source, offset, size - offset if length < 0 else length))
-
-
-class _Window(io.RawIOBase):
-    def __init__(self, source: pa.NativeFile, offset: int, length: int) -> None:
-        self._source = source
-        self._offset = offset
-        self._length = length
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._length)[whence]
-        if position < 0:
-            raise ValueError(f"negative seek position {position}")
-        self._position = position
-        return position
-
-    def readall(self) -> bytes:
-        return self._next(self._length)
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._next(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def _next(self, most: int) -> bytes:
-        count = min(most, self._length - self._position)
-        data = bytes(self._source.read_at(count, self._offset + self._position)) if count > 0 else b""
-        self._position += len(data)
-        return data
-
-    def close(self) -> None:
-        self._source.close()
-        super().close()

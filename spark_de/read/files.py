@@ -54,6 +54,8 @@ class OpenFile:
         self.fields = held.contents.fields
         self.path = data_path(schema, held.file)
         self._source: Source | None = None
+        self._is_of_source = adopted.is_adopted(self.file) and not adopted.is_index(self.file)
+        self._is_shard_unchecked = adopted.is_index(self.file) and adopted.is_stamped(self.file.name)
 
     @property
     def source(self) -> Source:
@@ -66,7 +68,7 @@ class OpenFile:
         return self._source
 
     def _reading(self) -> AbstractContextManager[None]:
-        return reading(self.store, self.path, _FIX_FOR_SOURCE if adopted.is_adopted(self.file) else None)
+        return reading(self.store, self.path, _FIX_FOR_SOURCE if self._is_of_source else None)
 
     def _open(self) -> Source:
         fields = list(self.fields.values())
@@ -75,8 +77,8 @@ class OpenFile:
             return ForeignSource(self.store, self.path, self.file.format, fields)
         stream = self.store.open_input(self.path, self.file.size)
         expect("size", stream.size(), self.file.size)
-        if adopted.is_adopted(self.file):
-            source = ParquetSource(stream, not self.store.is_local, self.threads, as_spark=True)
+        if self._is_of_source:
+            source = ParquetSource(stream, not self.store.is_on_disk(self.path), self.threads, as_spark=True)
             expect("footer's checksum", source.footer_checksum, adopted.footer_checksum(self.file.name))
             if adopted.is_stamped(self.file.name) and not options.TRUST_FOOTERS(self.schema.options):
                 self._check_stamp()
@@ -93,6 +95,15 @@ class OpenFile:
         name = self.file.name
         if not adopted.has_stamp(name, stamp) and not self.store.exists(adopted.restamp_path(name, stamp)):
             raise ValueError("it was written anew or touched")
+
+    def _check_shard(self) -> None:
+        """In another shard, the links of an index would lead to the wrong bytes."""
+        assert isinstance(self.source, ParquetSource)
+        url = self.source.notes[adopted.SHARD_NOTE].decode()
+        with reading(self.store, url, _FIX_FOR_SOURCE):
+            if not adopted.has_stamp(self.file.name, adopted.linked_stamp(url, self.store.info(url))):
+                raise ValueError("it was written anew or touched")
+        self._is_shard_unchecked = False
 
     def read(
         self, fields: Sequence[Field], spans: Sequence[range], batch_rows: int
@@ -162,6 +173,8 @@ class OpenFile:
                     f"Cannot read `{field.name}` in {self.store.url(self.path)}. {reason} To read the other "
                     "columns, name them, or drop this one."
                 )
+        if self._is_shard_unchecked and any(field.type.has_blobs for field in fields):
+            self._check_shard()
         names = [self.fields[field.id].name for field in fields]
         if missing := [name for name in names if name not in self.source.names]:
             raise ValueError(f"it lacks the column `{min(missing)}`")

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from functools import cache, cached_property, partial
 from itertools import chain, groupby, repeat
 from numbers import Integral
 from operator import attrgetter
 from typing import Any
 
+from spark_de.catalog.iceberg import Address
+from spark_de.catalog.iceberg_login import borrow_login
 from spark_de.catalog.lineage import names_as_ancestor
 from spark_de.catalog.log import Log
 from spark_de.errors import CorruptTable, InvalidInput, NotFound
 from spark_de.expr import Expression
 from spark_de.format import options
 from spark_de.format.features import check_scannable, options_choosing_rows
+from spark_de.format.metadata import adopted
 from spark_de.format.metadata.index_manifest import DELETION_VECTORS, IndexFile
 from spark_de.format.metadata.manifest import DataFile, Entries, Manifest, Partition
 from spark_de.format.metadata.schema import Schema
@@ -42,6 +46,9 @@ class TableState:
         self.snapshot = snapshot
         self.schema = overridden(schema, log.overrides)
         self.store.confine(named_places(self.schema.options))
+        if "iceberg" in (source := adopted.source_of(schema)):
+            with suppress(TypeError, KeyError):  # a sync says that the option is damaged
+                borrow_login(self.store, source["url"], Address(**source["iceberg"]))
         self._schemas = {schema.id: schema}
         #: The schemas up to the snapshot's own that have been read so far. Other states may share them.
         self._settled_schemas: dict[int, Schema] = _settled_schemas(log.last_state, snapshot)

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from spark_de import threads
 
@@ -34,6 +34,11 @@ class FileInfo:
     def stamp(self) -> str:
         """Changes when the file is written anew with other bytes."""
         return self.etag.strip('"') if self.etag else str(int(self.modified * 1000))
+
+
+class Level(NamedTuple):
+    files: list[FileInfo]
+    folders: list[str]
 
 
 TAIL_SIZE = 64 << 10  # the end of a file, which holds most Parquet footers
@@ -101,6 +106,9 @@ class Backend(ABC):
     @abstractmethod
     def walk(self, directory: str) -> Iterator[FileInfo]:
         """Every file below the directory, with paths relative to it."""
+
+    def level(self, directory: str) -> Level:
+        return Level(list(self.walk(directory)), [])
 
     @abstractmethod
     def delete(self, path: str) -> None: ...

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 from spark_de.storage.backend import Range
 
 _MAX_MERGED_READ = 8 << 20
+#: Such as the padding and the headers between two members of a tar file.
+_FREE_GAP = 4096
 
 
 def read_coalesced(
@@ -21,6 +24,17 @@ def read_coalesced(
         whole = span == spans[home]
         results.append(parts[home] if whole else memoryview(parts[home])[start : start + span[1]])
     return results
+
+
+def affordable_gap(ranges: Sequence[Range]) -> int:
+    """The gaps up to this size add up to at most half of the ranges."""
+    gaps = sorted(second[0] - sum(first) for first, second in pairwise(sorted(ranges)))
+    budget = sum(length for _, length in ranges) // 2
+    for gap in gaps:
+        budget -= max(gap, 0)
+        if budget < 0:
+            return max(gap - 1, _FREE_GAP)
+    return max(gaps, default=0)
 
 
 def _coalesce(ranges: Sequence[Range], max_gap: int) -> tuple[list[Range], list[int]]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from spark_de.errors import Error
 from spark_de.storage import volumes
-from spark_de.storage.location import OBJECT_STORES, Location, is_absolute, parse
+from spark_de.storage.location import HUB, OBJECT_STORES, Location, is_absolute, parse
 
 
 def bucket_of(place: Location) -> Location:
@@ -35,7 +35,7 @@ def owners_buckets(table: Location, named: Iterable[str]) -> set[Location]:
             if place.scheme == "file":
                 is_shared = table.scheme == "file" and place.path.startswith(volumes.ROOT)
             else:
-                is_shared = place.protocol in (*OBJECT_STORES, "hdfs", table.protocol)
+                is_shared = place.protocol in (*OBJECT_STORES, "hdfs", HUB, table.protocol)
             if is_shared:
                 found.add(bucket_of(place))
     return found

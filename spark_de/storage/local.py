@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from spark_de.storage.backend import Backend, FileInfo, Range, temp_name
+from spark_de.storage.backend import Backend, FileInfo, Level, Range, temp_name
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -139,19 +139,13 @@ class LocalBackend(Backend):
         pending = [""]
         while pending:
             prefix = pending.pop()
-            try:
-                entries = list(os.scandir(os.path.join(directory, prefix)))
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            for entry in entries:
-                if entry.is_dir(follow_symlinks=False):
-                    pending.append(f"{prefix}{entry.name}/")
-                elif entry.is_file():
-                    try:
-                        status = entry.stat()
-                    except FileNotFoundError:
-                        continue
-                    yield FileInfo(prefix + entry.name, status.st_size, status.st_mtime)
+            with suppress(FileNotFoundError, NotADirectoryError):
+                files, folders = _level(directory, prefix)
+                pending += [f"{folder}/" for folder in folders]
+                yield from files
+
+    def level(self, directory: str) -> Level:
+        return _level(directory, "")
 
     def delete(self, path: str) -> None:
         os.unlink(path)
@@ -165,3 +159,16 @@ class LocalBackend(Backend):
         while os.path.lexists(directory):
             with suppress(FileNotFoundError):  # someone else is deleting here too
                 shutil.rmtree(directory)
+
+
+def _level(directory: str, prefix: str) -> Level:
+    """Of the folder `prefix` in `directory`. A link to a folder is not followed."""
+    found = Level([], [])
+    for entry in list(os.scandir(os.path.join(directory, prefix))):
+        if entry.is_dir(follow_symlinks=False):
+            found.folders.append(prefix + entry.name)
+        elif entry.is_file():
+            with suppress(FileNotFoundError):
+                status = entry.stat()
+                found.files.append(FileInfo(prefix + entry.name, status.st_size, status.st_mtime))
+    return found

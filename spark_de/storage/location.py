@@ -11,6 +11,8 @@ from spark_de.errors import InvalidInput, Unsupported
 from spark_de.storage.secrets import scrub
 
 OBJECT_STORES = ("s3", "gs", "abfs", "oss")
+#: Hugging Face.
+HUB = "hf"
 _PROTOCOLS = {"s3a": "s3", "s3n": "s3", "gcs": "gs", "abfss": "abfs", "az": "abfs", "viewfs": "hdfs"}
 _NOT_STORES = ("http", "https", "ftp", "ftps")
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+._-]+):(?=/)")

@@ -19,14 +19,15 @@ from spark_de.storage.backend import (
     TAIL_SIZE,
     Backend,
     FileInfo,
+    Level,
     Range,
     in_parallel,
     temp_name,
 )
-from spark_de.storage.location import OBJECT_STORES, Location
+from spark_de.storage.location import HUB, OBJECT_STORES, Location
 from spark_de.storage.options import s3_arguments
 
-_EXTRAS = {"s3": "s3", "gs": "gcs", "abfs": "azure"}
+_EXTRAS = {"s3": "s3", "gs": "gcs", "abfs": "azure", HUB: "huggingface"}
 _PART_SIZE = 16 << 20
 _DELETED_AT_ONCE = 1000
 _MEMORY_LOCK = threading.Lock()
@@ -97,10 +98,16 @@ class RemoteBackend(Backend):
 
     def _read(self, path: str, start: int, end: int | None) -> bytes:
         try:
+            if self._protocol == HUB:  # or it would ask for the size first, and read megabytes ahead
+                with self._fs.open(self._key(path), cache_type="none", size=end) as file:
+                    file.seek(start)
+                    return file.read()
             return self._fs.cat_file(self._key(path), start=start, end=end)
         except (FileNotFoundError, PermissionError):
             raise
         except Exception as error:
+            if self._protocol == HUB and getattr(getattr(error, "response", None), "status_code", 0) == 404:
+                raise FileNotFoundError(path) from None
             # Each driver has its own error for a range that starts past the end.
             if "range" in str(error).lower() and max(start, 0) >= self.size(path):
                 return b""
@@ -195,6 +202,18 @@ class RemoteBackend(Backend):
         for name, info in found.items() if isinstance(found, dict) else ():  # adlfs gives a list for a file
             if (path := self._below(key, name)) and info["type"] == "file" and not name.endswith("/"):
                 yield self._described(path, name, info)
+
+    def level(self, directory: str) -> Level:
+        key = self._key(directory)
+        self._fs.invalidate_cache(key)
+        found = Level([], [])
+        for info in self._fs.ls(key, detail=True):
+            name = info["name"]
+            if (path := self._below(key, name)) and info["type"] == "directory":
+                found.folders.append(path)
+            elif path and not name.endswith("/"):
+                found.files.append(self._described(path, name, info))
+        return found
 
     def info(self, path: str) -> FileInfo:
         key = self._key(path)

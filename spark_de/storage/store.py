@@ -11,19 +11,19 @@ from contextlib import contextmanager, suppress
 from copy import copy
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from spark_de.errors import Error, InvalidInput, StorageError, Unsupported
 from spark_de.storage import publish, volumes
-from spark_de.storage.backend import TAIL_SIZE, Backend, FileInfo, Range, temp_name
-from spark_de.storage.coalescing import read_coalesced
+from spark_de.storage.backend import TAIL_SIZE, Backend, FileInfo, Level, Range, temp_name
+from spark_de.storage.coalescing import affordable_gap, read_coalesced
 from spark_de.storage.confinement import bucket_of, holds, owners_buckets
 from spark_de.storage.files import Output, RangeReader
 from spark_de.storage.hadoop_names import in_drivers_names
 from spark_de.storage.local import LocalBackend
-from spark_de.storage.location import OBJECT_STORES, Location, is_absolute, parse, parse_root
+from spark_de.storage.location import HUB, OBJECT_STORES, Location, is_absolute, parse, parse_root
 from spark_de.storage.options import native_s3_options, typed_options
-from spark_de.storage.secrets import scrub, secret_values
+from spark_de.storage.secrets import is_secret, scrub, secret_values
 from spark_de.threads import in_parallel
 
 if TYPE_CHECKING:
@@ -33,6 +33,13 @@ T = TypeVar("T")
 
 _LOCAL = LocalBackend()
 _REQUESTS_AT_ONCE = 16
+
+
+class Lender(Protocol):
+    """It must be picklable."""
+
+    def login_for(self, place: Location) -> Mapping[str, Any]:
+        """The driver's options as of now. None for a place that is not the lender's."""
 
 
 class Store:
@@ -51,6 +58,10 @@ class Store:
         self._options = {**login, **typed_options(storage_options or {})}
         self._single_writer = self._options.pop("single_writer", False)
         self._allowed = [parse_root(each)[0] for each in self._options.pop("allowed_locations", ())]
+        #: The settings or the name of the catalog of an adopted Iceberg table.
+        self.iceberg_catalog: Mapping[str, Any] | str | None = self._options.pop("iceberg_catalog", None)
+        #: Who gives the login for an adopted source's files, if the options do not.
+        self.lender: Lender | None = None
         #: The other buckets that the table's owner has named. None while no path comes from a table's metadata.
         self._named: set[Location] | None = None
         #: The `Registry` that gave the table, in which its BLOB views find their tables.
@@ -91,6 +102,7 @@ class Store:
         own = {
             "single_writer": self._single_writer,
             "allowed_locations": [place.url for place in self._allowed],
+            "iceberg_catalog": self.iceberg_catalog,
         }
         return self._options | {name: value for name, value in own.items() if value}
 
@@ -148,6 +160,10 @@ class Store:
         """The absolute local path or the full URI, without credentials."""
         return self._resolve(path)[0].url
 
+    def is_on_disk(self, path: str) -> bool:
+        """A local table may point at a remote file."""
+        return self.is_local and (os.path.isabs(path) or self._resolve(path)[0].scheme == "file")
+
     def read(self, path: str) -> bytes:
         return self._run("read", path, lambda backend, at: backend.read(at))
 
@@ -155,12 +171,19 @@ class Store:
         """The bytes at `offset`; fewer than `length` at the end of the file."""
         return self._fetch(path, self._checked(path, [(offset, length)]))[0]
 
-    def read_ranges(self, path: str, ranges: Sequence[Range]) -> builtins.list[bytes | memoryview]:
-        """The bytes of each (offset, length), in the order asked. Neighbours are read together."""
+    def read_ranges(
+        self, path: str, ranges: Sequence[Range], *, is_sparing: bool = False
+    ) -> builtins.list[bytes | memoryview]:
+        """The bytes of each (offset, length), in the order asked. Neighbours are read together.
+
+        If it `is_sparing`, the bytes between them add at most half to those asked for.
+        """
         wanted = self._checked(path, ranges)
         if not wanted:
             return []
         max_gap = self._run("read", path, lambda backend, _: backend.max_gap)
+        if is_sparing:
+            max_gap = min(max_gap, affordable_gap(wanted))
         return read_coalesced(wanted, max_gap, partial(self._fetch, path))
 
     def open_input(self, path: str, likely_size: int | None = None) -> pa.NativeFile:
@@ -253,6 +276,13 @@ class Store:
         while some := self._guard("list", directory, lambda: [*islice(files, 1024)]):
             yield from (FileInfo(prefix + file.path, file.size, file.modified, file.etag) for file in some)
 
+    def level(self, directory: str) -> Level:
+        """Everything below a directory, as relative paths: some files, and the folders that hold the others."""
+        try:
+            return self._run("list", directory, lambda backend, at: backend.level(at))
+        except FileNotFoundError:
+            return Level([], [])
+
     def delete(self, path: str) -> None:
         """Remove a file if it is there."""
         with suppress(FileNotFoundError):
@@ -291,9 +321,12 @@ class Store:
             self.delete_tree(f"{source}/{last}")
             self.delete_tree(source)
 
-    def together(self, requests: Sequence[Callable[[], T]]) -> builtins.list[T]:
-        """The results of independent requests, in their order. A remote store gets several at once."""
-        if self.is_local:
+    def together(self, requests: Sequence[Callable[[], T]], near: str = "/") -> builtins.list[T]:
+        """The results of independent requests, in their order. A remote store gets several at once.
+
+        `near` is where they go, if that may be outside the table.
+        """
+        if self.is_on_disk(near):
             return [request() for request in requests]
         return in_parallel(lambda request: request(), requests, _REQUESTS_AT_ONCE)
 
@@ -335,8 +368,15 @@ class Store:
         self._seen_secrets.update(secret_values(renewed))
         return renewed
 
+    def _lent(self, place: Location) -> Mapping[str, Any]:
+        if self.lender is None or holds(self._place, place):
+            return {}
+        lent = typed_options(self.lender.login_for(place))
+        self._seen_secrets.update(secret_values(lent))
+        return lent
+
     def _secrets(self) -> builtins.list[str]:
-        return [*secret_values(self._options), *self._seen_secrets]
+        return [*secret_values(self.options), *self._seen_secrets]
 
     def _check_allowed(self) -> None:
         if self._why_read_only:
@@ -382,20 +422,25 @@ class Store:
         """A URI read from a table must not be able to send our password to a host of its choice."""
         if place.protocol == self._place.protocol:
             return place.protocol in (*OBJECT_STORES, "hdfs") or place.authority == self._place.authority
-        return (
-            self._place.scheme == "file" and place.protocol in OBJECT_STORES
+        return self._place.scheme == "file" and place.protocol in (
+            *OBJECT_STORES,
+            HUB,
         )  # a disk takes no options itself
 
     def _backend(self, place: Location, login: dict[str, str]) -> Backend:
         if place.scheme == "file":
             return self._file_backend(place.path)
-        renewed = self._renewed()
+        lent = self._lent(place)
+        renewed = lent or self._renewed()
         # Connections die in a fork.
         key = (os.getpid(), place.scheme, place.authority, *login.values(), *renewed.values())
         if key not in self._backends:
             options = (
                 self._options_for(place, {**renewed, **login}) if self._shares_login_with(place) else login
             )
+            if any(map(is_secret, lent)):  # two logins do not mix
+                options = {name: value for name, value in options.items() if not _is_of_login(name)}
+            options = {**options, **lent}
             if place.protocol == "hdfs":
                 from spark_de.storage.hdfs import HdfsBackend
 
@@ -434,3 +479,7 @@ class Store:
         if verb != "write" and (absent or getattr(error, "errno", None) == errno.ENOTDIR):
             return FileNotFoundError(errno.ENOENT, "No such file", url)
         return StorageError(f"Cannot {verb} {url}: {type(error).__name__}: {scrub(str(error), secrets)}")
+
+
+def _is_of_login(name: str) -> bool:
+    return is_secret(name) or name.lower().endswith(("anon", "profile", "provider"))

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from spark_de.catalog.iceberg import check_installed
 from spark_de.errors import InvalidInput, Unsupported
 from spark_de.interop.publish import run
 from spark_de.interop.publish.run import PublishResult, Request
@@ -70,8 +71,7 @@ def _to_iceberg(
 
 def load_catalog(name: str | None, settings: Mapping[str, str]) -> Any:
     """For the command line."""
-    if not find_spec("pyiceberg"):
-        raise Unsupported("Iceberg needs pyiceberg: pip install 'spark-de[iceberg]'.")
+    check_installed()
     import pyiceberg.catalog
 
     try:

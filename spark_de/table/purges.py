@@ -16,6 +16,7 @@ from spark_de.errors import InvalidInput, PurgeBlocked, Unsupported
 from spark_de.expr import Expression
 from spark_de.format.features import check_evolvable
 from spark_de.format.types import ROW_ID, Field
+from spark_de.interop.adopt import sync
 from spark_de.interop.publish import leftovers
 from spark_de.maintenance.purge import erase as erasure
 from spark_de.maintenance.purge.blockers import beyond_expiry
@@ -47,7 +48,8 @@ def purge(context: Context, where: str | None, *, dry_run: bool) -> PurgeResult:
         blockers = (*result.blockers, *_in_derived_data(context, dry_run=True, will_delete=bool(counts)))
         return replace(result, rows_deleted=sum(counts.values()), blockers=blockers)
     with indexes.keeping_all(context, state):
-        had = {group.rows: live_count(state.store, state.schema, group) for group in state.groups()}
+        sync.forget_removed_files(state, runner)
+        had = {g.rows: live_count(state.store, state.schema, g) for g in context.state().groups()}
         deleted = 0 if where is None else edits.run(context, clauses.delete(where)).rows_deleted
         after = context.state()
         result = erasure.purge(after, Scope(scope, _thinned(had, after), runner), runner)

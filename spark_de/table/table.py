@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from copy import copy
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pyarrow as pa
 
@@ -140,8 +140,9 @@ class Table(
     def adopt(
         cls,
         path: str | os.PathLike[str],
-        source: str | os.PathLike[str],
+        source: str | os.PathLike[str] | Any,
         *,
+        format: str | None = None,
         key: Sequence[str] | str | None = None,
         options: Mapping[str, object] | None = None,
         spark: SparkSession | None = None,
@@ -149,15 +150,17 @@ class Table(
         local: bool = False,
         catalog: Catalog | None = None,
     ) -> Table:
-        """Create a table that reads a Parquet directory or a Delta table in place, without copying it.
+        """Create a table that reads a source's files in place, without copying them.
 
         The source is never modified. Columns that you write are stored in the new table's directory.
 
         Args:
             path: A new or empty directory for the table. With `catalog`, the table's name.
-            source: The Parquet directory or Delta table.
+            source: A Parquet directory, a Delta table, a pyiceberg table, an Iceberg metadata file, an `hf://` data
+                set, or a directory of media files or WebDataset shards.
+            format: "media" or "webdataset" for such a directory. "parquet", "delta" and "iceberg" are detected.
             key: Columns that identify a row and are never NULL. With a key, `sync` keeps your columns
-                attached to rows that the source rewrites.
+                attached to rows that the source rewrites. For media files it is `path`, and for shards `key`.
             options: Paimon table options for the new table.
             spark: The session on which to run tasks. The default is the active session, if there is one.
             storage_options: Credentials and settings for the file systems of both the table and the source.
@@ -172,21 +175,29 @@ class Table(
             >>> de.Table.adopt("posts", "posts.parquet", key="id").count()
             2
         """
+        from spark_de.catalog.iceberg import settings_of
+        from spark_de.interop.adopt.kinds.choice import is_in_catalog
         from spark_de.interop.adopt.sync import adopt
 
+        if is_in_catalog(source):
+            storage_options = {
+                "iceberg_catalog": settings_of(cast(Any, source).catalog),
+                **(storage_options or {}),
+            }
         if catalog is None:
             warn_if_name(path, stacklevel=2)
         table = cls(path, spark=spark, storage_options=storage_options, local=local, catalog=catalog)
         options = create.new_options(table._context.log, options)
         keys = parse_names(key) if isinstance(key, str) else key or ()
-        adopt(table._context.log, os.fspath(source), keys, options, table._context.runner())
+        adopt(table._context.log, source, format, keys, options, table._context.runner())
         return table
 
-    def sync(self, *, source_version: int | None = None) -> SyncResult:
+    def sync(self, *, source_version: int | str | None = None) -> SyncResult:
         """Apply the adopted source's new, rewritten and deleted rows, and its schema changes.
 
         Args:
-            source_version: The version of a Delta source to follow. The default is the latest.
+            source_version: The state of the source to follow: a Delta version, an Iceberg snapshot id or metadata
+                file, or a revision of a Hugging Face data set. The default is the latest.
 
         Returns:
             The counts of changed rows and files.

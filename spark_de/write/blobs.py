@@ -22,7 +22,8 @@ from spark_de.format.nested import split_items
 from spark_de.format.options import external_paths
 from spark_de.format.options.overrides import overrides_in
 from spark_de.format.types import Field
-from spark_de.read.blobs import list_records, open_payload
+from spark_de.read.blobs import list_records
+from spark_de.read.payloads import open_payload
 from spark_de.read.views import resolved
 from spark_de.storage.damage import reading
 from spark_de.write.target import Target

@@ -143,3 +143,27 @@ def test_a_table_of_release_0_2_keeps_its_moves_its_own_cells_and_its_lists_of_f
     assert (table.sync().files_adopted, table.refresh_columns().rows_updated) == (1, 2)
     assert rows(table, ["id", "text", "n"], where="id < 4") == [(1, "ours", 4), (2, "new", 3)]
     assert table.count() == 8
+
+
+def test_tables_of_release_0_3_keep_their_links_corrections_children_and_mirror():
+    """`photos` has adopted a media folder, of which `b.txt` is gone. Its declared `n` was corrected for `a.txt` and
+    refused for `c.txt`. It has the child `words` and a Delta mirror. `samples` has adopted a shard."""
+    store = Store("memory://kept-0.3")
+    archive = zipfile.ZipFile(Path(__file__).with_name("tables") / "0.3.zip")
+    for name in archive.namelist():
+        store.write(name, archive.read(name))
+    photos, words, samples = (
+        de.Table(store.url(name), local=True) for name in ("photos", "words", "samples")
+    )
+    assert rows(photos, ["path", "content", "n"]) == [("a.txt", b"one two", 70), ("c.txt", b"bad", None)]
+    assert sorted(rows(words)) == [("a.txt", "one"), ("a.txt", "two"), ("c.txt", "bad")]
+
+    def n(row):
+        return 0
+
+    assert photos.refresh_columns({"n": n}).calls == 0
+    assert not photos.publish(store.url("mirror")).committed
+    assert (photos.sync().rows_updated, samples.sync().rows_updated) == (2, 1)  # the files have new times
+    assert rows(samples, ["key", "jpg", "mine"]) == [("a", b"picture", 7)]
+    with pytest.raises(de.PurgeBlocked, match="mirror"):
+        photos.purge("path = 'c.txt'")

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import spark_de as de
-from spark_de.interop.adopt.delta import list_delta
+from spark_de.interop.adopt.kinds.delta import list_delta
 from spark_de.interop.importing.import_delta import read_delta
 from spark_de.storage import Store
 from spark_de.tasks import LocalRunner

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
+from pyiceberg.transforms import IdentityTransform
 
 import spark_de as de
 from spark_de.cli.main import main
@@ -412,3 +413,63 @@ def test_the_command_reports_to_a_scheduler(table, tmp_path, capsys):
     assert main(["publish", table.path, mirror.name, "--iceberg-catalog", "ice", *settings]) == 0
     assert written(mirror, table) is None
     assert main(["publish", table.path, mirror.name, "--format", "iceberg"]) == 2
+
+
+def test_neither_a_copy_nor_a_branch_takes_a_mirror_over(mirror, table, tmp_path):
+    mirror.publish(table)
+    copy = de.Table(shutil.copytree(table.path, tmp_path / "copy"), local=True)
+    table.create_branch("try")
+    for other, cause in (
+        (copy, "is a copy"),
+        (de.Table(table.path, branch="try", local=True), "branch 'main'"),
+    ):
+        other.update({"v": -1})
+        with pytest.raises(de.InvalidInput, match=cause):
+            mirror.publish(other)
+    assert written(mirror, table) is None
+    moved = de.Table(shutil.move(table.path, tmp_path / "moved"), local=True)
+    moved.update({"v": -2}, where="id = 0")
+    assert written(mirror, moved) == 3
+
+
+def test_an_iceberg_column_that_was_dropped_and_added_again_is_another(table, tmp_path):
+    mirror = mirrors.Iceberg(tmp_path)
+    mirror.publish(table)
+    kind = mirror.table.schema().find_type("w")
+    mirror.table.update_schema().delete_column("w").commit()
+    mirror.table.update_schema().add_column("w", kind).commit()
+    with pytest.raises(de.InvalidInput, match="field ids"):
+        mirror.publish(table)
+
+
+def test_icebergs_latest_snapshot_keeps_no_bound_of_a_removed_file(path, tmp_path):
+    table = make(path, "id INT, mail STRING")
+    table.append({"id": [1, 2], "mail": ["ann@example.org", "bob@example.org"]})
+    mirror = mirrors.Iceberg(tmp_path)
+    mirror.publish(table)
+    table.delete("id = 1")
+    mirror.publish(table)
+    entries = mirror.table.inspect.entries().to_pylist()
+    assert [each["readable_metrics"]["mail"]["lower_bound"] for each in entries] == ["bob@example.org"]
+
+
+def test_what_the_owner_has_set_is_kept_or_named(path, tmp_path):
+    table = make(path, "id INT, s STRUCT<x: INT>, p STRING", partition_by="p")
+    table.append({"id": [1], "p": ["a"]})
+    delta, iceberg = mirrors.Delta(tmp_path), mirrors.Iceberg(tmp_path)
+    delta.publish(table)
+    iceberg.publish(table)
+    DeltaTable(delta.folder).alter.set_column_metadata("id", {"comment": "theirs"})
+    iceberg.table.update_schema().update_column("s", doc="theirs").commit()
+    table.add_column("s.y", "int")
+    assert written(delta, table) == written(iceberg, table) == 1
+    assert DeltaTable(delta.folder).schema().fields[0].metadata == {"comment": "theirs"}
+    assert iceberg.table.schema().find_field("s").doc == "theirs"
+    with pytest.raises(de.InvalidInput, match="beside its partition columns"):
+        delta.publish(table, columns=["p"])
+    DeltaTable(delta.folder).alter.add_constraint({"small": "id < 5"})
+    with pytest.raises(de.Unsupported, match=r"constraints\.small"):
+        delta.publish(table)
+    iceberg.table.update_sort_order().asc("id", IdentityTransform()).commit()
+    with pytest.raises(de.InvalidInput, match="sorted by `id`"):
+        iceberg.publish(table, columns=["s", "p"])

@@ -15,7 +15,8 @@ import pytest
 from werkzeug.wrappers import Response
 
 import spark_de as de
-from spark_de.catalog.rest import client, leases, log
+from spark_de.catalog import leases
+from spark_de.catalog.rest import client, log
 from spark_de.format.data.descriptors import View, encode_view
 from spark_de.spark.source.options import reopening
 from spark_de.table.context import context_of

@@ -4,6 +4,8 @@ import copy
 import os
 import random
 from contextlib import suppress
+from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import deltalake
@@ -11,8 +13,12 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyiceberg.expressions import In
 
 import spark_de as de
+from spark_de.table.context import context_of
+from tests.support.mirrors import iceberg_catalog
+from tests.support.servers.hub import REPOSITORY
 from tests.support.sources import contents
 from tests.support.streams import Follower
 from tests.support.tables import assert_sound
@@ -121,6 +127,99 @@ class Folder:
         self._written = files
 
 
+class OnHub(Folder):
+    """The folder is pushed to a data set after each change."""
+
+    changes = _CHANGES[:-1]
+
+    def __init__(self, path, hub):
+        super().__init__(path)
+        self._hub = hub
+
+    def adopt(self, path, **arguments):
+        return de.Table.adopt(
+            path, f"hf://datasets/{REPOSITORY}", storage_options=self._hub.storage_options, **arguments
+        )
+
+    def _execute(self, statement):
+        super()._execute(statement)
+        self._hub.push(self.path)
+
+
+class PyIceberg:
+    """Writes the source with pyiceberg. DuckDB works out the changed rows."""
+
+    changes = (*_CHANGES, "restore", "evolve", "swap_names")
+    new_struct = Folder.new_struct
+
+    def __init__(self, path):
+        self.path = Path(path, "warehouse")
+        catalog = iceberg_catalog(path, warehouse=self.path.as_uri())
+        catalog.create_namespace("db")
+        self.table = catalog.create_table("db.t", _LAYOUT)
+        self._partitionings = cycle([("part", "identity"), ("id", "bucket[2]"), ("v", "truncate[100]")])
+        self.evolve()
+
+    def adopt(self, path, **arguments):
+        return de.Table.adopt(path, self.table, **arguments)
+
+    def append(self, data):
+        if "later" in data.schema.names:
+            self.table.update_schema().union_by_name(data.schema).commit()
+        self.table.append(data)
+
+    def update(self, values, where):
+        replaced = ", ".join(f"{text} AS {name}" for name, text in values.items())
+        if rows := self._query(f"SELECT * REPLACE ({replaced}) FROM t WHERE {where}"):
+            self.table.overwrite(rows, In("id", rows["id"].to_pylist()))
+
+    def delete(self, where):
+        if rows := self._query(f"SELECT id FROM t WHERE {where}"):
+            self.table.delete(In("id", rows["id"].to_pylist()))
+
+    def optimize(self):
+        self.table.overwrite(self._query("SELECT * FROM t ORDER BY id DESC"))
+
+    def vacuum(self):
+        table = self.table
+        earlier = [each.snapshot_id for each in table.snapshots() if each != table.current_snapshot()]
+        table.maintenance.expire_snapshots().by_ids(earlier).commit()
+        live = {task.file.file_path.removeprefix("file://") for task in table.scan().plan_files()}
+        for file in self.path.rglob("*.parquet"):
+            if str(file) not in live:
+                file.unlink()
+
+    def evolve(self):
+        with self.table.update_spec() as update:
+            for field in self.table.spec().fields:
+                update.remove_field(field.name)
+            update.add_field(*next(self._partitionings))
+
+    def swap_names(self):
+        """Some files are written while two columns have each other's names."""
+        self._swap()
+        self.optimize()
+        self._swap()
+
+    def version(self):
+        return self.table.current_snapshot().snapshot_id
+
+    def restore(self, version):
+        self.table.manage_snapshots().set_current_snapshot(version).commit()
+
+    def read(self):
+        return self.table.scan().to_arrow()
+
+    def _swap(self):
+        for old, new in (("text", "spare"), ("s", "text"), ("spare", "s")):
+            self.table.update_schema().rename_column(old, new).commit()
+
+    def _query(self, text):
+        database = duckdb.connect()
+        database.register("t", self.read())
+        return pa.table(database.sql(text))
+
+
 class Run:
     """The table must have the source's rows, less our deletes, with our columns and the cells that we changed."""
 
@@ -131,7 +230,8 @@ class Run:
         self.versions = []
         self.append()
         options = {"data-evolution.nested-field.enabled": self.draw.random() < 0.5}
-        self.table = de.Table.adopt(path, source.path, key="id", options=options, local=True)
+        adopt = getattr(source, "adopt", partial(de.Table.adopt, source=source.path))
+        self.table = adopt(path, key="id", options=options, local=True)
         self.table.add_column("mine", "long")
         self.table.add_column("e", "vector<float, 2>")
         self.table.add_column("tried", "long")
@@ -247,7 +347,10 @@ class Run:
 
     def try_on_a_branch(self, number):
         self.table.create_branch("try")
-        de.Table(self.table.path, branch="try", local=True).update({"tried": number, "s.a": -2 - number})
+        login = context_of(self.table).log.store.options
+        de.Table(self.table.path, branch="try", storage_options=login, local=True).update(
+            {"tried": number, "s.a": -2 - number}
+        )
         return dict.fromkeys(self.expected(), number)
 
     def promote(self, at_fork):

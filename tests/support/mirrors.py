@@ -77,7 +77,7 @@ class Iceberg:
         return self.table.scan().to_arrow()
 
     def commits(self):
-        return self.table.metadata.last_sequence_number
+        return len(self.table.metadata.metadata_log) + 1
 
     def shown(self):
         return int(self.table.properties["spark-de.snapshot-id"])

@@ -105,3 +105,8 @@ class DeltaLog:
             "offset": 1,
             "pathOrInlineDv": file.as_uri() if kind == "p" else "ab" + z85(name.bytes),
         }
+
+
+def is_in_step(table):
+    """Whether a sync finds nothing to commit."""
+    return table.version == table.sync().snapshot_id

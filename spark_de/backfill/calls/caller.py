@@ -45,6 +45,8 @@ class CallBatch:
 
     row_ids: np.ndarray
     inputs: pa.RecordBatch
+    #: Why the function cannot be given its single row.
+    unreadable: Exception | None = None
     answers: list[Values] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     #: What a function of one row gave, by position, until it is converted.
@@ -149,7 +151,10 @@ class Caller:
             self._settle(batch, keep)
 
     def _calls(self, batch: CallBatch) -> Iterator[Callable[[], None]]:
-        if self.batch_format == "row":
+        if batch.unreadable:
+            self.tally.add(Counts(tried=1))
+            yield partial(self._fail, batch, np.array([0]), batch.unreadable)
+        elif self.batch_format == "row":
             for position, row in enumerate(_as_rows(batch.inputs, len(batch.row_ids))):
                 yield partial(self._call_on_row, batch, position, [row])
         elif len(batch.row_ids):

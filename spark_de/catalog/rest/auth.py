@@ -19,7 +19,7 @@ from urllib.parse import quote_plus, unquote_plus
 
 import requests
 
-from spark_de.catalog.rest.leases import Lease, leased
+from spark_de.catalog.leases import Lease, leased
 from spark_de.errors import InvalidInput, StorageError, unknown_name
 
 OPTIONS = (

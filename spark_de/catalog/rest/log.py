@@ -13,6 +13,7 @@ from itertools import islice
 from typing import Any
 
 from spark_de.catalog.keeper import check_keeper
+from spark_de.catalog.leases import Lease, leased
 from spark_de.catalog.lineage import descends_from
 from spark_de.catalog.log import Fork, Overtaken, outcome_unknown
 from spark_de.catalog.names import Name
@@ -20,7 +21,6 @@ from spark_de.catalog.ownership import foreign_paths
 from spark_de.catalog.registry import NamedLog, Registry
 from spark_de.catalog.rest import changes
 from spark_de.catalog.rest.client import Client, Missing, NoAnswer, Taken
-from spark_de.catalog.rest.leases import Lease, leased
 from spark_de.catalog.rest.statistics import partition_statistics
 from spark_de.catalog.settings import storage_options_in
 from spark_de.errors import Error, InvalidInput, NotFound, StorageError, Unsupported

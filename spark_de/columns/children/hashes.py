@@ -17,6 +17,7 @@ from spark_de.layout.groups import RangeGroup
 from spark_de.layout.ranges import among
 from spark_de.layout.splits import Piece
 from spark_de.read.deletes import live_rows
+from spark_de.read.scan.hashable import hashable_batches
 from spark_de.read.scan.rows import Scan
 from spark_de.read.state import TableState
 from spark_de.values.conform import conform
@@ -78,11 +79,17 @@ class Side:
             known = known.where(among(known.row_ids, live))
             if len(known.row_ids) == len(live):  # else a restore has brought rows back
                 return known
-        scan = Scan(self.state.store, self.state.schema, (*self.fields, ROW_ID), batch_rows=4096)
-        found = Hashes.joined(map(self._of_batch, scan.batches([Piece(group)])))
+        found = Hashes.joined(map(self._of_batch, self._batches(group)))
         if remembers:
             sidecar.write_table(store, path, pa.table(found._asdict()))
         return found
+
+    def _batches(self, group: RangeGroup) -> Iterable[pa.RecordBatch]:
+        store, schema = self.state.store, self.state.schema
+        fields = (*self.fields, ROW_ID)
+        if any(field.type.has_blobs for field in self.key):  # the other table has its bytes
+            return Scan(store, schema, fields, batch_rows=4096).batches([Piece(group)])
+        return hashable_batches(store, schema, fields, [Piece(group)])
 
     def _of_batch(self, batch: pa.RecordBatch) -> Hashes:
         try:

@@ -25,7 +25,7 @@ Fields = tuple[Field, ...]
 def united(known: Fields, found: Fields, where: str) -> Fields:
     """Columns match in any letter case. New ones come last and have no id yet.
 
-    A Delta column has its users' name as its description, and loses that once the log no longer lists it.
+    A declared column has its users' name as its description, and loses that once the source no longer lists it.
     """
     by_name = {field.name.lower(): replace(field, description=None) for field in known}
     _check_distinct(found, where)
@@ -40,7 +40,7 @@ def united(known: Fields, found: Fields, where: str) -> Fields:
 
 
 def listed(known: Fields) -> Fields:
-    """Without the columns and members that Delta has dropped. One that comes back is another column."""
+    """Without the columns and members that the source has dropped. One that comes back is another column."""
     is_declared = any(field.description for field in known)
     kept = (field for field in known if field.description or not is_declared)
     return tuple(replace(field, type=_with_members(field.type, listed)) for field in kept)
@@ -227,7 +227,7 @@ def as_stored(
     """
     held = []
     for field, origin, found in _paired(own, source, in_file, names_by_id):
-        reason = unreadable.get(found.name) or unreadable.get(origin.name)
+        reason = unreadable.get(origin.name) or unreadable.get(found.name)
         try:
             of = None if reason else _stored_type(field.type, origin.type, found.type, names_by_id)
         except _OtherType:

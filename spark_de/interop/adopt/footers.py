@@ -56,7 +56,7 @@ def describe_all(store: Store, urls: Sequence[str], runner: Runner) -> list[Desc
 
 
 def _describe_some(store: Store, urls: Sequence[str]) -> list[Described]:
-    described = store.together([partial(_describe, store, url) for url in urls])
+    described = store.together([partial(_describe, store, url) for url in urls], urls[0] if urls else "")
     layouts: dict[tuple[Field, ...], tuple[Field, ...]] = {}  # so that each is sent back once
     return [each._replace(fields=layouts.setdefault(each.fields, each.fields)) for each in described]
 

@@ -55,12 +55,18 @@ class Matched(NamedTuple):
     missing: dict[int, FrozenBitMap]
 
 
+class Checks(NamedTuple):
+    hashes_rows: bool
+    #: Whether the rows are samples of shards. Nobody chose their key, so it is tested before a sync relies on it.
+    has_samples: bool
+
+
 @dataclass(frozen=True)
 class _Plan:
     target: Target
     keys: tuple[Field, ...]
     buckets: int
-    hashes_rows: bool
+    checks: Checks
     #: The number of new files, which is also that of the step that gathers the missing rows.
     files: int
 
@@ -71,7 +77,7 @@ def match(
     leaving: Sequence[Leaving],
     staying: Sequence[RangeGroup],
     arriving: Sequence[Arriving],
-    hashes_rows: bool,
+    checks: Checks,
     runner: Runner,
 ) -> Matched:
     """`leaving` are in row-id order. The keys of `staying` must not come a second time."""
@@ -82,7 +88,7 @@ def match(
     if sum(new_sizes) < 2 * _KEYS_WORTH_A_TASK and sum(sizes) < _MOST_KEYS_A_TASK:
         runner = runner.local
     tasks = task_count(runner, sum(sizes), _KEYS_WORTH_A_TASK, _MOST_KEYS_A_TASK)
-    plan = _Plan(target, keys, tasks if leaving or near else 0, hashes_rows, len(arriving))
+    plan = _Plan(target, keys, tasks if leaving or near or checks.has_samples else 0, checks, len(arriving))
     senders = [
         *(partial(_send_new, plan, *each) for each in enumerate(arriving)),
         *(partial(_send_old, plan, *each) for each in enumerate(leaving)),
@@ -92,7 +98,7 @@ def match(
     old = [partial(_hand_over, plan, n, each, taken_anew.get(id(each))) for n, each in enumerate(leaving)]
     new = [partial(_take_in, plan, each.group) for each in arriving]
     stages = [Stage(senders, tasks, sizes)]
-    stages += [Stage([partial(_join, keys)] * tasks, tasks)] if plan.buckets else []
+    stages += [Stage([partial(_join, plan)] * tasks, tasks)] if plan.buckets else []
     stages += [Stage(old, tasks, old_sizes)] if old else []
     *carried, missing = runner.exchange([*stages, Stage([*new, dict], tasks, [*new_sizes, 0])])
     return Matched(carried, missing)
@@ -180,8 +186,9 @@ def _numbered(keys: Sequence[Field]) -> list[str]:
 # 2. The join
 
 
-def _join(keys: Sequence[Field], messages: Sequence[tuple[_Kind, pa.Table]]) -> Mail:
+def _join(plan: _Plan, messages: Sequence[tuple[_Kind, pa.Table]]) -> Mail:
     """Each message to an old group has the new files' numbers, the positions there, and the old positions."""
+    keys = plan.keys
     names = _numbered(keys)
 
     def rows_of(*kinds: _Kind) -> pa.Table | None:
@@ -191,6 +198,9 @@ def _join(keys: Sequence[Field], messages: Sequence[tuple[_Kind, pa.Table]]) -> 
     if (staying := rows_of("staying")) and (arriving := rows_of("new", "placed")):
         _check_new(keys, arriving.join(staying, names, join_type="left semi").select(names))
     new = rows_of("new")
+    if new and plan.checks.has_samples:
+        counts = new.group_by(names).aggregate([([], "count_all")])
+        _check_single(keys, counts.filter(counts["count_all"].to_numpy() > 1).select(names))
     for kind in ("live", "deleted"):
         if not new or not (old := rows_of(kind)):
             continue
@@ -214,6 +224,14 @@ def _check_new(keys: Sequence[Field], twice: pa.Table) -> None:
             f"A new file of the source has the key {_named(keys, twice)}, and an older one still has it too. "
             "Nothing was changed. If the folder is being rewritten, sync when that has ended. If not, remove one of "
             "the two rows from the source."
+        )
+
+
+def _check_single(keys: Sequence[Field], twice: pa.Table) -> None:
+    if twice:
+        raise InvalidInput(
+            f"Several samples have {_named(keys, twice)}. Nothing was changed. If each shard numbers its own "
+            'samples, adopt with key=["shard", "key"]. Within a shard, the members of a sample must be neighbours.'
         )
 
 
@@ -241,7 +259,7 @@ def _hand_over(
     takers = list(by_value(files))
     known = {}
     if len(takers) > _MOST_READERS:
-        known = OldRows(plan.target, old, row_ids).read_ahead(has_sums=plan.hashes_rows)
+        known = OldRows(plan.target, old, row_ids).read_ahead(has_sums=plan.checks.hashes_rows)
     without_positions = old._replace(positions=FrozenBitMap())
     shares = split_known(known, [places for _, places in takers])
     for (file, places), share in zip(takers, shares, strict=True):
@@ -256,7 +274,7 @@ def _take_in(plan: _Plan, group: RangeGroup, messages: Sequence[Any]) -> Carried
         Inflow(OldRows(plan.target, old, row_ids, known), positions)
         for old, row_ids, known, positions in messages
     ]
-    return carry.carry(plan.target, group, inflows, hashes_rows=plan.hashes_rows)
+    return carry.carry(plan.target, group, inflows, hashes_rows=plan.checks.hashes_rows)
 
 
 def _not_unique(keys: Sequence[Field], rows: pa.Table) -> InvalidInput:

@@ -18,8 +18,10 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 from pyroaring import FrozenBitMap
 
+from spark_de.catalog.iceberg import Address
 from spark_de.commit import history
 from spark_de.errors import CorruptTable, InvalidInput
+from spark_de.format import options
 from spark_de.format.metadata import adopted
 from spark_de.format.metadata.schema import Schema
 from spark_de.format.types import Field, field_from_json, field_to_json
@@ -53,6 +55,9 @@ class Origin:
     time_zone: str = "UTC"
     #: Whether its partition columns have the types that folder names gave, which a later Delta log does not change.
     infers_partitions: bool = False
+    #: None for a Parquet folder or a Delta table, since one may become the other.
+    format: str | None = None
+    iceberg: Address | None = None
 
     @property
     def highest_id(self) -> int:
@@ -69,7 +74,14 @@ class Origin:
         raw |= (
             {"inferred": True} if self.infers_partitions and any(f.description for f in self.fields) else {}
         )
-        return replace(schema, options={**schema.options, adopted.SOURCE_OPTION: json.dumps(raw)})
+        raw |= {"format": self.format} if self.format else {}
+        raw |= {"iceberg": self.iceberg._asdict()} if self.iceberg else {}
+        stored = {**schema.options, adopted.SOURCE_OPTION: json.dumps(raw)}
+        source_ids = {field.id for field in self.fields}
+        if linked := [f.name for f in schema.fields if f.id in source_ids and f.type.has_blobs]:
+            names = dict.fromkeys((*options.DESCRIPTOR_FIELDS(stored), *linked))
+            stored[options.DESCRIPTOR_FIELDS.key] = ",".join(names)
+        return replace(schema, options=stored)
 
 
 def field_ids(fields: Iterable[Field]) -> set[int]:
@@ -110,7 +122,15 @@ def origin_of(state: TableState) -> Origin:
         raw = json.loads(text)
         fields = tuple(map(field_from_json, raw["fields"]))
         is_folder = not any(field.description for field in fields)
-        return Origin(raw["url"], fields, tuple(raw["key"]), raw["timeZone"], is_folder or "inferred" in raw)
+        return Origin(
+            raw["url"],
+            fields,
+            tuple(raw["key"]),
+            raw["timeZone"],
+            infers_partitions=is_folder or "inferred" in raw,
+            format=raw.get("format"),
+            iceberg=Address(**raw["iceberg"]) if "iceberg" in raw else None,
+        )
     except (ValueError, KeyError, TypeError):
         raise CorruptTable(
             f"The option `{adopted.SOURCE_OPTION}` does not describe a source. Set it back."

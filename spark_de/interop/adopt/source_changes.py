@@ -32,11 +32,15 @@ class SourceChanges:
         self._changed: dict[int, np.ndarray] = {}
         #: By the first row id of an inflow whose group has sums, how far those of its rows have moved.
         self._differences: dict[int, tuple[Inflow, np.ndarray]] = {}
+        # The same link may lead to other bytes now.
+        linked = [f for f in target.schema.fields if f.type.has_blobs and is_from_source(f, group)]
         for inflow in inflows:
             old = inflow.old
             partitions = zip(old.group.partition.values, group.partition.values, strict=True)
             for field, (before, now) in zip(target.schema.partition_fields, partitions, strict=True):
                 self._note(field, inflow, np.full(len(inflow.positions), before != now))
+            for field in linked if not old.is_intact else ():
+                self._note(field, inflow, np.ones(len(inflow.positions), bool))
             old_sums = None if sums is None or old.is_intact else inflow.rows.sums()
             if sums is not None and old_sums is not None:
                 self._differences[inflow.first] = inflow, sums[:, inflow.positions] - old_sums
@@ -84,7 +88,7 @@ class SourceChanges:
         return self._changed
 
     def _may_change(self, field: Field, inflow: Inflow) -> bool:
-        if field in self._keys or field.name in self._target.schema.partition_keys:
+        if field in self._keys or field.name in self._target.schema.partition_keys or field.type.has_blobs:
             return False
         return is_from_source(field, self._group) or is_from_source(field, inflow.old.group)
 

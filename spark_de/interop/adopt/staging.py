@@ -14,11 +14,11 @@ from spark_de.format.features import check_deletable
 from spark_de.format.metadata import adopted
 from spark_de.format.metadata.index_manifest import IndexFile
 from spark_de.format.metadata.manifest import Partition
-from spark_de.interop.adopt import carry, delta_log, matching, row_sums
+from spark_de.interop.adopt import carry, matching, row_sums
 from spark_de.interop.adopt.carry import Carried
 from spark_de.interop.adopt.flows import Arriving, Leaving
 from spark_de.interop.adopt.listing import SourceFile
-from spark_de.interop.adopt.matching import Matched
+from spark_de.interop.adopt.matching import Checks, Matched
 from spark_de.interop.adopt.record import Ledger, Origin, Seen, write_ledger
 from spark_de.interop.adopt.survey import Arrival, Survey
 from spark_de.layout.groups import RangeGroup, group_of
@@ -42,9 +42,9 @@ def stage_adoption(
 ) -> Adoption:
     target = Target(state.store, state.schema)
     keys = adopted.key_fields(state.schema)
-    is_folder = found.listing.fields is None
+    is_folder = found.listing.is_folder
     groups = {group.anchor.name: group for group in state.groups() if group.is_adopted}
-    retired = dict(_retired(state, origin, found, groups))
+    retired = dict(_retired(found, groups))
     thinned = list(_thinned(found, groups))
     arriving = list(_arriving(state, found, arrivals, retired))
     if thinned or any(len(each.hidden) for each in arriving):
@@ -61,9 +61,7 @@ def stage_adoption(
     if arriving and not keys:
         _check_nothing_lost(target, unplaced, runner)
     staying = [groups[seen.name] for seen, _ in found.kept if seen.name in groups] if is_folder else []
-    chosen = options.HASH_SOURCE_ROWS(state.schema.options)
-    hashes_rows = bool(keys) and (is_folder if chosen is None else chosen)
-    carried, missing = _match(target, leaving, staying, arriving, hashes_rows, runner)
+    carried, missing = _match(target, leaving, staying, arriving, _checks(state, found), runner)
     with Editor(target, [each.group for each in thinned], ()) as editor:
         for each in thinned:
             editor.delete(each.row_ids())
@@ -95,6 +93,16 @@ def stage_adoption(
     )
 
 
+def _checks(state: TableState, found: Survey) -> Checks:
+    listing = found.listing
+    chosen = options.HASH_SOURCE_ROWS(state.schema.options)
+    hashes_rows = listing.is_folder and not listing.has_indexes if chosen is None else chosen
+    return Checks(
+        hashes_rows=hashes_rows and bool(adopted.key_fields(state.schema)),
+        has_samples=listing.is_folder and listing.has_indexes,
+    )
+
+
 def _rows_left_in(group: RangeGroup, file: SourceFile) -> FrozenBitMap:
     positions = BitMap(file.hidden).flip(0, len(group.rows))
     positions.run_optimize()
@@ -110,9 +118,7 @@ def _group_of(seen: Seen, groups: dict[str, RangeGroup]) -> RangeGroup:
     return groups[seen.name]
 
 
-def _retired(
-    state: TableState, origin: Origin, found: Survey, groups: dict[str, RangeGroup]
-) -> Iterator[tuple[str, Leaving]]:
+def _retired(found: Survey, groups: dict[str, RangeGroup]) -> Iterator[tuple[str, Leaving]]:
     """The rows of each file that is gone, by its name."""
     gone = [each for each in found.gone if each.name in groups or len(each.file.hidden) < each.row_count]
     intact = {seen.file.url for seen in found.again.values()}
@@ -120,8 +126,8 @@ def _retired(
     deleted_rows = {
         each.file.url: len(each.file.hidden) for each in gone if each.file.url not in intact | replaced
     }
-    if found.listing.version is not None and found.new and deleted_rows:
-        intact |= delta_log.only_rearranged(state.store, origin.url, found.listing.version, deleted_rows)
+    if found.new and deleted_rows:
+        intact |= found.listing.only_rearranged(deleted_rows)
     for seen in gone:
         group = _group_of(seen, groups)
         url = seen.file.url
@@ -191,7 +197,7 @@ def _match(
     leaving: Sequence[Leaving],
     staying: Sequence[RangeGroup],
     arriving: Sequence[Arriving],
-    hashes_rows: bool,
+    checks: Checks,
     runner: Runner,
 ) -> Matched:
     keys = adopted.key_fields(target.schema)
@@ -199,7 +205,7 @@ def _match(
         missing = {n: old.positions for n, old in enumerate(leaving) if carry.has_own(target, old.group)}
         return Matched([Carried()] * len(arriving), missing)
     try:
-        return matching.match(target, keys, leaving, staying, arriving, hashes_rows, runner)
+        return matching.match(target, keys, leaving, staying, arriving, checks, runner)
     except Exception:
         groups = [each.group for each in arriving]
         discard_paths(target.store, [*(keys_path(g.anchor) for g in groups), *map(row_sums.path_of, groups)])

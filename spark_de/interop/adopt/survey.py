@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 from typing import Any, NamedTuple
@@ -18,9 +18,10 @@ from spark_de.format.metadata.schema import Schema
 from spark_de.format.metadata.statistics import file_stats
 from spark_de.format.types import TIMESTAMPS, Field
 from spark_de.format.values import to_internal
-from spark_de.interop.adopt import columns, delta, listing
+from spark_de.interop.adopt import columns
 from spark_de.interop.adopt.footers import Described, describe_all
 from spark_de.interop.adopt.listing import Listing, SourceFile
+from spark_de.interop.adopt.partitions import partition_type, typed_partition
 from spark_de.interop.adopt.record import Origin, Seen, field_ids
 from spark_de.layout.contents import write_cols_of
 from spark_de.read.state import TableState
@@ -58,26 +59,16 @@ Comparer = Callable[[Sequence[tuple[Seen, SourceFile]]], Sequence[bool]]
 
 
 def survey(
-    store: Store,
-    url: str,
-    ledger: Sequence[Seen],
-    runner: Runner,
-    *,
-    version: int | None = None,
-    compare: Comparer | None = None,
+    store: Store, found: Listing, ledger: Sequence[Seen], runner: Runner, compare: Comparer | None = None
 ) -> Survey:
     known = {each.file.url: each for each in ledger}
-    found = _listing(store, url, known, version)
     doubtful = [
         place
         for place, file in enumerate(found.files)
         if file.url not in known or not _is_untouched(known[file.url].file, file)
     ]
-    new = dict(
-        zip(
-            doubtful, describe_all(store, [found.files[place].url for place in doubtful], runner), strict=True
-        )
-    )
+    footers = _footers(store, found, [found.files[place] for place in doubtful], runner)
+    new = dict(zip(doubtful, footers, strict=True))
     alike = {
         place: (known[file.url], file)
         for place, file in enumerate(found.files)
@@ -102,12 +93,8 @@ def survey(
     )
 
 
-def _listing(store: Store, url: str, known: Container[str], version: int | None) -> Listing:
-    if delta.is_delta(store, url):
-        return delta.list_delta(store, url, version)
-    if version is not None:
-        raise InvalidInput(f"{url} is no Delta table, so it has no versions. Leave `source_version` out.")
-    return listing.list_folder(store, url, known)
+def _footers(store: Store, found: Listing, files: Sequence[SourceFile], runner: Runner) -> list[Described]:
+    return list(map(found.as_read, files, describe_all(store, [file.url for file in files], runner)))
 
 
 def _is_untouched(old: SourceFile, new: SourceFile) -> bool:
@@ -131,14 +118,14 @@ def _has_other_stamp(store: Store, seen: Seen, now: SourceFile) -> bool:
 def with_regained_columns(
     state: TableState, own: Schema, origin: Origin, found: Survey, runner: Runner
 ) -> Survey:
-    """Takes anew the files that have a column which Delta had dropped, and after a RESTORE lists again."""
+    """Takes anew the files that have a column which the source had dropped and lists again, or has given a default."""
     highest_id = origin.highest_id
     if found.listing.fields is None or all(seen.highest_id >= highest_id for seen, _ in found.kept):
         return found
     stored = tuple(field for field in own.fields if field.name not in own.partition_keys)
     known = {group.anchor.name: group.normal[-1].contents.fields.values() for group in state.groups()}
     places = {file.url: place for place, file in enumerate(found.listing.files)}
-    footers = describe_all(state.store, [now.url for _, now in found.kept], runner)
+    footers = _footers(state.store, found.listing, [now for _, now in found.kept], runner)
     found = replace(found, new=dict(found.new), again=dict(found.again), has_compared=True)
     kept = []
     for (seen, now), footer in zip(found.kept, footers, strict=True):
@@ -168,7 +155,7 @@ def with_partition_types(found: Survey, known: tuple[Field, ...]) -> Survey:
 def source_fields(known: tuple[Field, ...], found: Survey) -> tuple[Field, ...]:
     """The source's columns now. New ones have no id yet."""
     if found.listing.fields is not None:
-        return columns.united(known, found.listing.fields, "the Delta log")
+        return columns.united(known, found.listing.fields, "the source's schema")
     keys = {name.lower() for name in found.listing.partitions}
     first_of_each = {footer.fields: place for place, footer in reversed(found.new.items())}
     for fields, place in sorted(first_of_each.items(), key=lambda pair: pair[1]):
@@ -176,9 +163,7 @@ def source_fields(known: tuple[Field, ...], found: Survey) -> tuple[Field, ...]:
         known = columns.united(known, stored, found.listing.files[place].url)
     names = {field.name.lower() for field in known}
     partitions = found.listing.partitions.items()
-    return known + tuple(
-        Field(-1, n, listing.partition_type(n, v)) for n, v in partitions if n.lower() not in names
-    )
+    return known + tuple(Field(-1, n, partition_type(n, v)) for n, v in partitions if n.lower() not in names)
 
 
 def described_files(
@@ -206,7 +191,8 @@ def described_files(
         schema_id = chosen[place]
         layout = state.schema if schema_id is None else state.schema_of(schema_id)
         source = found.listing.files[place]
-        arrivals.append(Arrival(source, _data_file(source, footer, partitions[place], held[place], layout)))
+        file = _data_file(source, footer, partitions[place], held[place], layout)
+        arrivals.append(Arrival(source, _named(file, source, footer, found.listing)))
     return state, arrivals
 
 
@@ -216,7 +202,7 @@ def _held(stored: tuple[Field, ...], origin: Origin, found: Survey, place: int) 
     names_by_id = found.listing.names_by_id
     if names_by_id and all(field.id < 0 for field in footer.fields):
         raise Unsupported(
-            f"The Delta table finds its columns by field id, but {url} has none. Write that file again with Delta."
+            f"The source finds its columns by field id, but {url} has none. Have the source write that file again."
         )
     unreadable = {**footer.unreadable, **found.listing.unreadable}
     held = columns.as_stored(stored, origin.fields, footer.fields, names_by_id, unreadable)
@@ -236,9 +222,7 @@ def _partitions(own: Schema, origin: Origin, found: Listing) -> list[Partition]:
         )
     typed = []
     for field, values in zip(own.partition_fields, given.values(), strict=True):
-        cast = listing.typed_partition(
-            field, values, origin.time_zone, is_declared=not origin.infers_partitions
-        )
+        cast = typed_partition(field, values, origin.time_zone, is_declared=not origin.infers_partitions)
         typed.append(to_internal(conform(cast, field.type, field.name, "UTC")))
     rows: list[tuple[Any, ...]] = list(zip(*typed, strict=True)) if typed else [()] * len(found.files)
     by_values = {row: Partition.of(row, [field.type for field in own.partition_fields]) for row in set(rows)}
@@ -283,11 +267,17 @@ def _data_file(
     packed, stats_cols = file_stats(fields, [stats[field.id] for field in fields], layout.options)
     return DataFile(
         Traits(partition, layout.id, write_cols_of(fields, layout), stats_cols=stats_cols),
-        adopted.new_name(footer.checksum, source.stamp),
+        "",
         size=source.size,
         row_count=rows,
         first_row_id=0,
         stored_stats=packed,
         created=datetime.now().replace(tzinfo=timezone.utc),
-        external_path=source.url,
     )
+
+
+def _named(file: DataFile, source: SourceFile, footer: Described, found: Listing) -> DataFile:
+    if found.has_indexes:
+        return file.changed(name=source.url.rpartition("/")[2])
+    stamp = source.stamp if found.is_folder else ""
+    return file.changed(name=adopted.new_name(footer.checksum, stamp), external_path=source.url)

@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from numbers import Integral
 
 from spark_de.catalog.log import Log
+from spark_de.commit import history
 from spark_de.commit.change import Adoption, Change, Compaction, RowChange, WriteResult
 from spark_de.commit.draft import Draft
 from spark_de.commit.loop import commit
 from spark_de.commit.rerun import ATTEMPTS, run_statement
 from spark_de.errors import InvalidInput, Unsupported
+from spark_de.format import options
 from spark_de.format.features import check_evolvable
 from spark_de.format.metadata import adopted
+from spark_de.format.metadata.manifest import Partition
 from spark_de.format.metadata.schema import Schema, find
 from spark_de.format.options import column_options
+from spark_de.format.paths import bucket_directory
 from spark_de.format.types import FLOATS, ORDERED
+from spark_de.interop import media_files
 from spark_de.interop.adopt import columns
+from spark_de.interop.adopt.kinds import choice, media, shards
+from spark_de.interop.adopt.kinds.request import Request
+from spark_de.interop.adopt.listing import Listing
 from spark_de.interop.adopt.record import Ledger, Origin, origin_of, read_ledger
 from spark_de.interop.adopt.restamped import have_same_rows
 from spark_de.interop.adopt.staging import stage_adoption
@@ -37,7 +48,13 @@ from spark_de.storage import Store
 from spark_de.tasks import Runner
 from spark_de.write import source_cells
 from spark_de.write.cells import own_fields
-from spark_de.write.target import Target
+from spark_de.write.target import Target, discard_paths
+
+#: Gives the source, which may have moved, and its files.
+Lister = Callable[[Request], tuple[Origin, Listing]]
+
+#: The keys that may be given, of which the first is the default.
+_KEYS = {adopted.MEDIA: [[media_files.PATH]], adopted.SHARDS: [[shards.KEY], [shards.SHARD, shards.KEY]]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,15 +75,21 @@ class SyncResult(WriteResult):
 
 
 def adopt(
-    log: Log, source: str, key: Sequence[str], table_options: Mapping[str, object] | None, runner: Runner
+    log: Log,
+    source: object,
+    format: str | None,
+    key: Sequence[str],
+    table_options: Mapping[str, object] | None,
+    runner: Runner,
 ) -> None:
     if log.chooses_folder:
         raise Unsupported(
             "A REST catalog numbers columns and schemas itself, so it cannot describe a source's files. Adopt them "
             "into a folder or a JDBC catalog, or copy them with import_files."
         )
-    url = Store(source).root
-    _check_apart(log.store.root, url)
+    origin = choice.new_origin(log.store, source, format)
+    key = _key_for(origin, key)
+    _check_apart(log.store.root, origin.url)
     exists = InvalidInput(
         f"There is already a table at {log.store.root}. Open it, and call sync() to update it."
     )
@@ -74,20 +97,55 @@ def adopt(
         raise exists
     create.check_vacant(log)
     log.store.check_writable()
-    found = survey(log.store, url, [], runner)
-    first, origin = first_schema(url, found, key, table_options, runner.time_zone)
-    state, arrivals = described_files(TableState(log, None, first), first, origin, found)
-    if not isinstance(state, Draft):
-        state = Draft(log, None, first)
-    change = stage_adoption(state, origin, found, arrivals, Ledger({}), "ADOPT", runner)
+    request = Request(log.store, origin, runner, _index_folder(options.as_text(table_options or {})))
+    origin, listing = choice.list_source(request)
+    _check_apart(log.store.root, origin.url)
+    with _removing_new_indexes(request, listing):
+        found = survey(log.store, listing, [], runner)
+        first, origin = first_schema(origin, found, key, table_options, runner.time_zone)
+        state, arrivals = described_files(TableState(log, None, first), first, origin, found)
+        if not isinstance(state, Draft):
+            state = Draft(log, None, first)
+        change = stage_adoption(state, origin, found, arrivals, Ledger({}), "ADOPT", runner)
     if not create.create(log, first):
         change.discard()
         raise exists
     commit(change, runner)
 
 
+def _key_for(origin: Origin, key: Sequence[str]) -> Sequence[str]:
+    """Media files and samples always have one."""
+    choices = _KEYS.get(origin.format or "")
+    if not choices:
+        return key
+    if key and sorted(name.lower() for name in key) not in map(sorted, choices):
+        listed = " or ".join(map(str, choices))
+        raise InvalidInput(f"The key of a {origin.format} source is {listed}. Leave `key` out, or give that.")
+    return key or choices[0]
+
+
+def _index_folder(table_options: Mapping[str, str]) -> str:
+    return bucket_directory(Schema(0, (), -1, (), (), dict(table_options)), Partition.of((), ()))
+
+
+@contextmanager
+def _removing_new_indexes(request: Request, listing: Listing) -> Iterator[None]:
+    """If the block fails."""
+    try:
+        yield
+    except Exception:
+        if listing.has_indexes:
+            new = {file.url for file in listing.files} - {seen.file.url for seen in request.known}
+            discard_paths(request.store, new)
+        raise
+
+
 def first_schema(
-    url: str, found: Survey, key: Sequence[str], table_options: Mapping[str, object] | None, time_zone: str
+    origin: Origin,
+    found: Survey,
+    key: Sequence[str],
+    table_options: Mapping[str, object] | None,
+    time_zone: str,
 ) -> tuple[Schema, Origin]:
     fields, highest_id = columns.numbered(source_fields((), found), -1)
     own = tuple(map(columns.for_users, fields))
@@ -105,16 +163,34 @@ def first_schema(
                 f"`{field.name}` has the type {field.type} and cannot be a key. Choose another."
             )
     key_ids = tuple(dict.fromkeys(field.id for field in keys))
-    origin = Origin(url, fields, key_ids, time_zone, infers_partitions=found.listing.fields is None)
+    origin = replace(
+        origin,
+        fields=fields,
+        key_ids=key_ids,
+        time_zone=time_zone,
+        infers_partitions=found.listing.fields is None,
+    )
     return origin.stored_in(replace(defined, fields=own, highest_field_id=highest_id)), origin
 
 
-def sync(state: TableState, version: int | None, runner: Runner) -> SyncResult:
-    if version is not None and (not isinstance(version, int) or isinstance(version, bool)):
-        raise InvalidInput(f"`source_version` is the number of a Delta version, not {version!r}.")
+def sync(state: TableState, version: int | str | None, runner: Runner) -> SyncResult:
+    if isinstance(version, os.PathLike):
+        version = os.fspath(version)
+    if isinstance(version, bool) or not isinstance(version, Integral | str | None):
+        raise InvalidInput(f"`source_version` is the number or the name of a version, not {version!r}.")
+    version = int(version) if isinstance(version, Integral) else version
+    return _run(state, lambda request: choice.list_source(request._replace(version=version)), runner)
 
+
+def forget_removed_files(state: TableState, runner: Runner) -> None:
+    """Rewrite the indexes of a media folder that still name a file that is gone, and our columns beside them."""
+    if adopted.source_format(state.schema) == adopted.MEDIA:
+        _run(state, lambda request: (request.origin, media.without_hidden_rows(request)), runner)
+
+
+def _run(state: TableState, lister: Lister, runner: Runner) -> SyncResult:
     def stage(state: TableState, kept: Change | None) -> Change:
-        return _stage_sync(state, version, runner)
+        return _stage_sync(state, lister, runner)
 
     change, result, _ = run_statement(state, stage, runner, attempts=ATTEMPTS)
     if not isinstance(change, Adoption):
@@ -129,7 +205,7 @@ def sync(state: TableState, version: int | None, runner: Runner) -> SyncResult:
 
 def preview(state: TableState, runner: Runner) -> WriteResult:
     """The counts of rows that a sync would report. It stages one, and removes its files."""
-    change = _stage_sync(state, None, runner)
+    change = _stage_sync(state, choice.list_source, runner)
     change.discard()
     if not isinstance(change, Adoption):
         return WriteResult(snapshot_id=state.snapshot_id)
@@ -141,19 +217,24 @@ def preview(state: TableState, runner: Runner) -> WriteResult:
     )
 
 
-def _stage_sync(state: TableState, version: int | None, runner: Runner) -> Change:
+def _stage_sync(state: TableState, lister: Lister, runner: Runner) -> Change:
     before = origin_of(state)
     ledger = read_ledger(state)
     present = [each for each in ledger.entries if each.last_seen_in is None]
-    compare = partial(have_same_rows, state, runner)
-    found = survey(state.store, before.url, present, runner, version=version, compare=compare)
-    origin, own = _followed_schema(state, before, found)
-    found = with_regained_columns(state, own, origin, found, runner)
-    state, arrivals = described_files(state, origin.stored_in(own), origin, found)
-    _keep_missing_hashes(state, found, runner)
-    if found.is_unchanged:
-        return RowChange(state, "SYNC")
-    return stage_adoption(state, origin, found, arrivals, ledger, "SYNC", runner)
+    shown = history.source_version(state.log, state.snapshot) if before.iceberg else None
+    request = Request(
+        state.store, before, runner, _index_folder(state.schema.options), present, shown_version=shown
+    )
+    before, listing = lister(request)
+    with _removing_new_indexes(request, listing):
+        found = survey(state.store, listing, present, runner, partial(have_same_rows, state, runner))
+        origin, own = _followed_schema(state, before, found)
+        found = with_regained_columns(state, own, origin, found, runner)
+        state, arrivals = described_files(state, origin.stored_in(own), origin, found)
+        _keep_missing_hashes(state, found, runner)
+        if found.is_unchanged:
+            return RowChange(state, "SYNC")
+        return stage_adoption(state, origin, found, arrivals, ledger, "SYNC", runner)
 
 
 def _followed_schema(state: TableState, before: Origin, found: Survey) -> tuple[Origin, Schema]:
@@ -209,6 +290,11 @@ def detach(state: TableState, runner: Runner) -> WriteResult:
     """Row ids, deletes and indexes stay, as they do in any compaction."""
     if adopted.SOURCE_OPTION not in state.schema.options:
         origin_of(state)
+    if adopted.source_format(state.schema) in adopted.LINKED:
+        raise Unsupported(
+            "This table links to its source's bytes, and Paimon cannot turn a link into a stored BLOB. To do without "
+            "the source, create a table with `blob` columns and append this one's rows."
+        )
 
     def stage(state: TableState, kept: Change | None) -> Change:
         done = kept if isinstance(kept, Compaction) else Compaction(state, "DETACH", ledger="")

@@ -13,7 +13,7 @@ from spark_de.errors import Error
 from spark_de.format.arrow_types import BLOB_DESCRIPTOR, holds_descriptors, is_bytes
 from spark_de.format.nested import split_items
 from spark_de.interop.display import cells, thumbnails
-from spark_de.read.blobs import open_payload
+from spark_de.read.payloads import open_payload
 from spark_de.storage import Store
 
 _CELL_WIDTH = 300

@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from spark_de.catalog.folder import FolderLog
+from spark_de.interop.adopt.kinds.delta import list_delta
+from spark_de.interop.adopt.record import Origin
 from spark_de.interop.adopt.survey import described_files, survey
 from spark_de.interop.adopt.sync import first_schema
 from spark_de.layout.groups import group_of
@@ -20,8 +22,8 @@ from spark_de.tasks import Runner
 
 def read_delta(store: Store, runner: Runner) -> tuple[pa.RecordBatchReader, list[str]]:
     """The rows, and the partition columns."""
-    found = survey(store, store.root, [], runner)
-    schema, origin = first_schema(store.root, found, (), None, runner.time_zone)
+    found = survey(store, list_delta(store, store.root), [], runner)
+    schema, origin = first_schema(Origin(store.root), found, (), None, runner.time_zone)
     state, arrivals = described_files(TableState(FolderLog(store), None, schema), schema, origin, found)
 
     def pieces() -> Iterator[Piece]:

@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 
 from spark_de.errors import InvalidInput
 from spark_de.format.nested import leaf_arrays
-from spark_de.interop.adopt.listing import partition_values
 from spark_de.interop.adopt.obstacles import check_calendar
+from spark_de.interop.adopt.partitions import partition_values
 from spark_de.interop.importing.parquet_meaning import Meaning
 from spark_de.storage import Store
 

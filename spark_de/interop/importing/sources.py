@@ -13,20 +13,21 @@ import pyarrow as pa
 
 from spark_de.errors import InvalidInput, unknown_name
 from spark_de.format.metadata.schema import Schema
-from spark_de.interop.adopt.delta import is_delta
-from spark_de.interop.adopt.listing import TABLE_MARKERS, partition_values
+from spark_de.interop.adopt.kinds.delta import is_delta
+from spark_de.interop.adopt.kinds.folder import TABLE_MARKERS
+from spark_de.interop.adopt.partitions import partition_values
 from spark_de.interop.importing.import_csv import CsvOptions, read_csv
 from spark_de.interop.importing.import_delta import read_delta
 from spark_de.interop.importing.import_json import read_json_as, read_json_lines
-from spark_de.interop.importing.import_media import BLOB_COLUMN, read_media
+from spark_de.interop.importing.import_media import read_media
 from spark_de.interop.importing.import_parquet import read_parquet
 from spark_de.interop.importing.import_text import COMPRESSED_SUFFIXES, open_text
+from spark_de.interop.media_files import CLUTTER, CONTENT, check_no_linked_folders
 from spark_de.storage import FileInfo, Store
 from spark_de.tasks import Runner
 
 FORMATS = ("parquet", "delta", "csv", "jsonl", "media")
 _ALIASES = {"pq": "parquet", "parq": "parquet", "tsv": "csv", "json": "jsonl", "ndjson": "jsonl"}
-_CLUTTER = re.compile(r"(^|/)(\.|__MACOSX/|(Thumbs\.db|desktop\.ini)$)")
 _JOB_FILE = re.compile(r"(^|/)_[^/=]*(/|$)")  # _SUCCESS, _temporary/
 
 
@@ -96,7 +97,7 @@ def open_source(
     if format == "delta":
         reader, keys = read_delta(store, runner)
         return Source(reader, partition_columns=tuple(keys))
-    return Source(read_media(store, files), (BLOB_COLUMN,))
+    return Source(read_media(store, files), (CONTENT,))
 
 
 def _format_by_name(path: str) -> str | None:
@@ -135,17 +136,6 @@ def _format_in_folder(store: Store, file: FileInfo, wanted: str | None) -> str |
     return format
 
 
-def _check_no_linked_folders(root: str) -> None:
-    """A listing does not follow them, so their files would be left out."""
-    for folder, names, _ in os.walk(root):
-        names[:] = [name for name in names if not _CLUTTER.search(f"{name}/")]
-        for path in (os.path.join(folder, name) for name in names):
-            if os.path.islink(path):
-                raise InvalidInput(
-                    f"{path} is a link to a folder. Import that folder by itself, or copy it here."
-                )
-
-
 def _choose_files(store: Store, files: list[FileInfo], format: str | None) -> tuple[str, list[FileInfo]]:
     for kind, marker in TABLE_MARKERS.items():
         if format != "media" and any(marker.search(file.path) for file in files):
@@ -153,9 +143,8 @@ def _choose_files(store: Store, files: list[FileInfo], format: str | None) -> tu
                 f"{store.root} holds a table ({kind}), whose files include old and deleted rows. "
                 "Name a Delta table by its own folder, with no --format. Read another kind with its own reader."
             )
-    if store.is_local:
-        _check_no_linked_folders(store.root)
-    files = [file for file in files if not _CLUTTER.search(file.path)]
+    check_no_linked_folders(store.root)
+    files = [file for file in files if not CLUTTER.search(file.path)]
     by_format: dict[str | None, list[FileInfo]] = {}
     for file in files:
         if not _JOB_FILE.search(file.path):

@@ -30,7 +30,7 @@ from spark_de.catalog import ownership
 from spark_de.errors import Error, InvalidInput, Unsupported
 from spark_de.format.arrow_types import field_from_arrow
 from spark_de.format.paths import TEMPORARY_NAME
-from spark_de.interop.adopt import delta_log
+from spark_de.interop.adopt.kinds import delta_log
 from spark_de.interop.publish import files
 from spark_de.interop.publish.mirror import RECORD_KEY, SNAPSHOT_KEY, Altered, Layout, LiveFile, NewFile
 from spark_de.interop.publish.record import Column, Record
@@ -41,6 +41,7 @@ _CHECKPOINT_INTERVAL = 10
 _EPOCH = datetime(1970, 1, 1)
 #: Some readers parse a bound as a double.
 _EXACT_DIGITS = 15
+_COLUMN_RULES = ("delta.invariants", "delta.generationExpression")
 _NO_HOOKS = deltalake.PostCommitHookProperties(create_checkpoint=False, cleanup_expired_logs=False)
 
 
@@ -95,6 +96,10 @@ class DeltaMirror:
         self._old = old
         self._twins = twins
         stored = {column.id: twin for column, twin in zip(new, twins, strict=True) if column.id not in keys}
+        if not stored:
+            raise InvalidInput("Delta needs a column beside its partition columns. Add one to `columns`.")
+        if self.version is not None:
+            self._check_unconstrained()
         return self._store, Layout(stored, keys)
 
     def commit(self, record: Record, added: Sequence[NewFile], removed: Collection[str]) -> int | None:
@@ -103,6 +108,7 @@ class DeltaMirror:
         with self._through_deltalake():
             self._commit_in_copy(record, added, removed)
         actions = self._taken_from_copy(version)
+        actions[0]["commitInfo"].get("operationParameters", {}).pop("location", None)  # the copy's
         for action in actions:
             if "remove" in action:  # which readers match with its `add` by the very text
                 action["remove"]["path"] = spellings[unquote(action["remove"]["path"])]
@@ -113,6 +119,27 @@ class DeltaMirror:
             self._copy.write(_commit_path(version), text)
             self._checkpoint(version)
         return version
+
+    def _check_unconstrained(self) -> None:
+        """A writer must enforce these, and `deltalake` does not for files that it is handed."""
+        rules = [
+            name for name in self._table.metadata().configuration if name.startswith("delta.constraints.")
+        ]
+        for field in self._table.schema().fields:
+            rules += [f"NOT NULL on `{field.name}`"] * (not field.nullable)
+            rules += [f"{key} on `{field.name}`" for key in _COLUMN_RULES if key in field.metadata]
+        if rules:
+            raise Unsupported(
+                f"{self._store.root} has {rules[0]}, which publishing cannot enforce. Drop it there."
+            )
+
+    def _with_comments(self, record: Record) -> pa.Schema:
+        """The new columns, with what the owner has noted on the old ones."""
+        old = {column.id: field for column, field in zip(self._old, self.columns()[0], strict=True)}
+        pairs = zip(record.columns, self._twins, strict=True)
+        return pa.schema(
+            twin.with_metadata(old.get(column.id, twin).metadata or {}) for column, twin in pairs
+        )
 
     def _commit_in_copy(self, record: Record, added: Sequence[NewFile], removed: Collection[str]) -> None:
         now = int(time.time() * 1000)
@@ -139,6 +166,7 @@ class DeltaMirror:
             schema = table.schema()  # with the owner's comments
             actions += [transaction.RemoveAction(path, True, now) for path in removed]
         else:  # by way of another schema, as deltalake takes the same fields in another order for no change
+            schema = deltalake.Schema.from_arrow(self._with_comments(record))
             other = pa.schema([*self._twins, pa.field(uuid.uuid4().hex, pa.bool_())])
             table.create_write_transaction([], "overwrite", other, keys, post_commithook_properties=_NO_HOOKS)
             table.update_incremental()

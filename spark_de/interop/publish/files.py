@@ -58,6 +58,16 @@ def count_file(
         return count_rows(columns, layout.keys, witnesses)
 
 
+def mirror_ids(layout: Layout) -> list[str]:
+    def of(field: pa.Field) -> Iterator[str]:
+        if own := (field.metadata or {}).get(FIELD_ID):
+            yield own.decode()
+        for place in range(field.type.num_fields):
+            yield from of(field.type.field(place))
+
+    return [each for field in layout.stored.values() for each in of(field)]
+
+
 def _identity(field: pa.Field, like: pa.Field) -> object:
     """Its id if `like` has one, and otherwise its name."""
     return (field.metadata or {}).get(FIELD_ID) if FIELD_ID in (like.metadata or {}) else field.name

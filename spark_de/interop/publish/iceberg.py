@@ -140,6 +140,11 @@ class IcebergMirror:
                     snapshot.append_data_file(self._data_file(file, record, metadata))
                 for path in removed:
                     snapshot.delete_data_file(self._live[path])
+            if (
+                removed
+            ):  # a snapshot lists the files that it removes, with their bounds, and the latest never expires
+                with transaction.update_snapshot(shown).fast_append() as snapshot:
+                    pass
             try:
                 transaction.commit_transaction()
             except _LOST_RACES:
@@ -172,6 +177,7 @@ class IcebergMirror:
             partition=Struct(*(file.partition[key] for key in record.keys)),
             record_count=file.tally.rows,
             file_size_in_bytes=file.size,
+            column_sizes={},
             value_counts={field.field_id: file.tally.rows for field, _ in stats},
             null_value_counts={field.field_id: own.nulls for field, own in stats},
             nan_value_counts={

@@ -8,10 +8,11 @@ from itertools import count
 import pyarrow as pa
 from pyiceberg import types
 from pyiceberg.exceptions import ValidationError
-from pyiceberg.schema import Schema
+from pyiceberg.schema import Schema, index_by_id
 from pyiceberg.table import Transaction
 from pyiceberg.table.update.schema import UpdateSchema
 
+from spark_de.errors import InvalidInput
 from spark_de.interop.publish.files import FIELD_ID
 from spark_de.interop.publish.record import Column
 
@@ -77,15 +78,23 @@ def evolve(transaction: Transaction, old: Sequence[Column], new: Sequence[Column
         return
     wanted = {column.id: (column, field) for column, field in zip(new, of(twins).fields, strict=True)}
     kept = set()
+    before = dict(zip((column.id for column in old), transaction.table_metadata.schema().fields, strict=True))
+    sorted_by = {each.source_id for each in transaction.table_metadata.sort_order().fields}
     with transaction.update_schema() as update:
         for column in old:
             if column.id in wanted and _follow(update, column, *wanted[column.id]):
                 kept.add(column.id)
+            elif sorted_by.intersection(index_by_id(Schema(before[column.id]))):
+                raise InvalidInput(
+                    f"The mirror's owner has it sorted by `{column.name}`, which is to be dropped or replaced. Take "
+                    "that column out of its sort order first."
+                )
             else:
                 update.delete_column((column.name,))
     with transaction.update_schema() as update:
-        for field in (field for key, (_, field) in wanted.items() if key not in kept):
-            update.add_column((field.name,), field.field_type, field.doc)
+        for key, (_, field) in wanted.items():
+            if key not in kept:
+                update.add_column((field.name,), field.field_type, before.get(key, field).doc)
     with transaction.update_schema() as update:
         for column in reversed(new):
             update.move_first((column.name,))

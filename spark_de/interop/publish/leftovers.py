@@ -49,8 +49,12 @@ def _obstacle(state: TableState, own: Sequence[Record], runner: Runner, will_del
     if is_current:
         count = len(present - latest.files.keys())
         return f"{count} of its files are not of its last publication. If it was compacted, publish it. Then {vacuum}."
-    arguments = f"columns={[column.name for column in latest.columns]}, where={latest.where!r}"
-    return f"it may have erased rows or values. Publish again, as before with {arguments}. Then {vacuum}."
+    names = {field.id: field.name for field in (*state.schema.fields, *state.schema.system_fields)}
+    columns = [names[column.id] for column in latest.columns if column.id in names]
+    return (
+        f"it may have erased rows or values. Publish again, as before with columns={columns}, "
+        f"where={latest.where!r}. Then {vacuum}."
+    )
 
 
 def _is_data(path: str) -> bool:

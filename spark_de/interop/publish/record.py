@@ -52,8 +52,13 @@ class Record:
     target: str
     #: Where its data files are.
     folder: str
+    #: The root and the branch that it is published from. A copy of the table has the record too.
+    table: str = ""
+    branch: str | None = None
     snapshot_id: int = 0
     columns: Sequence[Column] = ()
+    #: Those that the mirror gives its columns and their members, if it finds them by id.
+    mirror_ids: Sequence[str] = ()
     #: The field ids of the mirror's partition columns.
     keys: Sequence[int] = ()
     where: str | None = None

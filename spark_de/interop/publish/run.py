@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from spark_de.catalog.log import Log
 from spark_de.errors import CommitConflict, InvalidInput
 from spark_de.format.types import quote
+from spark_de.interop.publish import files, publisher, upkeep
 from spark_de.interop.publish import record as records
-from spark_de.interop.publish import upkeep
 from spark_de.interop.publish.difference import Difference, Written
 from spark_de.interop.publish.mirror import Altered, Folder, Mirror, NewFile
 from spark_de.interop.publish.record import Record
@@ -100,8 +100,11 @@ class _Publication:
             old,
             target=self._request.target,
             folder=folder.root,
+            table=state.store.real_root,
+            branch=self._log.branch,
             snapshot_id=state.snapshot_id,
             columns=selection.columns,
+            mirror_ids=files.mirror_ids(layout),
             where=selection.where,
             time_zone=selection.time_zone,
             units=units,
@@ -139,7 +142,11 @@ class _Publication:
             return empty, empty
         stored = None if mirror.record_number is None else records.find(state.store, mirror.record_number)
         if stored is None:
-            raise InvalidInput(f"{target} was not published from {self._log.label}. Choose a new target.")
+            raise InvalidInput(
+                f"{target} was not published from {self._log.label}, or its record in {records.FOLDER} is lost. "
+                "Choose a new target."
+            )
+        publisher.check_is_ours(self._log, stored)
         for column in stored.columns:
             if column.id in stored.keys and column not in selection.columns:
                 raise InvalidInput(

@@ -21,6 +21,9 @@ def followed(record: Record, mirror: Mirror, runner: Runner) -> Record:
     names = {column.id: column.name for column in record.columns}
     if [(each.name, twins.type_name(each)) for each in schema] != [(c.name, c.twin) for c in record.columns]:
         raise Altered("its columns")
+    folder, layout = mirror.existing(record)
+    if files.mirror_ids(layout) != list(record.mirror_ids):
+        raise Altered("the field ids of its columns")
     if partition_columns != [names[key] for key in record.keys]:
         raise Altered("its partitioning")
     live = {file.path: file for file in mirror.files()}
@@ -31,7 +34,6 @@ def followed(record: Record, mirror: Mirror, runner: Runner) -> Record:
         return record
     missing = [[tally for path, tally in unit.files.items() if path not in live] for unit in broken]
     witnesses = np.array([tally.witness for own in missing for tally in own], np.uint64)
-    folder, layout = mirror.existing(record)
     types = {
         key: twins.twin_of(field_from_arrow(each), record.format)
         for key, each in zip(names, schema, strict=True)

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from spark_de.errors import InvalidInput
+from spark_de.format.metadata import adopted
 from spark_de.interop.training import shuffles, tensors
 from spark_de.interop.training.epochs import Setup, Share, slots_left
 from spark_de.layout.splits import Piece
@@ -115,11 +116,21 @@ class Dataset:
         self._batch_format = batch_format
         self._workers = workers
         self._loaded = [] if scan.descriptors else [f.name for f in scan.fields if f.type.has_blobs]
-        fitting = max(shuffles.WINDOW_BYTES // shuffles.row_bytes(scan, pieces), 1)
+        is_full = epoch.shuffle == "full"
+        row_bytes = shuffles.row_bytes(scan, pieces)
+        # A window's samples are neighbours in their shards, while those of a shuffled batch would take a request each.
+        has_bytes = (
+            bool(self._loaded) and not is_full and adopted.source_format(scan.schema) == adopted.SHARDS
+        )
+        if has_bytes:
+            row_bytes += shuffles.blob_bytes(scan, pieces)
+            self._loaded = []
+        fitting = max(shuffles.WINDOW_BYTES // row_bytes, 1)
         window_rows = epoch.window_rows or min(fitting, _MOST_WINDOW_ROWS)
         batch_rows = min(scan.batch_rows, max(fitting // _BLOCKS_IN_A_WINDOW, 1))
-        self._scan = replace(scan, where=None, descriptors=True, threads=False, batch_rows=batch_rows)
-        is_full = epoch.shuffle == "full"
+        self._scan = replace(
+            scan, where=None, descriptors=not has_bytes, threads=False, batch_rows=batch_rows
+        )
         block_rows = _MOST_WINDOW_ROWS if is_full else max(window_rows // _BLOCKS_IN_A_WINDOW, 1)
         blocks = [block for piece in pieces for block in shuffles.blocks_of(scan, piece, block_rows)]
         rows = sum(block.size for block in blocks)

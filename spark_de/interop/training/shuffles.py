@@ -9,6 +9,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby, pairwise
 from typing import IO, NamedTuple
 
@@ -21,6 +22,7 @@ from spark_de.interop.training.epochs import Setup, Share, permuted
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.splits import Piece, fixed_bytes, row_widths
+from spark_de.read.blobs import descriptor_lengths
 from spark_de.read.deletes import hidden_rows
 from spark_de.read.scan.rows import Scan
 from spark_de.read.stitch import GroupReader
@@ -36,12 +38,30 @@ def row_bytes(scan: Scan, pieces: Sequence[Piece]) -> int:
     groups = [piece.group for piece in pieces]
     widths = dict(zip(scan.fields, row_widths(scan.fields, groups), strict=True))
     varying = [field for field in scan.fields if fixed_bytes(field.type) is None]
-    for group in groups[:: -(-len(groups) // _SAMPLED_GROUPS)] if varying and groups else ():
+    for group in _spread(groups) if varying else ():
         reader = GroupReader(scan.store, scan.schema, group, varying)
         _, batch = next(reader.read([group.rows[:_SAMPLED_ROWS]], _SAMPLED_ROWS))
         for field, column in zip(varying, batch.columns, strict=True):
             widths[field] = max(widths[field], column.nbytes // len(batch))
     return sum(widths.values())
+
+
+def blob_bytes(scan: Scan, pieces: Sequence[Piece]) -> int:
+    """About what the BLOBs of a row take, by some rows."""
+    blobs = [field for field in scan.fields if field.type.has_blobs and field.id not in scan.schema.view_ids]
+
+    def sampled(group: RangeGroup) -> int:
+        _, batch = next(GroupReader(scan.store, scan.schema, group, blobs).read([group.rows[:_SAMPLED_ROWS]]))
+        return sum(int(descriptor_lengths(scan.store, column).sum()) for column in batch.columns) // len(
+            batch
+        )
+
+    groups = _spread([piece.group for piece in pieces])
+    return max(scan.store.together([partial(sampled, group) for group in groups]), default=0)
+
+
+def _spread(groups: Sequence[RangeGroup]) -> Sequence[RangeGroup]:
+    return groups[:: -(-len(groups) // _SAMPLED_GROUPS)] if groups else ()
 
 
 class Block(NamedTuple):

@@ -11,7 +11,7 @@ import pyarrow as pa
 from spark_de.errors import InvalidInput, Unsupported
 from spark_de.format import options as table_options
 from spark_de.interop.training.batches import BatchFormat, Dataset, Epoch, Shuffle
-from spark_de.read.blobs import open_payload
+from spark_de.read.payloads import open_payload
 from spark_de.read.scan import query
 from spark_de.read.scan.query import Columns
 from spark_de.read.state import Version

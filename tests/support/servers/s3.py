@@ -76,6 +76,10 @@ class S3Server:
         sent = self._control()["bytes_read"]
         return sum(sent.values()) if extension is None else sent.get(extension, 0)
 
+    def access_keys(self):
+        """Those that have signed a request since `reset`."""
+        return set(self._control()["access_keys"])
+
     def reset(self):
         """Zero the counts and undo `configure`."""
         self._control(**_initial_state())
@@ -106,7 +110,7 @@ def s3():
 
 def _initial_state():
     faults = {"latency": 0.0, "ignore_if_none_match": False, "lose_answers": 0, "deny": False}
-    return {"counts": {}, "bytes_read": {}, **faults}
+    return {"counts": {}, "bytes_read": {}, "access_keys": {}, **faults}
 
 
 def _application():
@@ -132,6 +136,10 @@ def _application():
         with lock:
             kind = "LIST" if "list-type" in request.args else request.method
             state["counts"][kind] = state["counts"].get(kind, 0) + 1
+            if request.authorization:
+                state["access_keys"][request.headers["Authorization"].partition("=")[2].partition("/")[0]] = (
+                    True
+                )
             if state["deny"]:
                 return error(403, "AccessDenied", f"{KEY} may not sign with {SECRET}")
             if state["ignore_if_none_match"]:

@@ -17,8 +17,8 @@ from spark_de.format.data import delta_vectors
 from spark_de.format.data.deletion_vector import FRAME
 from spark_de.format.ddl import parse_type
 from spark_de.format.types import DataType, Field
-from spark_de.interop.adopt.delta_log import DeltaSnapshot, damaged, replay, resolved
 from spark_de.interop.adopt.footers import VOID
+from spark_de.interop.adopt.kinds.delta_log import DeltaSnapshot, damaged, only_rearranged, replay, resolved
 from spark_de.interop.adopt.listing import Listing, SourceFile
 from spark_de.storage import Store
 
@@ -77,7 +77,15 @@ def _listing(store: Store, snapshot: DeltaSnapshot) -> Listing:
         {name.lower(): text for name, text in dict(add["partitionValues"] or {}).items()} for _, add in adds
     ]
     partitions = {key: pa.array([own[key.lower()] or None for own in values], pa.string()) for key in keys}
-    return Listing(files, partitions, fields, columns.names_by_id, columns.unreadable, snapshot.version)
+    return Listing(
+        files,
+        partitions,
+        fields,
+        columns.names_by_id,
+        columns.unreadable,
+        snapshot.version,
+        only_rearranged=partial(only_rearranged, store, snapshot.source, snapshot.version),
+    )
 
 
 def _check_protocol(snapshot: DeltaSnapshot) -> None:
