@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,14 +9,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from spark_de.errors import CorruptTable, Error, StorageError
+from spark_de.errors import Error
 from spark_de.expr import Expression
 from spark_de.format.metadata.schema import Schema
 from spark_de.format.types import ROW_ID, Field
 from spark_de.layout.splits import Piece
-from spark_de.read.blobs import with_bytes
+from spark_de.read.blobs import with_bytes_or_error
 from spark_de.read.parquet import BATCH_BYTES
 from spark_de.read.scan.rows import Scan
+from spark_de.read.stamps import MediaStamps
 from spark_de.read.stitch import BATCH_ROWS
 from spark_de.storage import Store
 
@@ -53,29 +53,12 @@ class Inputs:
         fields = self.fields if ROW_ID in self.fields else (*self.fields, ROW_ID)
         rows = self.batch_size * max(BATCH_ROWS // self.batch_size, 1)
         scan = Scan(self.store, self.schema, fields, self.where, descriptors=True, batch_rows=rows)
+        stamped = MediaStamps(self.store, self.schema, piece.group, self.blobs)
         for run in _runs(_cut(scan.batches([piece]), self.batch_size), self.batch_size):
             joined = run[0] if len(run) == 1 else pa.concat_batches(run)
-            for batch, error in self._loaded(joined):
+            for batch, error in with_bytes_or_error(self.store, self.schema, stamped(joined), self.blobs):
                 inputs = batch.select(range(len(self.fields))).rename_columns(self.names)
                 yield Batch(batch.column(fields.index(ROW_ID)).to_numpy(), inputs, error)
-
-    def _loaded(self, rows: pa.RecordBatch) -> Iterator[tuple[pa.RecordBatch, Error | None]]:
-        """With their bytes. Rows are halved until an unreadable file is alone. Damage in the table itself raises."""
-        try:
-            for batch in with_bytes(self.store, self.schema, rows, self.blobs):
-                rows = rows[len(batch) :]
-                yield batch, None
-            return
-        except (CorruptTable, StorageError) as error:
-            if len(rows) == 1:
-                managed = [
-                    name for name in self.blobs if self.schema.by_name[name].id in self.schema.blob_ids
-                ]
-                deque(with_bytes(self.store, self.schema, rows, managed), 0)
-                yield rows, error
-                return
-        yield from self._loaded(rows[: len(rows) // 2])
-        yield from self._loaded(rows[len(rows) // 2 :])
 
     def row_ids(self, pieces: Sequence[Piece]) -> Iterator[np.ndarray]:
         """The ids of the rows that the function would get."""

@@ -19,6 +19,7 @@ import pyarrow as pa
 from spark_de.backfill.checkpoint.folder import Finished
 from spark_de.backfill.checkpoint.saved import computed_rows
 from spark_de.catalog.log import Log
+from spark_de.columns.hashable import hashable_batches
 from spark_de.columns.marks import MANUAL, REFUSED, Marks
 from spark_de.commit import trail
 from spark_de.commit.trail import Trail
@@ -31,7 +32,6 @@ from spark_de.layout.groups import RangeGroup
 from spark_de.layout.ranges import among
 from spark_de.layout.rowmap import ABSENT, RowMap
 from spark_de.layout.splits import Piece
-from spark_de.read.scan.hashable import hashable_batches
 from spark_de.read.state import TableState
 from spark_de.storage import Store
 from spark_de.values.hashing import digest, hash_rows

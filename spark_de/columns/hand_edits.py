@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from spark_de.columns.definitions import option_of
 from spark_de.columns.fingerprints import Fingerprints
+from spark_de.columns.hashable import hashable_batches
 from spark_de.commit.trail import Move
 from spark_de.errors import CorruptTable
 from spark_de.format.metadata.manifest import FROM_COMPACTION
@@ -23,7 +24,6 @@ from spark_de.format.types import ROW_ID, Field
 from spark_de.layout import prune, ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.read.scan import planner
-from spark_de.read.scan.hashable import hashable_batches
 from spark_de.read.state import TableState
 from spark_de.values.hashing import NULL_HASH, extended, hash_rows, hash_values
 

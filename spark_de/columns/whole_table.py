@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from spark_de.columns.definitions import Declared
 from spark_de.columns.fingerprints import folder, seals_of
+from spark_de.columns.hashable import hashable_batches
 from spark_de.layout.splits import Piece, split
-from spark_de.read.scan.hashable import hashable_batches
 from spark_de.read.state import TableState
 from spark_de.tasks import Runner, parallelism
 from spark_de.values.hashing import digest, hash_rows

@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable
+from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
 from spark_de.catalog.log import Log
@@ -77,12 +78,11 @@ def _ledger(log: Log, latest: Snapshot | None, note: dict[str, Any]) -> str | No
 
 
 def source_version(log: Log, latest: Snapshot | None) -> int | None:
-    """That of the last sync, unless it has expired or a restore came after it."""
+    """That of the sync whose files the table has, if its snapshot or its tag is kept."""
     shown = ledger(log, latest)
-    for snapshot in log.ancestry(latest):
-        if snapshot.note and snapshot.note.get("source") != shown:
-            break
-        if "source_version" in snapshot.note:
+    since = takewhile(lambda snapshot: snapshot.note.get("source", shown) == shown, log.ancestry(latest))
+    for snapshot in chain(source_tags(log, telling_tags(log)).values(), since):
+        if snapshot.note.get("source") == shown and "source_version" in snapshot.note:
             return int(snapshot.note["source_version"])
     return None
 

@@ -90,7 +90,10 @@ def passing_rows(condition: Any, rows: DataFrame) -> list[bool]:
     from pyspark.errors import PySparkException
 
     private: Any = rows
-    predicates = _scala(private._sc._jvm, f"{_CATALYST}.expressions.Predicate")
+    package, binder, predicates = (
+        _scala(private._sc._jvm, f"{_CATALYST}.expressions.{name}")
+        for name in ("package", "BindReferences", "Predicate")
+    )
 
     def may_pass(row: Any) -> bool:
         """It may fail on a row that another filter drops, such as one with a NULL."""
@@ -98,7 +101,9 @@ def passing_rows(condition: Any, rows: DataFrame) -> list[bool]:
             return bool(predicate.eval(row))
         return True
 
-    predicate = predicates.create(condition, condition.references().toSeq())
+    bound = binder.bindReference(condition, package.AttributeSeq(condition.references().toSeq()), False)
+    # All generated classes have one name, by which Py4J remembers their methods.
+    predicate = predicates.createInterpreted(bound)
     predicate.initialize(0)
     return list(map(may_pass, private._jdf.queryExecution().executedPlan().executeCollect()))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numpy as np
 import pyarrow as pa
 
 from spark_de import expr
@@ -13,11 +14,13 @@ from spark_de.commit.rerun import ATTEMPTS, run_statement
 from spark_de.errors import CorruptTable, InvalidInput, NotFound
 from spark_de.format import options
 from spark_de.format.features import check_writable
-from spark_de.format.metadata import moves
+from spark_de.format.metadata import adopted, moves
 from spark_de.format.metadata.snapshot import Snapshot
 from spark_de.format.paths import MAIN, check_name, data_path, index_path
 from spark_de.layout.groups import RangeGroup
 from spark_de.ops import alter
+from spark_de.read.blobs import check_linked_files
+from spark_de.read.stamps import indexed_links
 from spark_de.read.state import TableState, Version, find_version, load_state
 from spark_de.read.stitch import GroupReader
 from spark_de.storage.damage import reading
@@ -172,8 +175,13 @@ def _check_source_file(old: TableState, group: RangeGroup) -> None:
     """A folder may have another file under the same name by now."""
     try:
         _ = GroupReader(old.store, old.schema, group, ()).open(group.normal[-1]).source
+        if adopted.source_format(old.schema) == adopted.SHARDS:
+            fields = [old.schema.by_name[name] for name in indexed_links(old.schema, group)]
+            for links in GroupReader(old.store, old.schema, group, fields).take(np.array([group.rows.start])):
+                check_linked_files(old.store, links)
     except CorruptTable as error:
+        gone = group.anchor.external_path or "a shard"
         raise InvalidInput(
-            f"The source has rewritten or removed {group.anchor.external_path} since snapshot {old.snapshot_id}. "
+            f"The source has rewritten or removed {gone} since snapshot {old.snapshot_id}. "
             "Nothing was changed. Restore a later version, or only some `columns`."
         ) from error

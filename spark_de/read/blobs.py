@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise
@@ -10,19 +11,21 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from spark_de.errors import CorruptTable
+from spark_de.errors import CorruptTable, Error, StorageError, Unsupported
 from spark_de.exchange import by_value
 from spark_de.format import options
 from spark_de.format.arrow_types import BLOB_DESCRIPTOR, as_descriptors
 from spark_de.format.data import blob, blob_lists
-from spark_de.format.data.descriptors import encode_reference
+from spark_de.format.data.descriptors import encode_reference, split_stamp
 from spark_de.format.features import check_file
+from spark_de.format.metadata import adopted
 from spark_de.format.metadata.schema import Schema
 from spark_de.format.nested import join_items, join_struct, null_mask, split_items
 from spark_de.format.paths import data_path
 from spark_de.layout import ranges
 from spark_de.layout.contents import GroupFile
 from spark_de.read.parquet import BATCH_BYTES
+from spark_de.read.stamps import check_stamp
 from spark_de.read.views import check_may_open, resolved
 from spark_de.storage import Store
 from spark_de.storage.backend import in_parallel
@@ -34,9 +37,9 @@ if TYPE_CHECKING:
 
 #: What is read, checked and copied in one step from a disk, so that it stays in the processor's cache.
 _CACHED_BYTES = 2**20
-_FIX_FOR_LINK = (
+FIX_FOR_LINK = (
     "The table only points at this file. Put it back, or update the rows that name it. If the table has adopted it, "
-    "call sync()."
+    "call sync(), on each branch that is read."
 )
 
 
@@ -128,7 +131,8 @@ def descriptor_lengths(store: Store, descriptors: pa.Array) -> np.ndarray:
 
 def _linked_sizes(store: Store, uris: Sequence[str]) -> list[int]:
     def size(uri: str) -> int:
-        with reading(store, uri, _FIX_FOR_LINK):
+        uri = split_stamp(uri)[0]
+        with reading(store, uri, FIX_FOR_LINK):
             return store.size(uri)
 
     return list(map(size, uris)) if all(map(store.is_on_disk, uris)) else in_parallel(size, uris)
@@ -146,8 +150,11 @@ def check_linked_files(store: Store, descriptors: pa.Array) -> None:
     links = resolved(store, descriptors).drop_null().to_pylist()
     uris = list({link["uri"] for link in links})
     sizes = dict(zip(uris, _linked_sizes(store, uris), strict=True))
+    for uri, checksum in map(split_stamp, uris):
+        with reading(store, uri, FIX_FOR_LINK):
+            check_stamp(store, uri, checksum)
     for link in links:
-        with reading(store, link["uri"], _FIX_FOR_LINK):
+        with reading(store, link["uri"], FIX_FOR_LINK):
             if link["offset"] + max(link["length"], 0) > sizes[link["uri"]]:
                 raise ValueError("it ends inside a BLOB")
 
@@ -229,12 +236,14 @@ def _fetch_together(
     row_count = len(columns[0])
 
     def copy(uri: str, cells: np.ndarray) -> None:
+        uri, checksum = split_stamp(uri)
         spans = list(zip(starts[cells].tolist(), lengths[cells].tolist(), strict=True))
-        with reading(store, uri, None if managed else _FIX_FOR_LINK):
+        with reading(store, uri, None if managed else FIX_FOR_LINK):
             if managed:
                 payloads = blob.read_blobs(store, uri, starts[cells], lengths[cells])
             else:
                 payloads = store.read_ranges(uri, spans, is_sparing=True)
+                check_stamp(store, uri, checksum)
             for cell, place, (_, length), payload in zip(
                 cells.tolist(), places[cells].tolist(), spans, payloads, strict=True
             ):
@@ -302,6 +311,30 @@ def with_bytes(
                 part = part.set_column(part.schema.get_field_index(name), name, values)
         yield part
         start = stop
+
+
+def with_bytes_or_error(
+    store: Store, schema: Schema, rows: pa.RecordBatch, names: Sequence[str]
+) -> Iterator[tuple[pa.RecordBatch, Error | None]]:
+    """As `with_bytes`, but a row whose linked file cannot be read comes alone, as it is, with the error.
+
+    Damage in the table itself raises, and so does a shard that cannot be read, since it concerns many rows.
+    """
+    try:
+        for batch in with_bytes(store, schema, rows, names):
+            rows = rows[len(batch) :]
+            yield batch, None
+        return
+    except (CorruptTable, StorageError, Unsupported) as error:
+        if adopted.source_format(schema) == adopted.SHARDS:
+            raise
+        if len(rows) == 1:
+            own = [name for name in names if schema.by_name[name].id in schema.blob_ids | schema.view_ids]
+            deque(with_bytes(store, schema, rows, own), 0)
+            yield rows, error
+            return
+    for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]):
+        yield from with_bytes_or_error(store, schema, half, names)
 
 
 def serialized(descriptors: pa.Array) -> pa.Array:

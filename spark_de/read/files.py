@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from spark_de.errors import Unsupported
 from spark_de.format import options
-from spark_de.format.arrow_types import arrow_schema
+from spark_de.format.arrow_types import BLOB_DESCRIPTOR, arrow_schema
 from spark_de.format.data import row_sidecar
 from spark_de.format.features import check_file
 from spark_de.format.metadata import adopted
@@ -24,6 +24,7 @@ from spark_de.layout.contents import GroupFile
 from spark_de.read.evolve import evolve
 from spark_de.read.other_formats import AvroSource, ForeignSource, OrcSource
 from spark_de.read.parquet import ParquetSource
+from spark_de.read.stamps import stamped
 from spark_de.storage import Store
 from spark_de.storage.damage import expect, reading
 
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 
 _FIX_FOR_SOURCE = (
     "The table adopted this file, and its source has removed or replaced it since. Call sync() to follow the "
-    "source, or put the file back."
+    "source, on each branch that is read, or put the file back."
 )
 
 Source = ParquetSource | OrcSource | AvroSource | ForeignSource
@@ -55,7 +56,8 @@ class OpenFile:
         self.path = data_path(schema, held.file)
         self._source: Source | None = None
         self._is_of_source = adopted.is_adopted(self.file) and not adopted.is_index(self.file)
-        self._is_shard_unchecked = adopted.is_index(self.file) and adopted.is_stamped(self.file.name)
+        #: For the index of a shard.
+        self._shard_stamp = adopted.stamp_checksum(self.file.name) if adopted.is_index(self.file) else ""
 
     @property
     def source(self) -> Source:
@@ -95,15 +97,6 @@ class OpenFile:
         name = self.file.name
         if not adopted.has_stamp(name, stamp) and not self.store.exists(adopted.restamp_path(name, stamp)):
             raise ValueError("it was written anew or touched")
-
-    def _check_shard(self) -> None:
-        """In another shard, the links of an index would lead to the wrong bytes."""
-        assert isinstance(self.source, ParquetSource)
-        url = self.source.notes[adopted.SHARD_NOTE].decode()
-        with reading(self.store, url, _FIX_FOR_SOURCE):
-            if not adopted.has_stamp(self.file.name, adopted.linked_stamp(url, self.store.info(url))):
-                raise ValueError("it was written anew or touched")
-        self._is_shard_unchecked = False
 
     def read(
         self, fields: Sequence[Field], spans: Sequence[range], batch_rows: int
@@ -173,8 +166,6 @@ class OpenFile:
                     f"Cannot read `{field.name}` in {self.store.url(self.path)}. {reason} To read the other "
                     "columns, name them, or drop this one."
                 )
-        if self._is_shard_unchecked and any(field.type.has_blobs for field in fields):
-            self._check_shard()
         names = [self.fields[field.id].name for field in fields]
         if missing := [name for name in names if name not in self.source.names]:
             raise ValueError(f"it lacks the column `{min(missing)}`")
@@ -183,4 +174,9 @@ class OpenFile:
     def _evolve(self, data: pa.RecordBatch | pa.Table, fields: Sequence[Field]) -> list[pa.Array]:
         columns = dict(zip(data.schema.names, data.columns, strict=True))
         pairs = ((self.fields[field.id], field) for field in fields)
-        return [evolve(as_array(columns[old.name]), old.type, new.type, new.name) for old, new in pairs]
+        found = [evolve(as_array(columns[old.name]), old.type, new.type, new.name) for old, new in pairs]
+        if self._shard_stamp:
+            return [
+                stamped(each, self._shard_stamp) if each.type == BLOB_DESCRIPTOR else each for each in found
+            ]
+        return found

@@ -39,11 +39,6 @@ class ParquetSource:
         self.names = self._leaves.keys()
         self.row_count = self.blocks[-1].stop if self.blocks else 0
 
-    @property
-    def notes(self) -> dict[bytes, bytes]:
-        """The footer's keys and values."""
-        return self._metadata.metadata or {}
-
     def _open(self, buffer_size: int) -> ParquetReader:
         """With a buffer, pages are streamed, so that memory does not grow with the row group. Else it prefetches."""
         return open_parquet(

@@ -211,6 +211,8 @@ class RemoteBackend(Backend):
             name = info["name"]
             if (path := self._below(key, name)) and info["type"] == "directory":
                 found.folders.append(path)
+            elif info["type"] == "directory" and name.endswith("/"):  # as in `a//b`, which no path can name
+                return super().level(directory)
             elif path and not name.endswith("/"):
                 found.files.append(self._described(path, name, info))
         return found

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from spark_de.errors import Unsupported
 from spark_de.format.metadata import adopted
 from spark_de.format.types import Field, field_from_json, field_to_json
 from spark_de.layout.groups import RangeGroup
@@ -111,6 +112,10 @@ def keep(
         missing = {key: path for key, path in paths(group, field).items() if not target.store.exists(path)}
         if not missing:
             continue
+        if field.type.has_blobs:
+            raise Unsupported(
+                f"`{field.name}` links to the source's bytes, and cannot be updated. Write to a column of your own."
+            )
         batches = GroupReader(target.store, target.schema, source_alone(group), [field]).read([group.rows])
         hashes = hash_cells(field, (batch.column(0) for _, batch in batches))
         for part in (each for each in parts_of(field) if each.id in missing):

@@ -164,6 +164,7 @@ def test_tables_of_release_0_3_keep_their_links_corrections_children_and_mirror(
     assert photos.refresh_columns({"n": n}).calls == 0
     assert not photos.publish(store.url("mirror")).committed
     assert (photos.sync().rows_updated, samples.sync().rows_updated) == (2, 1)  # the files have new times
+    assert photos.refresh_columns({"n": n}).calls == 0
     assert rows(samples, ["key", "jpg", "mine"]) == [("a", b"picture", 7)]
     with pytest.raises(de.PurgeBlocked, match="mirror"):
         photos.purge("path = 'c.txt'")

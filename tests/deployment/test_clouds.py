@@ -129,19 +129,26 @@ def test_a_table_lives_its_whole_life(place):
     assert list(Store(*place).walk()) == []
 
 
-def test_a_mirror_is_published_and_a_file_exported(place, store, tmp_path):
-    table = de.Table.create(tmp_path / "table", "id int", local=True)
+def test_a_mirror_is_published(place):
+    table = de.Table.create(f"memory://{uuid.uuid4().hex}", "id int", local=True)
     for ids in ([1], [2]):
         table.append({"id": ids})
         table.publish(f"{place[0]}/mirror", storage_options=place[1])
     read = de.Table.adopt(f"{place[0]}/adopted", f"{place[0]}/mirror", storage_options=place[1], local=True)
     assert sorted(read.to_arrow()["id"].to_pylist()) == [1, 2]
+
+
+@pytest.mark.parametrize("place", ["seaweedfs", "azurite", "oss", "unmounted_volume"], indirect=True)
+def test_a_file_is_exported(place, store, path):
+    """The stand-in for GCS takes its login as an object, which a command line cannot give."""
+    table = de.Table.create(path, "id int", local=True)
+    table.append({"id": [1, 2]})
     options = (
         f"--target-option={k}={v if isinstance(v, str) else json.dumps(v)}" for k, v in place[1].items()
     )
     export = ["export", table.path, f"{place[0]}/out.csv", *options]
     assert [main([*export, *more]) for more in ([], [], ["--overwrite", "--where", "id = 2"])] == [0, 2, 0]
-    assert (store.read("out.csv"), store.list("")) == (b'"id"\n2\n', ["adopted", "mirror", "out.csv"])
+    assert (store.read("out.csv"), store.list("")) == (b'"id"\n2\n', ["out.csv"])
 
 
 def test_a_delta_table_and_a_single_file_are_adopted(place, store, tmp_path):

@@ -4,10 +4,12 @@ import os
 import shutil
 from pathlib import Path
 
+import boto3
 import pytest
 
 import spark_de as de
 from tests.support.linked import write
+from tests.support.servers.s3 import KEY, SECRET, s3  # noqa: F401
 from tests.support.sources import is_in_step
 from tests.support.tables import assert_sound
 
@@ -111,6 +113,38 @@ def test_a_declared_column_takes_up_a_file_once_it_can_be_read(path, photos):
     (photos.parent / "away").rename(photos / "a.jpg")
     assert table.refresh([length]).calls == 1
     assert by_path(table, "length")["a.jpg"] == 5
+
+
+def test_a_copy_of_the_same_bytes_keeps_values_and_corrections(path, photos):
+    table = with_length(path, photos)
+    table.refresh([length])
+    table.update({"length": -1}, where="path = 'a.jpg'")
+    for file in filter(Path.is_file, list(photos.rglob("*"))):
+        write(file, file.read_bytes())
+    assert table.refresh([length]).calls == 0
+    assert by_path(table, "length")["a.jpg"] == -1
+
+
+def test_no_value_is_computed_from_a_file_that_the_table_has_not_synced(path, photos):
+    table = with_length(path, photos)
+    (photos / "a.jpg").rename(photos.parent / "away")
+    write(photos / "a.jpg", b"another size")
+    assert table.refresh_columns({"length": length}, on_error="keep").rows_failed == 1
+    (photos.parent / "away").rename(photos / "a.jpg")
+    table.refresh([length])
+    assert by_path(table, "length")["a.jpg"] == 5
+
+
+def test_odd_names_on_s3_are_rows(path, s3):  # noqa: F811
+    client = boto3.client(
+        "s3", "us-east-1", endpoint_url=s3.endpoint, aws_access_key_id=KEY, aws_secret_access_key=SECRET
+    )
+    source = s3.new_location()
+    for name in ("a.jpg", "e//y.jpg", "/z.jpg", "v.jpg?versionId=1"):
+        client.put_object(Bucket=s3.bucket, Key=f"{source.rpartition('/')[2]}/{name}", Body=b"abc")
+    table = adopt(path, source, storage_options=s3.storage_options)
+    table.backfill("length", length, inputs=["content"], dtype="int", batch_format="row", on_error="keep")
+    assert by_path(table, "length") == {"a.jpg": 3, "e//y.jpg": 3, "/z.jpg": 3, "v.jpg?versionId=1": None}
 
 
 def test_a_purge_erases_all_that_is_left_of_a_removed_file(path, photos):

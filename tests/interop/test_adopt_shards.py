@@ -48,19 +48,40 @@ def test_a_shard_that_was_written_anew_is_never_read_at_the_old_places(path, tmp
     table = adopt(path, tmp_path / "shards")
     table.add_column("mine", "string")
     table.update({"mine": "upper(key)"})
+    version = table.version
+    begun = iter(table.to_dataset(["jpg"], batch_size=1, shuffle="full"))
+    next(begun)
+    descriptors = table.to_arrow(["jpg"], blobs="descriptor")
+    copy = de.Table.create(f"{path}-copy", "id int, jpg blob", local=True)
     write_shard(tmp_path / "shards/0.tar", samples(2, 1))
-    for read in (table.to_arrow, lambda: table.take([0]), lambda: list(table.to_dataset(["jpg"]))):
+    for read in (
+        table.to_arrow,
+        lambda: table.take([0]),
+        lambda: next(begun),
+        lambda: table.open_blob(descriptors[0][0]).read(),
+        lambda: copy.append(descriptors),
+        lambda: table.backfill(
+            "n", lambda row: 1, inputs=["jpg"], dtype="int", batch_format="row", on_error="keep"
+        ),
+        lambda: table.verify(deep=True),
+    ):
         with pytest.raises(de.CorruptTable, match=r"0\.tar.*sync"):
             read()
     assert table.to_arrow(["key", "mine"]).num_rows == 2
     table.sync()
+    with pytest.raises(de.InvalidInput, match="rewritten or removed a shard"):
+        table.restore(version)
+    with pytest.raises(de.Unsupported, match="cannot be updated"):
+        table.update({"jpg": None})
     assert [(row["mine"], row["jpg"].strip()) for row in table.to_arrow().to_pylist()] == [
         ("002", b"2"),
         ("001", b"1"),
     ]
 
 
-@pytest.mark.parametrize(("pattern", "count"), [("train-*", 3), ("train-{01..02}.tar", 2), ("val-00.tar", 1)])
+@pytest.mark.parametrize(
+    ("pattern", "count"), [("train-*", 3), ("train-{01..02}.tar", 2), ("*-{00,02}.tar", 3), ("val-00.tar", 1)]
+)
 def test_a_pattern_chooses_shards(path, tmp_path, pattern, count):
     for number, name in enumerate(["train-00", "train-01", "train-02", "val-00"]):
         write_shard(tmp_path / f"shards/{name}.tar", samples(number))

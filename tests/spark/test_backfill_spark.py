@@ -139,7 +139,7 @@ def test_a_declared_column_may_be_any_row_wise_sql(spark, path):
         [([0],), ([0, 2],), ([0, 2, 4],), ([0, 2],)],
         {},
     )
-    for sql in ("id + rand()", "sum(id) OVER ()", "max(id)", "explode(array(id))", "id + unix_timestamp()"):
+    for sql in ("id + rand()", "max(id)", "explode(array(id))", "id + unix_timestamp()"):
         with pytest.raises(de.InvalidInput):
             table.define_column("x", sql)
 

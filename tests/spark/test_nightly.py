@@ -3,6 +3,7 @@
 import hashlib
 import subprocess
 import sys
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -42,7 +43,7 @@ def test_a_purge_waits_for_the_columns_that_hold_values_of_other_rows(spark, pat
         table.purge("id = 2")
     table.refresh()
     table.purge("id = 2")
-    held = [str(pq.read_table(file).to_pylist()).lower() for file in path.rglob("data-*.parquet")]
+    held = [str(pq.read_table(file).to_pylist()).lower() for file in Path(path).rglob("data-*.parquet")]
     assert held and not any("secret" in each for each in held)
 
 

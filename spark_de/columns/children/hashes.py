@@ -11,13 +11,13 @@ import pyarrow as pa
 
 from spark_de.columns.children.lineage import Family
 from spark_de.columns.fingerprints import seals_of
+from spark_de.columns.hashable import hashable_batches
 from spark_de.errors import InvalidInput
 from spark_de.format.types import ROW_ID, Field
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.ranges import among
 from spark_de.layout.splits import Piece
 from spark_de.read.deletes import live_rows
-from spark_de.read.scan.hashable import hashable_batches
 from spark_de.read.scan.rows import Scan
 from spark_de.read.state import TableState
 from spark_de.values.conform import conform

@@ -2,6 +2,8 @@
 
 In memory both are a uri, an offset and a length. A view has a uri of its own kind and its row id as the offset,
 so that whatever copies descriptors copies views too.
+
+In memory, the uri of a link may end in the checksum of the stamp that its file must still have. That is never stored.
 """
 
 from __future__ import annotations
@@ -16,6 +18,9 @@ DESCRIPTOR_MAGIC = b"CSEDBOLB"
 VIEW_MAGIC = b"WEIVBOLB"
 VIEW_SCHEME = "paimon-view:"
 
+STAMP_MARK = "#stamp="
+
+_STAMPED = re.compile(rf"(?s)(.*){STAMP_MARK}([0-9a-f]{{8}})")
 _VIEW_URI = re.compile(rf"(?s){VIEW_SCHEME}(.*)#([0-9]{{1,9}})")
 
 
@@ -72,6 +77,11 @@ def decode_view(data: bytes | memoryview) -> View:
     raise CorruptTable(f"A value of {len(data)} bytes that starts {data[:12]!r} is not a BLOB view.")
 
 
+def split_stamp(uri: str) -> tuple[str, str | None]:
+    match = _STAMPED.fullmatch(uri)
+    return (match[1], match[2]) if match else (uri, None)
+
+
 def as_view(uri: str, offset: int) -> View | None:
     """The view that a descriptor in memory stands for, if it is one."""
     match = _VIEW_URI.fullmatch(uri)
@@ -96,4 +106,4 @@ def decode_reference(data: bytes | memoryview) -> tuple[str, int, int]:
 
 def encode_reference(uri: str, offset: int, length: int) -> bytes:
     view = as_view(uri, offset)
-    return encode_view(view) if view else encode_descriptor(uri, offset, length)
+    return encode_view(view) if view else encode_descriptor(split_stamp(uri)[0], offset, length)

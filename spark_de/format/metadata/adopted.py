@@ -37,12 +37,10 @@ DELETION_GUARD = "spark-de:never-delete-a-file-of-an-adopted-source"
 MEDIA, SHARDS = LINKED = ("media", "webdataset")
 #: In a media folder's index, the column with each file's stamp. It is no column of the table.
 STAMP_COLUMN = "_stamp"
-#: In a shard's index, the note in the footer with the shard's URL.
-SHARD_NOTE = b"spark-de.shard"
 
 NAME = re.compile(r"data-[0-9a-f-]{36}-0\.source-(?P<footer>[0-9a-f]{8})(?P<stamp>[0-9a-f]{8})?\.parquet")
 #: A record's name ends in that of its file.
-RECORD = re.compile(rf"(?:keys|sums|cells-[0-9]+|stamp-[0-9a-f]+)-(?P<file>{NAME.pattern})")
+RECORD = re.compile(rf"(?:keys|sums|cells-[0-9]+|digests-[0-9]+|stamp-[0-9a-f]+)-(?P<file>{NAME.pattern})")
 #: No source has this type, so Paimon fails on such a column too, where it might have misread it.
 _UNREADABLE = DataType("MULTISET", element=DataType("BOOLEAN"))
 
@@ -57,7 +55,7 @@ def why_unreadable(field: Field) -> str | None:
 
 
 def new_name(footer_checksum: int, stamp: str = "") -> str:
-    return f"data-{uuid.uuid4()}-0.source-{footer_checksum:08x}{_checksum(stamp) if stamp else ''}.parquet"
+    return f"data-{uuid.uuid4()}-0.source-{footer_checksum:08x}{checksum_of(stamp) if stamp else ''}.parquet"
 
 
 def is_adopted(file: DataFile) -> bool:
@@ -68,29 +66,33 @@ def is_index(file: DataFile) -> bool:
     return file.external_path is None and is_adopted(file)
 
 
-def linked_stamp(url: str, file: FileInfo) -> str:
+def linked_stamp(file: FileInfo) -> str:
     """Of a file that an index links to."""
-    return f"{file.stamp} {file.size} {url}"
+    return f"{file.stamp if file.etag else round(file.modified * 1e6)} {file.size}"
 
 
 def footer_checksum(name: str) -> int:
     return int(NAME.sub(r"\g<footer>", name), 16)
 
 
+def stamp_checksum(name: str) -> str:
+    return NAME.sub(r"\g<stamp>", name)
+
+
 def is_stamped(name: str) -> bool:
-    return bool(NAME.sub(r"\g<stamp>", name))
+    return bool(stamp_checksum(name))
 
 
 def has_stamp(name: str, stamp: str) -> bool:
-    return NAME.sub(r"\g<stamp>", name) == _checksum(stamp)
+    return stamp_checksum(name) == checksum_of(stamp)
 
 
 def restamp_path(name: str, stamp: str) -> str:
     """An empty file there says that a sync has found the same rows under that stamp."""
-    return f"{FOLDER}/stamp-{_checksum(stamp)}-{name}"
+    return f"{FOLDER}/stamp-{checksum_of(stamp)}-{name}"
 
 
-def _checksum(stamp: str) -> str:
+def checksum_of(stamp: str) -> str:
     return f"{crc32(stamp.encode()):08x}"
 
 

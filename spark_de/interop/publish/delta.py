@@ -206,7 +206,7 @@ class DeltaMirror:
         return delta_log.replay(self._copy, self._copy.root, self.version).files.values()
 
     def _download(self, name: str) -> None:
-        self._copy.replace(f"{_LOG}/{name}", self._store.read(f"{_LOG}/{name}"))
+        self._copy.write(f"{_LOG}/{name}", self._store.read(f"{_LOG}/{name}"))
 
     @contextmanager
     def _through_deltalake(self) -> Iterator[None]:

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 #: The start of every stand-in's column names, which no value in a query holds.
 _MARK = f"c{uuid.uuid4().hex[:12]}"
-_TREE_LINE = re.compile(r"(?m)^([ :+*-]*)(\w+)[^\n(]*\((\d+)\)(?:, Statistics.*)?$")
+_TREE_LINE = re.compile(r"(?m)^([ :+*-]*)(\w+)[^\n]*?\((\d+)\)(?:, Statistics.*)?$")
 _DETAILS = re.compile(r"(?m)^\((\d+)\) \w.*\n")
 _SAMPLE = re.compile(r"(?m)^\(\d+\) Sample\b")
 _BY_ORDER = re.compile(r"\b(partial_)?(collect_list|array_agg|listagg|first|last|any_value|m(in|ax)_by)\(")

@@ -63,7 +63,7 @@ def _located(request: Request) -> tuple[Origin, Json]:
         metadata = _read_metadata(store, Store(address.metadata).root)
     else:
         table = find_table(store, address)
-        metadata = json.loads(table.metadata.model_dump_json())
+        metadata = table.metadata.model_dump(mode="json", by_alias=True, exclude_none=True)
         address = address._replace(vended=vended_folders(table))
     url = Store(metadata["location"]).root
     _check_same_table(address, metadata, url)

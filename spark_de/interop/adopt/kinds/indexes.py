@@ -30,7 +30,7 @@ def write_index(store: Store, folder: str, rows: pa.Table, stamp: str = "") -> S
     data = sink.getvalue()
     path = f"{folder}/{adopted.new_name(read_footer(pa.BufferReader(data)).checksum, stamp)}"
     store.write(path, data)
-    return SourceFile(path, len(data), TIMELESS, stamp=stamp)
+    return SourceFile(path, len(data), TIMELESS)
 
 
 def as_read(file: SourceFile, footer: Described) -> Described:

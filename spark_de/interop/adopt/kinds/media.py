@@ -72,7 +72,7 @@ def list_media(request: Request) -> Listing:
     compared = _compare_all(place, request)
     if not any(each.file_count for each in compared):
         raise NotFound(
-            f"There are no files in the folder {place.source}. Check the path and the credentials."
+            f"There are no files in {place.source}. Check the credentials, and that it is a folder."
         )
     hidden: dict[int, BitMap] = defaultdict(BitMap)
     for number, positions in chain(*(each.hidden.items() for each in compared)):
@@ -184,7 +184,7 @@ def _compare(place: _Place, stretch: _Stretch, messages: Sequence[pa.Table]) -> 
 
 
 def _stamps(files: Sequence[FileInfo]) -> pa.Array:
-    return pa.array([adopted.linked_stamp("", file) for file in files], pa.string())
+    return pa.array([adopted.linked_stamp(file) for file in files], pa.string())
 
 
 def _cut(files: Sequence[FileInfo]) -> Iterator[list[FileInfo]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
-_WILD = re.compile(r"(\*+|\{[0-9]+\.\.[0-9]+\})")
+_WILD = re.compile(r"(\*+|\{[0-9]+\.\.[0-9]+\}|\{[^{}]*,[^{}]*\})")
 
 
 def split_pattern(path: str) -> tuple[str, Callable[[str], bool]]:
@@ -15,7 +15,7 @@ def split_pattern(path: str) -> tuple[str, Callable[[str], bool]]:
     if len(texts) == 1:
         return path, lambda below: True
     pattern = "".join(_as_regex(text) if place % 2 else re.escape(text) for place, text in enumerate(texts))
-    bounds = [tuple(map(int, text[1:-1].split(".."))) for text in texts[1::2] if text[0] == "{"]
+    bounds = [tuple(map(int, text[1:-1].split(".."))) for text in texts[1::2] if _is_range(text)]
 
     def is_chosen(below: str) -> bool:
         match = re.fullmatch(pattern, below)
@@ -25,5 +25,11 @@ def split_pattern(path: str) -> tuple[str, Callable[[str], bool]]:
     return folder, is_chosen
 
 
+def _is_range(wild: str) -> bool:
+    return wild[0] == "{" and "," not in wild
+
+
 def _as_regex(wild: str) -> str:
-    return "[^/]*" if wild[0] == "*" else "([0-9]+)"
+    if wild[0] == "*":
+        return "[^/]*"
+    return "([0-9]+)" if _is_range(wild) else f"(?:{'|'.join(map(re.escape, wild[1:-1].split(',')))})"

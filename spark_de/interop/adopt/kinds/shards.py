@@ -44,7 +44,7 @@ class _Member(NamedTuple):
 def list_shards(request: Request) -> Listing:
     known = {each.file.stamp: each.file for each in request.known}
     shards = list(_shards(request.store, request.origin.url))
-    stamps = [adopted.linked_stamp(file.path, file) for _, file in shards]
+    stamps = [_identity(file) for _, file in shards]
     new = {stamp: shard for stamp, shard in zip(stamps, shards, strict=True) if stamp not in known}
     steps = [partial(_index, request.store, request.index_folder, *shard) for shard in new.values()]
     written = run_packed(request.runner, steps, [file.size for _, file in new.values()])
@@ -93,8 +93,12 @@ def _index(store: Store, index_folder: str, name: str, shard: FileInfo) -> Sourc
     _check_endings(url, endings)
     columns = {KEY: pa.array(keys, pa.string()), SHARD: pa.repeat(name, len(keys))}
     columns |= {ending: indexes.links(sample.get(ending) for sample in samples) for ending in endings}
-    rows = pa.table(columns, metadata={adopted.SHARD_NOTE: url})
-    return indexes.write_index(store, index_folder, rows, adopted.linked_stamp(url, shard))
+    index = indexes.write_index(store, index_folder, pa.table(columns), adopted.linked_stamp(shard))
+    return index._replace(stamp=_identity(shard))
+
+
+def _identity(shard: FileInfo) -> str:
+    return f"{adopted.linked_stamp(shard)} {shard.path}"
 
 
 def _check_endings(url: str, endings: list[str]) -> None:
