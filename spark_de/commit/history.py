@@ -3,7 +3,8 @@
 `lineage` identifies the last snapshots. `writers` holds the last commit of each stream and of the recent
 idempotency keys. Any others committed no later than the snapshot `forgotten`, and have receipts (see `writers`).
 `restored` is the id of the last restore, and `blanked` that of the last commit that blanked deleted rows.
-`source` names the lists of the files that an adopted table has seen.
+`source` names the lists of the files that an adopted table has seen, and `followed` the source's version that has
+them, unless a restore has come since.
 """
 
 from __future__ import annotations
@@ -11,11 +12,10 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable
-from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
 from spark_de.catalog.log import Log
-from spark_de.commit.change import Change, Compaction
+from spark_de.commit.change import Adoption, Change, Compaction
 from spark_de.format.metadata.adopted import SOURCE_OPTION
 from spark_de.format.metadata.snapshot import Snapshot
 
@@ -78,13 +78,7 @@ def _ledger(log: Log, latest: Snapshot | None, note: dict[str, Any]) -> str | No
 
 
 def source_version(log: Log, latest: Snapshot | None) -> int | None:
-    """That of the sync whose files the table has, if its snapshot or its tag is kept."""
-    shown = ledger(log, latest)
-    since = takewhile(lambda snapshot: snapshot.note.get("source", shown) == shown, log.ancestry(latest))
-    for snapshot in chain(source_tags(log, telling_tags(log)).values(), since):
-        if snapshot.note.get("source") == shown and "source_version" in snapshot.note:
-            return int(snapshot.note["source_version"])
-    return None
+    return _recall(log, latest)[1].get("followed")
 
 
 def has_deletion_guard(log: Log, latest: Snapshot | None) -> bool:
@@ -123,6 +117,7 @@ def memory(log: Log, latest: Snapshot | None, change: Change) -> dict[str, Any]:
     restored = snapshot_id if change.operation == "RESTORE" else note.get("restored")
     blanked = snapshot_id if isinstance(change, Compaction) and change.blanks else note.get("blanked")
     source = _ledger(log, latest, note) if change.ledger is None else change.ledger
+    followed = note.get("followed") if change.ledger is None else None
     carried = {
         "lineage": " ".join(tokens[:_LINEAGE]),
         "writers": last,
@@ -131,6 +126,7 @@ def memory(log: Log, latest: Snapshot | None, change: Change) -> dict[str, Any]:
         "restored": restored,
         "blanked": blanked,
         "source": source,
+        "followed": change.source_version if isinstance(change, Adoption) else followed,
         "guarded": bool(source) or SOURCE_OPTION in change.base.schema.options,
     }
     return {key: value for key, value in carried.items() if value}

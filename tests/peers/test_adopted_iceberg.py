@@ -76,9 +76,8 @@ class OnSpark:
 def test_a_history_with_position_deletes_or_deletion_vectors(lakehouse, ice, tmp_path, path, version, ending):
     source = OnSpark(lakehouse, ice, tmp_path / "source", COLUMNS, version)
     run = Run(source, path, version)
-    run.play([["evolve", "append", "delete", "member"], ["restore"], ["text", "move"]])
+    run.play([["evolve", "append", "delete", "member"], ["restore", "append", "text", "move"]])
     assert list(source.path.rglob(f"*{ending}"))
-    run.table.sync()
     source.optimize()
     source.vacuum()
     result = run.table.sync()

@@ -7,10 +7,10 @@ import os
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from typing import IO, NamedTuple
 
 import numpy as np
@@ -26,9 +26,11 @@ from spark_de.read.blobs import descriptor_lengths
 from spark_de.read.deletes import hidden_rows
 from spark_de.read.scan.rows import Scan
 from spark_de.read.stitch import GroupReader
+from spark_de.threads import in_parallel
 from spark_de.values.large import take_rows
 
 WINDOW_BYTES = 64 * 2**20
+_BLOCKS_AT_ONCE = 8
 _SAMPLED_GROUPS = 4
 _SAMPLED_ROWS = 64
 
@@ -180,7 +182,12 @@ class BlockShuffle:
             block = self._blocks[at]
             own = positions[ranges.inside(positions, range(self._starts[at], self._starts[at + 1]))]
             pieces.append(Piece(block.group, block.row_ids()[own - self._starts[at]]))
-        table = pa.Table.from_batches(self._scan.batches(pieces), self._scan.arrow_schema)
+        batches: Iterable[pa.RecordBatch] = self._scan.batches(pieces)
+        if not self._scan.descriptors:  # the members of shards, for which it mostly waits
+            batches = chain(
+                *in_parallel(lambda piece: list(self._scan.batches([piece])), pieces, _BLOCKS_AT_ONCE)
+            )
+        table = pa.Table.from_batches(batches, self._scan.arrow_schema)
         if self._seed is None:
             return table
         return take_rows(table, np.random.default_rng([self._seed, span.start]).permutation(len(span)))
