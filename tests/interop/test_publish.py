@@ -473,3 +473,17 @@ def test_what_the_owner_has_set_is_kept_or_named(path, tmp_path):
     iceberg.table.update_sort_order().asc("id", IdentityTransform()).commit()
     with pytest.raises(de.InvalidInput, match="sorted by `id`"):
         iceberg.publish(table, columns=["s", "p"])
+
+
+def test_a_list_of_floats_has_its_own_hash_in_any_batch():
+    nan = np.array([0xFFC00123], np.uint32).view(np.float32)[0]
+    lists = [None, [], [None], [np.nan], [0.0], [-0.0], [0.0, 0.0], [1.0, 2.0], [2.0, 1.0], [-1.0, -2.0]]
+    values = pa.array(lists, pa.list_(pa.float32()))
+
+    def checksum(column):
+        return tally.count({0: column}, (), np.empty(0, np.uint64)).tally.checksum
+
+    alone = [checksum(values[at : at + 1]) for at in range(len(values))]
+    assert len(set(alone)) == len(lists)
+    assert checksum(values) == sum(alone) % 2**64
+    assert checksum(pa.ListArray.from_arrays([0, 1], np.array([nan]))) == alone[3]

@@ -8,9 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from spark_de.exchange import by_value
+from spark_de.format.arrow_types import is_list
+from spark_de.format.nested import split_list
 from spark_de.values.hashing import NULL_HASH, extended, hash_bytes, hash_values
 
 _MODULUS = 2**64
+#: Engines write a NaN with other bits than they have read. A NULL item counts as one more kind.
+_NAN_BITS, _NULL_BITS = np.uint32(0x7FC00000), np.uint32(0x7FC00001)
 
 
 class Tally(NamedTuple):
@@ -57,6 +62,27 @@ def _row_hashes(columns: Mapping[int, pa.Array]) -> np.ndarray:
     sums = np.zeros(len(next(iter(columns.values()))), np.uint64)
     for key, values in columns.items():
         seed = hash_bytes([b"field %d" % key])  # a plain number would cancel out against the same value
-        sums += extended(seed, hash_values(values))
+        sums += extended(seed, _hash_floats(values) if _is_floats(values.type) else hash_values(values))
         sums -= extended(seed, np.array([NULL_HASH]))
     return extended(sums, np.zeros(1, np.uint64))
+
+
+def _is_floats(of: pa.DataType) -> bool:
+    return is_list(of) and pa.types.is_float32(of.value_type)
+
+
+def _hash_floats(lists: pa.Array) -> np.ndarray:
+    """The bits of each item times a weight for its place, summed. That saves a sixth of publishing embeddings."""
+    lengths, items = split_list(lists)
+    floats = items.to_numpy(zero_copy_only=False)
+    bits = floats.view(np.uint32)
+    if (is_nan := np.isnan(floats)).any():
+        bits = np.where(is_nan, np.where(items.is_null(), _NULL_BITS, _NAN_BITS), bits)
+    weights = hash_values(pa.array(np.arange(lengths.max()))) | np.uint64(1)
+    starts = np.cumsum(lengths, dtype=np.int64) - lengths
+    sums = np.zeros(len(lists), np.uint64)
+    for length, rows in by_value(lengths):
+        is_all = length * len(rows) == len(bits)
+        matrix = bits.reshape(len(rows), length) if is_all else bits[starts[rows, None] + np.arange(length)]
+        sums[rows] = np.einsum("ij,j->i", matrix, weights[:length])
+    return np.where(lists.is_null(), NULL_HASH, extended(sums, lengths.astype(np.uint64)))

@@ -53,9 +53,10 @@ def new_origin(store: Store, source: Any, format: str | None) -> Origin:
         return Origin(url, format=HUB)
     if format in LINKED:
         return Origin(url, format=format)
-    if format == _ICEBERG or (format is None and iceberg.is_iceberg(store, url)):
+    is_delta = delta.is_delta(store, url)  # one with UniForm has Iceberg's metadata too
+    if format == _ICEBERG or (format is None and not is_delta and iceberg.is_iceberg(store, url)):
         return Origin(url, format=_ICEBERG, iceberg=Address(metadata=url))
-    if format and (format == "delta") != delta.is_delta(store, url):
+    if format and (format == "delta") != is_delta:
         has = "has no" if format == "delta" else "has a"
         raise InvalidInput(
             f"`format` is {format!r}, but {url} {has} Delta log. Check the path and the format."
