@@ -48,8 +48,8 @@ def purge(context: Context, where: str | None, *, dry_run: bool) -> PurgeResult:
         blockers = (*result.blockers, *_in_derived_data(context, dry_run=True, will_delete=bool(counts)))
         return replace(result, rows_deleted=sum(counts.values()), blockers=blockers)
     with indexes.keeping_all(context, state):
-        sync.forget_removed_files(state, runner)
-        had = {g.rows: live_count(state.store, state.schema, g) for g in context.state().groups()}
+        state = sync.forget_removed_files(state, runner)
+        had = {g.rows: live_count(state.store, state.schema, g) for g in state.groups()}
         deleted = 0 if where is None else edits.run(context, clauses.delete(where)).rows_deleted
         after = context.state()
         result = erasure.purge(after, Scope(scope, _thinned(had, after), runner), runner)

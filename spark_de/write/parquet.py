@@ -14,7 +14,7 @@ from spark_de.format import options
 from spark_de.format.arrow_types import to_arrow
 from spark_de.format.features import parquet_codec
 from spark_de.format.metadata.statistics import chunk_stats
-from spark_de.format.nested import relabel
+from spark_de.format.nested import join_list, join_struct, null_mask, relabel, split_list
 from spark_de.format.types import FLOATS, ORDERED, DataType, Field
 from spark_de.write.encodings import DELTA, DICTIONARY, choose_encodings
 from spark_de.write.target import Target
@@ -42,6 +42,23 @@ def _physical(name: str, of: DataType, own_id: int, owner: int, depth: int = 0) 
 def _leaf_count(of: pa.DataType) -> int:
     """How many Parquet columns a type takes."""
     return sum(_leaf_count(of.field(index).type) for index in range(of.num_fields)) if of.num_fields else 1
+
+
+def _with_variant_parts(array: pa.Array) -> pa.Array:
+    """pyarrow 21 refuses a NULL in the parts of a VARIANT even where the VARIANT itself is NULL."""
+    of = array.type
+    if pa.types.is_struct(of):
+        members = (_with_variant_parts(array.field(place)) for place in range(of.num_fields))
+        filled = [
+            values.fill_null(b"") if member.type == pa.binary() and not member.nullable else values
+            for member, values in zip(of, members, strict=True)
+        ]
+        return join_struct(of, filled, null_mask(array))
+    if pa.types.is_nested(of):
+        lengths, items = split_list(array)
+        parts = items.flatten() if pa.types.is_map(of) else [items]
+        return join_list(of, lengths, list(map(_with_variant_parts, parts)), null_mask(array))
+    return array
 
 
 class ParquetFileWriter:
@@ -99,7 +116,10 @@ class ParquetFileWriter:
         """The column as Arrow's writer takes it. Counts what a footer will not tell."""
         has_nan = field.type.kind in FLOATS and pc.is_nan(column).true_count > 0
         self._count(field, column.null_count, has_nan)
-        return relabel(column, self._types[field.id])
+        stored = relabel(column, self._types[field.id])
+        return (
+            _with_variant_parts(stored) if any(of.kind == "VARIANT" for of in field.type.walk()) else stored
+        )
 
     def _count(self, field: Field, nulls: int, may_have_nan: bool) -> None:
         self._nulls[field.id] += nulls

@@ -317,3 +317,14 @@ def test_a_large_constant_is_repeated_for_few_rows_at_a_time(path, monkeypatch):
     ).execute()
     assert table.count(f"concat(s, '{text}') = concat(d, d)") == 150
     assert max(sizes) == 10
+
+
+def test_a_variant_may_be_null_at_any_depth(path):
+    one = {"value": b"\x0c\x01", "metadata": b"\x01\x00\x00"}
+    ddl = "id int, v variant, s struct<v: variant>, a array<variant>, m map<string, variant>"
+    table = de.Table.create(path, ddl, local=True)
+    full = {"id": 1, "v": one, "s": {"v": None}, "a": [None, one], "m": [("k", None), ("l", one)]}
+    table.append({"id": [0]})
+    table.append(pa.Table.from_pylist([full], table.to_arrow().schema))
+    table.compact()
+    assert table.to_arrow().to_pylist() == [dict.fromkeys(full) | {"id": 0}, full]

@@ -43,7 +43,7 @@ from spark_de.interop.adopt.survey import (
 from spark_de.maintenance.compact import stage_rewrites
 from spark_de.maintenance.scope import run_packed
 from spark_de.ops import create
-from spark_de.read.state import TableState
+from spark_de.read.state import TableState, load_state
 from spark_de.storage import Store
 from spark_de.tasks import Runner
 from spark_de.write import source_cells
@@ -182,10 +182,12 @@ def sync(state: TableState, version: int | str | None, runner: Runner) -> SyncRe
     return _run(state, lambda request: choice.list_source(request._replace(version=version)), runner)
 
 
-def forget_removed_files(state: TableState, runner: Runner) -> None:
+def forget_removed_files(state: TableState, runner: Runner) -> TableState:
     """Rewrite the indexes of a media folder that still name a file that is gone, and our columns beside them."""
-    if adopted.source_format(state.schema) == adopted.MEDIA:
-        _run(state, lambda request: (request.origin, media.without_hidden_rows(request)), runner)
+    if adopted.source_format(state.schema) != adopted.MEDIA:
+        return state
+    _run(state, lambda request: (request.origin, media.without_hidden_rows(request)), runner)
+    return load_state(state.log)
 
 
 def _run(state: TableState, lister: Lister, runner: Runner) -> SyncResult:
