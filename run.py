@@ -2,7 +2,7 @@
 
   python run.py demo            a tour on real data
   python run.py test [args]     the tests; arguments go to pytest
-      --quick                   only those that need no Spark, server or peer; under three minutes
+      --quick                   only those that need no Spark, server or peer; a few minutes
       --lowest                  with the lowest versions that pyproject.toml allows
   python run.py lint            ruff and mypy
   python run.py docs            the manual and the API reference, as a site in site/
