@@ -134,12 +134,14 @@ def as_if_large(monkeypatch):
             "columns.freshness._HASHES_WORTH_A_TASK": 1,
             "commit.trail._MOST_PARTS_FOLLOWED": 1,
             "interop.adopt.kinds.iceberg_files._BYTES_WORTH_A_TASK": 1,
-            "interop.adopt.kinds.media._ENOUGH_FOLDERS": 2,
+            "interop.adopt.kinds.media._ENOUGH_PREFIXES": 2,
             "interop.adopt.kinds.media._FILES_WORTH_A_TASK": 1,
             "interop.adopt.kinds.media._MOST_ROWS": 3,
             "interop.adopt.matching._KEYS_WORTH_A_TASK": 1,
             "interop.adopt.matching._MOST_READERS": 0,
             "maintenance.needs._ENTRIES_WORTH_A_TASK": 1,
+            "storage.s3_listing._MOST_PAGES": 1,
+            "storage.s3_listing._PAGE_KEYS": 2,
         }.items():
             monkeypatch.setattr(f"spark_de.{name}", value)
 

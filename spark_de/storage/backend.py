@@ -6,7 +6,7 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from spark_de import threads
@@ -37,8 +37,11 @@ class FileInfo:
 
 
 class Level(NamedTuple):
+    """Some of the files below a directory, and prefixes that hold all the others."""
+
     files: list[FileInfo]
-    folders: list[str]
+    #: A folder ends in a slash. S3 also gives the starts of names, which hold the paths that are longer.
+    prefixes: list[str]
 
 
 TAIL_SIZE = 64 << 10  # the end of a file, which holds most Parquet footers
@@ -107,8 +110,14 @@ class Backend(ABC):
     def walk(self, directory: str) -> Iterator[FileInfo]:
         """Every file below the directory, with paths relative to it."""
 
-    def level(self, directory: str) -> Level:
-        return Level(list(self.walk(directory)), [])
+    def level(self, directory: str, prefix: str) -> Level:
+        """Of the paths that start with `prefix`, which is empty or one that this method has given."""
+        return Level(list(self.below(directory, prefix)), [])
+
+    def below(self, directory: str, prefix: str) -> Iterator[FileInfo]:
+        """All the files that `level` and its prefixes hold."""
+        for file in self.walk(f"{directory}/{prefix}".removesuffix("/")):
+            yield replace(file, path=prefix + file.path)
 
     @abstractmethod
     def delete(self, path: str) -> None: ...

@@ -141,11 +141,11 @@ class LocalBackend(Backend):
             prefix = pending.pop()
             with suppress(FileNotFoundError, NotADirectoryError):
                 files, folders = _level(directory, prefix)
-                pending += [f"{folder}/" for folder in folders]
+                pending += folders
                 yield from files
 
-    def level(self, directory: str) -> Level:
-        return _level(directory, "")
+    def level(self, directory: str, prefix: str) -> Level:
+        return _level(directory, prefix)
 
     def delete(self, path: str) -> None:
         os.unlink(path)
@@ -166,7 +166,7 @@ def _level(directory: str, prefix: str) -> Level:
     found = Level([], [])
     for entry in list(os.scandir(os.path.join(directory, prefix))):
         if entry.is_dir(follow_symlinks=False):
-            found.folders.append(prefix + entry.name)
+            found.prefixes.append(f"{prefix}{entry.name}/")
         elif entry.is_file():
             with suppress(FileNotFoundError):
                 status = entry.stat()

@@ -26,6 +26,7 @@ from spark_de.storage.backend import (
 )
 from spark_de.storage.location import HUB, OBJECT_STORES, Location
 from spark_de.storage.options import s3_arguments
+from spark_de.storage.s3_listing import S3Directory
 
 _EXTRAS = {"s3": "s3", "gs": "gcs", "abfs": "azure", HUB: "huggingface"}
 _PART_SIZE = 16 << 20
@@ -76,6 +77,7 @@ class RemoteBackend(Backend):
         self._protocol = place.protocol
         self._flat = place.protocol in (*OBJECT_STORES, "memory")
         self._base = f"{place.protocol}://{place.authority}"
+        self._bucket = place.authority
         driver = _driver(place.protocol)
         if place.protocol == "s3":
             options = s3_arguments(options, PARALLEL_REQUESTS)
@@ -203,19 +205,26 @@ class RemoteBackend(Backend):
             if (path := self._below(key, name)) and info["type"] == "file" and not name.endswith("/"):
                 yield self._described(path, name, info)
 
-    def level(self, directory: str) -> Level:
-        key = self._key(directory)
+    def level(self, directory: str, prefix: str) -> Level:
+        if self._protocol == "s3":
+            return S3Directory(self._fs, self._bucket, directory).level(prefix)
+        key = self._key(f"{directory}/{prefix}".removesuffix("/"))
         self._fs.invalidate_cache(key)
         found = Level([], [])
         for info in self._fs.ls(key, detail=True):
             name = info["name"]
             if (path := self._below(key, name)) and info["type"] == "directory":
-                found.folders.append(path)
+                found.prefixes.append(f"{prefix}{path}/")
             elif info["type"] == "directory" and name.endswith("/"):  # as in `a//b`, which no path can name
-                return super().level(directory)
+                return super().level(directory, prefix)
             elif path and not name.endswith("/"):
-                found.files.append(self._described(path, name, info))
+                found.files.append(self._described(prefix + path, name, info))
         return found
+
+    def below(self, directory: str, prefix: str) -> Iterator[FileInfo]:
+        if self._protocol == "s3":
+            return S3Directory(self._fs, self._bucket, directory).below(prefix)
+        return super().below(directory, prefix)
 
     def info(self, path: str) -> FileInfo:
         key = self._key(path)
@@ -242,14 +251,13 @@ class RemoteBackend(Backend):
 
     def _delete_from_s3(self, paths: Sequence[str]) -> Sequence[str]:
         """In one request. Gives those that it did not delete: some servers lack the call, and XML some characters."""
-        bucket = self._base.partition("://")[2]
         plain = [path for path in paths if path.isprintable()]
         if len(plain) < 2:
             return paths
-        objects = [{"Key": self._key(path).removeprefix(f"{bucket}/")} for path in plain]
+        objects = [{"Key": self._key(path).removeprefix(f"{self._bucket}/")} for path in plain]
         try:
             answer = self._fs.call_s3(
-                "delete_objects", Bucket=bucket, Delete={"Objects": objects, "Quiet": True}
+                "delete_objects", Bucket=self._bucket, Delete={"Objects": objects, "Quiet": True}
             )
         except OSError:
             return paths

@@ -276,12 +276,16 @@ class Store:
         while some := self._guard("list", directory, lambda: [*islice(files, 1024)]):
             yield from (FileInfo(prefix + file.path, file.size, file.modified, file.etag) for file in some)
 
-    def level(self, directory: str) -> Level:
-        """Everything below a directory, as relative paths: some files, and the folders that hold the others."""
+    def level(self, directory: str, prefix: str) -> Level:
+        """The relative paths that start with `prefix`, which is empty or one that this method has given."""
         try:
-            return self._run("list", directory, lambda backend, at: backend.level(at))
+            return self._run("list", directory, lambda backend, at: backend.level(at, prefix))
         except FileNotFoundError:
             return Level([], [])
+
+    def below(self, directory: str, prefix: str) -> builtins.list[FileInfo]:
+        """All the files that `level` and its prefixes hold."""
+        return self._run("list", directory, lambda backend, at: list(backend.below(at, prefix)))
 
     def delete(self, path: str) -> None:
         """Remove a file if it is there."""

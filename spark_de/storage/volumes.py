@@ -21,7 +21,7 @@ from urllib.parse import quote
 from spark_de.errors import StorageError, Unsupported
 from spark_de.internals.databricks import workspace_id
 from spark_de.retrying import attempts
-from spark_de.storage.backend import Backend, FileInfo, Range, in_parallel
+from spark_de.storage.backend import Backend, FileInfo, Level, Range, in_parallel
 from spark_de.storage.local import LocalBackend
 
 ROOT = "/Volumes/"
@@ -261,6 +261,10 @@ class _Mounted(LocalBackend):
             if self._api.is_connected
             else map(_to_the_second, super().walk(directory))
         )
+
+    def level(self, directory: str, prefix: str) -> Level:
+        found = super().level(directory, prefix)
+        return found._replace(files=[_to_the_second(file) for file in found.files])
 
     def delete_tree(self, directory: str) -> None:
         if self._api.is_connected:

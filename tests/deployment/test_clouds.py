@@ -25,6 +25,7 @@ from tests.support.servers.clouds import FilesApi, Gcs, Oss
 from tests.support.servers.loopback import serving
 from tests.support.sources import DeltaLog, column, contents
 from tests.unit.test_storage import (  # noqa: F401
+    test_a_level_and_its_prefixes_hold_each_file_once,
     test_empty_file_is_readable,
     test_failed_output_leaves_no_file,
     test_listing_sees_another_writer_at_once,

@@ -8,6 +8,8 @@ import boto3
 import pytest
 
 import spark_de as de
+from spark_de.storage import Store
+from spark_de.storage.s3_listing import S3Directory
 from tests.support.linked import write
 from tests.support.servers.s3 import KEY, SECRET, s3  # noqa: F401
 from tests.support.sources import is_in_step
@@ -135,7 +137,7 @@ def test_no_value_is_computed_from_a_file_that_the_table_has_not_synced(path, ph
     assert by_path(table, "length")["a.jpg"] == 5
 
 
-def test_odd_names_on_s3_are_rows(path, s3):  # noqa: F811
+def test_odd_names_on_s3_are_rows(path, s3, either_size):  # noqa: F811
     client = boto3.client(
         "s3", "us-east-1", endpoint_url=s3.endpoint, aws_access_key_id=KEY, aws_secret_access_key=SECRET
     )
@@ -145,6 +147,55 @@ def test_odd_names_on_s3_are_rows(path, s3):  # noqa: F811
     table = adopt(path, source, storage_options=s3.storage_options)
     table.backfill("length", length, inputs=["content"], dtype="int", batch_format="row", on_error="keep")
     assert by_path(table, "length") == {"a.jpg": 3, "e//y.jpg": 3, "/z.jpg": 3, "v.jpg?versionId=1": None}
+
+
+def test_tasks_share_one_flat_directory_on_s3(path, s3, as_if_large, monkeypatch):  # noqa: F811
+    as_if_large()
+    source = Store(s3.new_location(), s3.storage_options)
+    names = {f"train/img_{number:02}.jpg" for number in range(30)} | {"train/img_", "train/Thumbs.db2"}
+    for name in (*names, "train/Thumbs.db", "train/.hidden"):
+        source.write(name, b"old")
+    listed_by_tasks = []
+    below = Store.below
+
+    def noting(store, directory, prefix):
+        listed_by_tasks.append(below(store, directory, prefix))
+        return listed_by_tasks[-1]
+
+    monkeypatch.setattr(Store, "below", noting)
+    monkeypatch.setattr("spark_de.interop.adopt.kinds.media._ENOUGH_PREFIXES", 3)
+    table = adopt(path, source.root, storage_options=s3.storage_options)
+    assert by_path(table, "content") == dict.fromkeys(names, b"old")
+    assert len(listed_by_tasks) == 3
+    source.delete("train/img_10.jpg")
+    source.write("train/img_29.jpg", b"new")
+    source.write("train/img_3", b"new")
+    result = table.sync()
+    assert (result.rows_inserted, result.rows_updated, result.rows_deleted) == (1, 1, 1)
+    new = dict.fromkeys(["train/img_29.jpg", "train/img_3"], b"new")
+    assert by_path(table, "content") == dict.fromkeys(names - {"train/img_10.jpg"}, b"old") | new
+
+
+@pytest.mark.parametrize("quirk", ["no order", "no skipping", "empty pages"])
+def test_a_server_that_lists_otherwise_than_s3_loses_no_file(path, s3, as_if_large, monkeypatch, quirk):  # noqa: F811
+    as_if_large()
+    source = Store(s3.new_location(), s3.storage_options)
+    names = ["a", "a1", "a2", "a3", "b1", "b2", "c"]
+    for name in names:
+        source.write(name, b"x")
+    answers = S3Directory._answers
+
+    def odd_answers(directory, request):
+        if quirk == "no skipping":
+            request.pop("StartAfter", None)
+        assert quirk != "no order" or "StartAfter" not in request
+        for page in answers(directory, request):
+            if quirk == "empty pages":
+                yield page._replace(objects=[], folders=[], is_last=False)
+            yield page._replace(objects=page.objects[::-1]) if quirk == "no order" else page
+
+    monkeypatch.setattr(S3Directory, "_answers", odd_answers)
+    assert sorted(by_path(adopt(path, source.root, storage_options=s3.storage_options), "size")) == names
 
 
 def test_a_purge_erases_all_that_is_left_of_a_removed_file(path, photos):

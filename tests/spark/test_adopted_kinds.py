@@ -9,7 +9,7 @@ from tests.support.servers.s3 import KEY, SECRET, s3  # noqa: F401
 
 
 def test_media_files_and_shards(spark, tmp_path, monkeypatch):
-    monkeypatch.setattr("spark_de.interop.adopt.kinds.media._ENOUGH_FOLDERS", 2)
+    monkeypatch.setattr("spark_de.interop.adopt.kinds.media._ENOUGH_PREFIXES", 2)
     monkeypatch.setattr("spark_de.interop.adopt.kinds.media._FILES_WORTH_A_TASK", 1)
     for name in ("a/1", "b/2"):
         write(tmp_path / "photos" / name, name.encode())

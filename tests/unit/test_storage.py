@@ -116,6 +116,33 @@ def test_listing_sees_another_writer_at_once(store):
     assert abs(files[0].modified - time.time()) < 600
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_level_and_its_prefixes_hold_each_file_once(store, seed, monkeypatch):
+    monkeypatch.setattr("spark_de.storage.s3_listing._PAGE_KEYS", 3)
+    monkeypatch.setattr("spark_de.storage.s3_listing._MOST_PAGES", 1)
+    random = Random(seed)
+
+    def name():
+        return "a" + "".join(random.choices("-.0a é北", k=random.randrange(3))) + random.choice("bc")
+
+    folders = ["", "", "", "a/", "ab0/", "a/a/"] if seed % 2 else ["", "", "", "a-x/", "ab0/", "a-x/a./"]
+    paths = {random.choice(folders) + name() for _ in range(40)} | {"ab", "abb", "a.b"}
+    for path in paths:
+        store.write(f"top/{path}", b"x")
+    store.write("top2/other", b"x")
+
+    def files_under(prefix):
+        files, prefixes = store.level("top", prefix)
+        files += (file for each in prefixes for file in files_under(each))
+        whole = store.below("top", prefix)
+        assert sorted(files, key=str) == sorted(whole, key=str)
+        return files
+
+    found = files_under("")
+    assert sorted(file.path for file in found) == sorted(paths)
+    assert found[0].stamp == store.info(f"top/{found[0].path}").stamp
+
+
 def test_publish_never_overwrites_and_leaves_no_litter(store):
     store.check_writable()
     assert [store.publish("s/1", data) for data in (b"mine", b"yours", b"mine")] == [True, False, True]

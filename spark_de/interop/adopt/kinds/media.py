@@ -10,7 +10,6 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -38,12 +37,12 @@ _STAMP = adopted.STAMP_COLUMN
 #: An index is a range group, and so the unit of a backfill's work.
 _MOST_ROWS = 2**14
 _MOST_LINKED_BYTES = 2**30
-#: The driver lists level by level until it has so many folders for the tasks.
-_ENOUGH_FOLDERS = 64
-#: A guess at the files in a folder that is yet to be listed.
-_FOLDER_FILES = 2**11
+#: The driver lists level by level until it has so many prefixes for the tasks.
+_ENOUGH_PREFIXES = 64
+#: A prefix that is yet to be listed may hold any number of files, and counts as so many.
 _FILES_WORTH_A_TASK = 2**16
 _MOST_FILES_A_TASK = 2**20
+_MOST_FILES_GUESSED = 2**24
 
 
 class _Place(NamedTuple):
@@ -54,8 +53,7 @@ class _Place(NamedTuple):
 
 class _Stretch(NamedTuple):
     files: list[FileInfo]
-    #: Each ends in a slash.
-    folders: list[str]
+    prefixes: list[str]
 
 
 class _Compared(NamedTuple):
@@ -98,13 +96,13 @@ def without_hidden_rows(request: Request) -> Listing:
 
 def _compare_all(place: _Place, request: Request) -> list[_Compared]:
     entries = _top(place)
-    weights = [_FOLDER_FILES if file is None else 1 for _, file in entries]
+    weights = [_FILES_WORTH_A_TASK if file is None else 1 for _, file in entries]
     old_sizes = [seen.row_count for seen in request.known]
-    tasks = task_count(
-        request.runner, max(sum(weights), sum(old_sizes)), _FILES_WORTH_A_TASK, _MOST_FILES_A_TASK
-    )
+    file_count = max(min(sum(weights), _MOST_FILES_GUESSED), sum(old_sizes))
+    tasks = task_count(request.runner, file_count, _FILES_WORTH_A_TASK, _MOST_FILES_A_TASK)
     shares = pack(entries, weights, tasks) or [[]]
-    starts = [share[0][0] for share in shares[1:]]
+    firsts = [share[0] for share in shares[1:]]
+    starts = [path if file else f"{path}\0" for path, file in firsts]  # a prefix holds only longer paths
     stretches = [
         _Stretch([file for _, file in share if file], [path for path, file in share if file is None])
         for share in shares
@@ -118,33 +116,29 @@ def _compare_all(place: _Place, request: Request) -> list[_Compared]:
 
 
 def _top(place: _Place) -> list[tuple[str, FileInfo | None]]:
-    """The files and the unlisted folders that make up the source, in the order of their paths."""
+    """The files and the unlisted prefixes that make up the source, in the order of their paths."""
     files: list[FileInfo] = []
-    folders = [""]
-    while 0 < len(folders) < _ENOUGH_FOLDERS:
-        levels = place.store.together([partial(_level, place, folder) for folder in folders], place.source)
+    prefixes = [""]
+    while 0 < len(prefixes) < _ENOUGH_PREFIXES:
+        levels = place.store.together([partial(_level, place, prefix) for prefix in prefixes], place.source)
         files += chain(*(level.files for level in levels))
-        folders = list(chain(*(level.folders for level in levels)))
-    entries = [*((file.path, file) for file in files), *((folder, None) for folder in folders)]
+        prefixes = list(chain(*(level.prefixes for level in levels)))
+    entries = [*((file.path, file) for file in files), *((prefix, None) for prefix in prefixes)]
     return sorted(entries, key=lambda entry: entry[0])
 
 
-def _level(place: _Place, folder: str) -> _Stretch:
-    url = f"{place.source}/{folder}"
-    files, folders = place.store.level(url)
-    media_files.check_no_linked_folders(url, is_deep=False)
+def _level(place: _Place, prefix: str) -> _Stretch:
+    files, prefixes = place.store.level(place.source, prefix)
+    media_files.check_no_linked_folders(f"{place.source}/{prefix}", is_deep=False)
     return _Stretch(
-        [replace(file, path=folder + file.path) for file in files if not CLUTTER.search(file.path)],
-        [f"{folder}{name}/" for name in folders if not CLUTTER.search(f"{name}/")],
+        [file for file in files if not CLUTTER.search(file.path)],
+        [each for each in prefixes if not (each.endswith("/") and CLUTTER.search(each))],
     )
 
 
-def _below(place: _Place, folder: str) -> list[FileInfo]:
-    url = f"{place.source}/{folder}"
-    media_files.check_no_linked_folders(url)
-    prefix = f"{place.source}/"
-    files = (replace(file, path=file.path.removeprefix(prefix)) for file in place.store.walk(url))
-    return [file for file in files if not CLUTTER.search(file.path)]
+def _below(place: _Place, prefix: str) -> list[FileInfo]:
+    media_files.check_no_linked_folders(f"{place.source}/{prefix}")
+    return [file for file in place.store.below(place.source, prefix) if not CLUTTER.search(file.path)]
 
 
 def _live_rows(store: Store, index: SourceFile, columns: list[str] | None) -> tuple[pa.Table, np.ndarray]:
@@ -164,7 +158,9 @@ def _send(store: Store, starts: Sequence[str], number: int, index: SourceFile) -
 
 
 def _compare(place: _Place, stretch: _Stretch, messages: Sequence[pa.Table]) -> _Compared:
-    below = place.store.together([partial(_below, place, folder) for folder in stretch.folders], place.source)
+    below = place.store.together(
+        [partial(_below, place, prefix) for prefix in stretch.prefixes], place.source
+    )
     files = sorted(chain(stretch.files, *below), key=lambda file: file.path)
     new = files
     hidden = {}
