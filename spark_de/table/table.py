@@ -176,8 +176,8 @@ class Table(
             2
         """
         from spark_de.catalog.iceberg import settings_of
+        from spark_de.interop.adopt.adoption import adopt
         from spark_de.interop.adopt.kinds.choice import is_in_catalog
-        from spark_de.interop.adopt.sync import adopt
 
         if is_in_catalog(source):
             storage_options = {
@@ -226,7 +226,7 @@ class Table(
             >>> de.Table.adopt("posts", "posts.parquet").detach().files_written
             1
         """
-        from spark_de.interop.adopt.sync import detach
+        from spark_de.interop.adopt.detach import detach
 
         return detach(self._context.writable_state(), self._context.runner())
 

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from spark_de.catalog.folder import FolderLog
+from spark_de.interop.adopt.adoption import first_schema
 from spark_de.interop.adopt.kinds.delta import list_delta
 from spark_de.interop.adopt.record import Origin
 from spark_de.interop.adopt.survey import described_files, survey
-from spark_de.interop.adopt.sync import first_schema
 from spark_de.layout.groups import group_of
 from spark_de.layout.splits import Piece
 from spark_de.read.scan.rows import Scan

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
 import pyarrow as pa
@@ -12,11 +13,16 @@ import pyarrow.parquet as pq
 from spark_de.expr import ColumnStats
 from spark_de.format.data.descriptors import encode_descriptor
 from spark_de.format.metadata import adopted
+from spark_de.format.metadata.manifest import Partition
+from spark_de.format.metadata.schema import Schema
+from spark_de.format.paths import bucket_directory
 from spark_de.format.types import BINARIES, DataType
 from spark_de.interop.adopt.footers import Described
-from spark_de.interop.adopt.listing import TIMELESS, SourceFile
+from spark_de.interop.adopt.kinds.request import Request
+from spark_de.interop.adopt.listing import TIMELESS, Listing, SourceFile
 from spark_de.read.footers import read_footer
 from spark_de.storage import Store
+from spark_de.write.target import discard_paths
 
 
 def links(places: Iterable[tuple[str, int, int] | None]) -> pa.Array:
@@ -44,3 +50,19 @@ def as_read(file: SourceFile, footer: Described) -> Described:
             for name, own in footer.stats.items()
         },
     )
+
+
+def folder_for(table_options: Mapping[str, str]) -> str:
+    return bucket_directory(Schema(0, (), -1, (), (), dict(table_options)), Partition.of((), ()))
+
+
+@contextmanager
+def removed_on_failure(request: Request, listing: Listing) -> Iterator[None]:
+    """The indexes that the listing has written, if the block fails."""
+    try:
+        yield
+    except Exception:
+        if listing.has_indexes:
+            new = {file.url for file in listing.files} - {seen.file.url for seen in request.known}
+            discard_paths(request.store, new)
+        raise
