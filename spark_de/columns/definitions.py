@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from dataclasses import field as attribute
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
@@ -14,6 +16,8 @@ from spark_de import expr
 from spark_de.backfill.calls.digest import digest_of, name_of
 from spark_de.backfill.calls.function import Function
 from spark_de.backfill.job import with_columns
+from spark_de.columns import members
+from spark_de.columns.members import Members
 from spark_de.errors import CorruptTable, InvalidInput, Unsupported
 from spark_de.format.arrow_types import arrow_schema, to_arrow
 from spark_de.format.features import check_columns, check_evolvable
@@ -53,6 +57,10 @@ class Definition:
     #: For a function with several results: their names, and the place of this column's.
     returned: tuple[str, ...] | None = None
     place: int | None = None
+    #: Those of the inputs, as the values were computed. A refresh notes any that are missing.
+    members: Members | None = attribute(default=None, compare=False)
+    #: How often it was declared anew after a member had been renamed.
+    renames: int | None = None
 
     @property
     def lacks_digest(self) -> bool:
@@ -88,7 +96,9 @@ class Declared:
         own = self.definition
         shapes = [shape(field.type) for field in (*self.inputs, self.field)]
         parts = (own.inputs, own.version, own.function, own.sql, own.time_zone, shapes)
-        return digest(*parts, own.returned, own.place) if own.returned else digest(*parts)
+        returned = (own.returned, own.place) if own.returned else ()
+        renames = (own.renames,) if own.renames else ()
+        return digest(*parts, *returned, *renames)
 
     def is_computed_with(self, other: Declared) -> bool:
         """Whether one call gives both."""
@@ -156,6 +166,8 @@ def _decode(text: str, field: Field) -> Definition:
         raw = json.loads(text)
         if _EARLIER_DIGEST in raw:
             raw["earlier_digest"] = raw.pop(_EARLIER_DIGEST)
+        if "members" in raw:
+            raw["members"] = members.decode(raw["members"])
         found = Definition(
             **raw | {key: tuple(raw[key]) for key in ("inputs", "names", "returned") if key in raw}
         )
@@ -246,10 +258,23 @@ def _define(
     schema = with_columns(schema, {name: dtype})
     ((output,),) = assigned_paths(schema, [name])
     check_columns(schema, [output], "write")
-    definition = replace(settings, inputs=tuple(f.id for f in inputs), names=tuple(f.name for f in inputs))
+    definition = replace(
+        settings,
+        inputs=tuple(field.id for field in inputs),
+        names=tuple(field.name for field in inputs),
+        members=members.of(inputs) or None,
+        renames=_renames(schema, output, inputs),
+    )
     schema = with_definition(schema, output, definition)
     declared(schema)
     return schema
+
+
+def _renames(schema: Schema, output: Field, inputs: Iterable[Field]) -> int | None:
+    with suppress(CorruptTable):  # the new definition replaces one that cannot be read
+        if before := find(schema, output):
+            return (before.renames or 0) + 1 if members.renamed(before.members, inputs) else before.renames
+    return None
 
 
 def with_definition(schema: Schema, field: Field, definition: Definition | None) -> Schema:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from spark_de.backfill.calls.digest import digest_of, name_of
-from spark_de.columns import definitions, freshness, staleness
+from spark_de.columns import definitions, freshness, members, staleness
 from spark_de.columns.definitions import Declared
 from spark_de.errors import InvalidInput
 from spark_de.format.metadata.schema import Schema
@@ -54,6 +54,24 @@ def _with_digests(schema: Schema, digests: Mapping[Declared, str]) -> Schema:
             definition = replace(column.definition, digest=digests[column])
             schema = definitions.with_definition(schema, column.field, definition)
     return schema
+
+
+def note_members(state: TableState) -> TableState:
+    """Of structs that have gained some, and of definitions from before release 0.3."""
+
+    def noted(latest: TableState) -> Schema:
+        schema = latest.schema
+        for column in definitions.declared(schema):
+            known = dict(column.definition.members or ())
+            if new := tuple(each for each in members.of(column.inputs) if each[0] not in known):
+                definition = replace(column.definition, members=(*known.items(), *new))
+                schema = definitions.with_definition(schema, column.field, definition)
+        return schema
+
+    if noted(state) is state.schema:
+        return state
+    create.alter(state.log, noted)
+    return load_state(state.log)
 
 
 def redefined(state: TableState, schema: Schema, names: Sequence[str], runner: Runner) -> Schema:

@@ -235,7 +235,8 @@ class Promotion:
                     f"`{theirs.name}` is computed from `{name}`, which is missing. Promote both."
                 )
             inputs.append(own.id)
-        return replace(found, inputs=tuple(inputs))
+        shared = tuple(each for each in found.members or () if each[0] <= self.origin.schema.highest_field_id)
+        return replace(found, inputs=tuple(inputs), members=shared or None)
 
     # The values
 

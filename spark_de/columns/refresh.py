@@ -18,7 +18,7 @@ from spark_de.backfill.checkpoint.folder import checkpoints
 from spark_de.backfill.driver import BackfillResult, RowsLeft
 from spark_de.backfill.job import Evaluate, Job
 from spark_de.backfill.run_options import Settings
-from spark_de.columns import definitions, freshness, function_changes, stale_rows, whole_table
+from spark_de.columns import definitions, freshness, function_changes, members, stale_rows, whole_table
 from spark_de.columns.definitions import Declared
 from spark_de.columns.freshness import Inquiry
 from spark_de.errors import Error, InvalidInput
@@ -75,7 +75,7 @@ class Refresh:
         given = _given(state, self.functions)
         codes = {key: function.code for key, function in given.items()}
         where = query.bind_filter(state.schema, self.settings.where, runner.time_zone)
-        state = function_changes.check_declared(state, codes)
+        state = function_changes.note_members(function_changes.check_declared(state, codes))
         due = _due(state, given, self.names, where, runner)
         for each in due:
             if each.needs_spark:
@@ -288,6 +288,11 @@ def _due(
             raise InvalidInput(
                 f"`{name}` reads `{column.dropped[0]}`, which was dropped. Call define_column() again, or "
                 "drop_definition()."
+            )
+        if renamed := members.renamed(column.definition.members, column.inputs):
+            raise InvalidInput(
+                f"`{name}` of {state.log.label} reads a struct, and {renamed}. Check its function or SQL, and call "
+                "define_column() again. To keep the present values, then call accept()."
             )
         if column.definition.sql is not None or column.field.id in given:
             due.append(column)

@@ -22,7 +22,8 @@ from spark_de.columns.verdicts import Verdict, earlier_recipes
 from spark_de.errors import CorruptTable
 from spark_de.format.types import Field
 from spark_de.layout import ranges
-from spark_de.read.scan import query
+from spark_de.read.scan import planner, query
+from spark_de.read.scan.rows import Scan
 from spark_de.read.state import TableState
 from spark_de.tasks import Runner
 
@@ -191,9 +192,23 @@ def stale_ranges(state: TableState, runner: Runner) -> dict[str, list[range]]:
 def manual_ranges(state: TableState, field: Field, runner: Runner) -> list[range]:
     """The ids of the rows in which a declared column was written by hand."""
     (column,) = (each for each in declared(state.schema) if each.field.id == field.id)
+    manual = _all_marks(state, column, runner).manual
+    return ranges.union(range(row_id, row_id + 1) for row_id in manual.tolist())
+
+
+def refused_with_values(state: TableState, column: Declared, runner: Runner) -> int:
+    """The rows on which the function has failed for good, and which have kept an earlier value."""
+    if not failures.failed_rows(state, [column.field]).size:
+        return 0
+    refused = _all_marks(state, column, runner).only(REFUSED).row_ids
+    scan = Scan(state.store, state.schema, (column.field,), descriptors=True)
+    batches = scan.batches(planner.locate(state, state.groups(), refused))
+    return sum(len(batch) - batch.column(0).null_count for batch in batches)
+
+
+def _all_marks(state: TableState, column: Declared, runner: Runner) -> Marks:
     inquiry = Inquiry(state, column, runner)
-    marks = [*inquiry.settled_marks(), *inquiry.judge(attrgetter("marks"))]
-    return ranges.union(range(row_id, row_id + 1) for each in marks for row_id in each.manual.tolist())
+    return Marks.joined([*inquiry.settled_marks(), *inquiry.judge(attrgetter("marks"))])
 
 
 def _runs(verdict: Verdict) -> list[range]:

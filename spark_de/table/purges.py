@@ -87,6 +87,12 @@ def _in_derived_data(context: Context, *, dry_run: bool, will_delete: bool) -> I
         has_values = query.count(state, failures.is_missing(state, [field]), runner) < query.live_rows(state)
         if has_values and (will_delete or (stale and stale.rows)):
             yield f"column {field.name!r}: its values come from other rows too. Refresh it."
+    for column in (each for each in definitions.declared(state.schema) if not each.dropped):
+        if count := staleness.refused_with_values(state, column, runner):
+            yield (
+                f"column {column.field.name!r}: {count} rows have failed for good, and keep values that may come from "
+                'earlier inputs. Refresh it with retry_failed=True and on_error="null".'
+            )
     yield from children.purge_each(context, partial(purge, where=None, dry_run=dry_run), dry_run=dry_run)
     yield from leftovers.blockers(state, runner, will_delete=will_delete)
 

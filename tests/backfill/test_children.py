@@ -367,3 +367,27 @@ def test_parents_that_stopped_one_night_do_not_stop_the_next(docs, chunks):
         night(chunks, on_error="keep", max_failures=1)
     night(chunks, on_error="keep", max_failures=1)
     assert (texts(chunks)[-1], night(chunks)) == ((9, "z"), ([], []))
+
+
+def test_a_purge_names_the_child_of_a_deleted_branch(docs, tmp_path):
+    docs.create_branch("trial")
+    chunks = chunks_of(de.Table(docs.path, branch="trial", local=True), tmp_path / "chunks")
+    night(chunks)
+    docs.delete_branch("trial")
+    with pytest.raises(de.PurgeBlocked, match="was the branch 'trial', which is deleted"):
+        docs.purge("id = 3")
+    chunks_of(docs, tmp_path / "chunks")
+    assert docs.purge().blockers == ()
+    assert texts(chunks) == [(1, "a"), (1, "a"), (1, "bb")]
+
+
+def test_a_restore_brings_back_the_children_of_parents_that_were_gone_for_a_night(docs, chunks):
+    chunks.update({"e": "array(7.0F, 7.0F)"}, where="text = 'bb'")
+    before = chunks.version
+    rows = docs.to_arrow()
+    docs.delete("true")
+    night(chunks)
+    docs.append(rows)
+    chunks.restore(before)
+    assert night(chunks)[1] == []
+    assert tuples(chunks, "text", "e").count(("bb", [7.0, 7.0])) == 1

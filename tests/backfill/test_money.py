@@ -12,7 +12,8 @@ import requests
 
 import spark_de as de
 from spark_de.backfill.calls import faults
-from tests.support.tables import filled, numbers, tuples
+from tests.support.erasure import holders
+from tests.support.tables import create, filled, numbers, tuples
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(failed on|`max_calls` has left)")
 
@@ -232,3 +233,25 @@ def test_no_call_is_made_on_an_input_that_is_yet_to_be_computed(path):
     service.errors.clear()
     table.refresh([service, next_step])
     assert (seen, table.stale_columns()) == ([1, 5, 3], {})
+
+
+@pytest.mark.filterwarnings("ignore:.*failed on")
+def test_a_purge_names_a_value_that_has_outlived_its_input(path):
+    def summary(row):
+        if not row["body"]:
+            raise de.Permanent("empty")
+        return f"about {row['body']}"
+
+    table = create(path, "id int, body string")
+    table.append({"id": [1, 2], "body": ["secret", ""]})
+    table.define_column("s", summary, inputs=["body"], dtype="string", batch_format="row", version="1")
+    table.refresh([summary])
+    assert table.purge().blockers == ()
+    table.update({"body": "''"}, where="id = 1")
+    table.refresh([summary])
+    for _ in range(2):
+        with pytest.raises(de.PurgeBlocked, match="'s': 1 rows have failed for good"):
+            table.purge()
+    table.refresh([summary], retry_failed=True, on_error="null")
+    assert table.purge().blockers == ()
+    assert holders(path, "secret") == []

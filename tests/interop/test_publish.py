@@ -325,6 +325,10 @@ def test_an_adopted_table_gives_a_side_table_that_outlasts_the_sources_compactio
     DeltaTable(tmp_path / "source").optimize.compact()
     DeltaTable(tmp_path / "source").update({"v": "7"}, predicate="id = 1")
     table.sync()
+    assert not mirror.publish(table).committed
+    table.detach()
+    with pytest.raises(de.InvalidInput, match=r"is a side table.*columns=\['id', 'twice'\]"):
+        mirror.publish(table)
     assert written(mirror, table, ["id", "twice"]) is None
     with pytest.raises(de.InvalidInput, match="without a key"):
         de.Table.adopt(tmp_path / "keyless", tmp_path / "source", local=True).publish(tmp_path / "other")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import uuid
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,18 +13,20 @@ from spark_de.backfill.calls.digest import name_of
 from spark_de.backfill.calls.function import Function
 from spark_de.backfill.job import with_columns
 from spark_de.catalog.log import Log
+from spark_de.columns import members
 from spark_de.columns.children import facts, lineage, refresh, relatives
 from spark_de.columns.children.lineage import Family, Lineage
 from spark_de.columns.children.matching import Matching
 from spark_de.columns.definitions import DEFAULT_VERSION, whole_digest
 from spark_de.errors import InvalidInput, NotFound
 from spark_de.format import options
+from spark_de.format.ddl import to_ddl
 from spark_de.format.features import check_deletable, check_evolvable
 from spark_de.format.metadata.schema import Schema
-from spark_de.format.types import Field
-from spark_de.ops import create
+from spark_de.format.types import DataType, Field, quote
+from spark_de.ops import alter, create
 from spark_de.read.scan import query
-from spark_de.read.state import TableState
+from spark_de.read.state import TableState, load_state
 from spark_de.tasks import Runner
 
 
@@ -53,35 +56,42 @@ def define(parent: TableState, child: Log, request: Request, runner: Runner) -> 
     function = Function.of(request.code, request.batch_format)
     function_digest = "" if request.version is not None else whole_digest(function)
 
-    def with_lineage(schema: Schema, token: str) -> Schema:
+    def with_lineage(schema: Schema, token: str, names: Mapping[str, str]) -> Schema:
+        def ids(fields: Sequence[Field]) -> tuple[int, ...]:
+            return tuple(schema.column(names.get(field.name, field.name)).id for field in fields)
+
         own = Lineage(
             **relatives.address(parent.log, child)._asdict(),
             token=token,
             inputs=tuple(field.id for field in inputs),
             input_names=tuple(field.name for field in inputs),
             keep=tuple(field.id for field in keep),
-            kept=tuple(schema.column(field.name).id for field in keep),
-            outputs=tuple(schema.column(field.name).id for field in request.outputs),
+            kept=ids(keep),
+            outputs=ids(request.outputs),
             output_names=tuple(field.name for field in request.outputs),
             function=name_of(function.code),
             version=DEFAULT_VERSION if request.version is None else request.version,
             digest=function_digest,
             batch_format=request.batch_format,
             blobs=request.blobs,
+            members=members.of((*inputs, *keep)),
         )
         return replace(schema, options={**schema.options, lineage.OPTION: own.encode()})
 
     def redefined(state: TableState) -> Schema:
-        before = _lineage_of_own_child(state, parent)
-        if list(state.schema.partition_keys) != list(wanted.partition_keys) and request.partition_by:
+        before, has_parent = _lineage_of_own_child(state, parent)
+        names = _present_names(state, before, keep if has_parent else (), request.outputs, wanted)
+        partition_keys = [names[name] for name in wanted.partition_keys]
+        if request.partition_by and list(state.schema.partition_keys) != partition_keys:
             raise InvalidInput(f"{child.label} exists with other partition columns. Choose another path.")
-        schema = with_columns(state.schema, {field.name: field.type for field in wanted.fields})
+        schema = _widened(state, {names[field.name]: field.type for field in kept})
+        schema = _with_columns(state.log, schema, {names[field.name]: field.type for field in wanted.fields})
         schema = replace(schema, options={**schema.options, **options.as_text(request.table_options)})
-        schema = with_lineage(schema, before.token)
+        schema = with_lineage(schema, before.token, names)
         _check_same_function(before, Family(lineage.find(schema) or before, parent, state), runner)
         return schema
 
-    if child.exists() or not create.create(child, with_lineage(wanted, uuid.uuid4().hex)):
+    if child.exists() or not create.create(child, with_lineage(wanted, uuid.uuid4().hex, {})):
         create.alter(child, redefined)
     own = lineage.find(child.latest_schema())
     assert own
@@ -105,8 +115,8 @@ def _read_columns(schema: Schema, request: Request) -> tuple[tuple[Field, ...], 
     return inputs, keep
 
 
-def _lineage_of_own_child(child: TableState, parent: TableState) -> Lineage:
-    """A child whose parent is gone may get a new one. A refresh would delete the rows of any other table."""
+def _lineage_of_own_child(child: TableState, parent: TableState) -> tuple[Lineage, bool]:
+    """Also whether it still has its parent; if not, it may get a new one. A refresh would empty any other table."""
     found = lineage.find(child.schema)
     if found is None:
         raise InvalidInput(
@@ -116,7 +126,52 @@ def _lineage_of_own_child(child: TableState, parent: TableState) -> Lineage:
         other = relatives.parent_of(child.log, found)
         if (other.store.real_root, other.branch) != (parent.store.real_root, parent.log.branch):
             raise InvalidInput(f"{child.log.label} is a child of {other.label}. Choose another path.")
-    return found
+        return found, True
+    return found, False
+
+
+def _present_names(
+    child: TableState, before: Lineage, keep: Sequence[Field], outputs: Sequence[Field], wanted: Schema
+) -> dict[str, str]:
+    """Of the wanted columns in the child. Each stays the same column, whichever table has renamed it."""
+    kept_as = dict(zip(before.keep, before.kept, strict=True))
+    given_as = dict(zip(before.output_names, before.outputs, strict=True))
+    ids = {field.name: kept_as.get(field.id, -1) for field in keep}
+    ids |= {field.name: given_as.get(field.name, -1) for field in outputs}
+    present = {field.id: field.name for field in child.schema.fields}
+    names = {field.name: present.get(ids.get(field.name, -1), field.name) for field in wanted.fields}
+    for name, count in Counter(name.lower() for name in names.values()).items():
+        if count > 1:
+            raise InvalidInput(f"Two columns would be `{name}` of {child.log.label}. Rename that one first.")
+    return names
+
+
+def _with_columns(child: Log, schema: Schema, types: Mapping[str, DataType]) -> Schema:
+    for name, of in types.items():
+        if alter.has_column(schema, quote(name)) and to_ddl(own := schema.column(name).type) != to_ddl(of):
+            raise InvalidInput(
+                f"`{name}` of {child.label} has the type {to_ddl(own)}, not {to_ddl(of)}. Alter or drop that column "
+                "first."
+            )
+    return with_columns(schema, types)
+
+
+def follow_widening(family: Family) -> Family:
+    """Give the kept columns the types that they have in the parent now."""
+    types = {own.name: theirs.type for own, theirs in zip(family.kept, family.keep, strict=True)}
+    if _widened(family.child, types) == family.child.schema:
+        return family
+    create.alter(family.child.log, lambda latest: _widened(latest, types))
+    return replace(family, child=load_state(family.child.log))
+
+
+def _widened(child: TableState, types: Mapping[str, DataType]) -> Schema:
+    """One that cannot be, as with an index, stays as it is."""
+    schema = child.schema
+    for name, of in types.items():
+        with suppress(InvalidInput):
+            schema = alter.alter_column(TableState(child.log, child.snapshot, schema), quote(name), to=of)
+    return schema
 
 
 def _check_same_function(before: Lineage, family: Family, runner: Runner) -> None:

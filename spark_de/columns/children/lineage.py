@@ -8,7 +8,9 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
+from spark_de.columns import members
 from spark_de.columns.definitions import shape
+from spark_de.columns.members import Members
 from spark_de.errors import CorruptTable, InvalidInput
 from spark_de.format.metadata.schema import Schema
 from spark_de.format.types import Field
@@ -42,6 +44,8 @@ class Lineage:
     digest: str
     batch_format: str
     blobs: str
+    #: Those of the inputs and the kept columns.
+    members: Members = ()
 
     def encode(self) -> str:
         return json.dumps(asdict(self))
@@ -53,6 +57,7 @@ def find(schema: Schema) -> Lineage | None:
     try:
         raw = json.loads(schema.options[OPTION])
         found: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in raw.items()}
+        found["members"] = members.decode(found.get("members", ()))
         return Lineage(**found)
     except (ValueError, TypeError, AttributeError):
         raise CorruptTable(
@@ -93,7 +98,7 @@ class Family:
     @cached_property
     def recipe(self) -> str:
         """Changes whenever the same parent row could give other rows."""
-        return digest(self.layout, self.lineage.function, self.lineage.version)
+        return digest(self.layout, self.lineage.function, self.lineage.version, *members.of(self.inputs))
 
     def folder(self, name: str) -> str:
         """In the child's store."""

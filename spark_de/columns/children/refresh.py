@@ -27,7 +27,7 @@ from spark_de.backfill.job import Bound, Job
 from spark_de.backfill.plan import Planner
 from spark_de.backfill.run_options import Settings
 from spark_de.backfill.stored_piece import stored
-from spark_de.columns import stale_rows
+from spark_de.columns import members, stale_rows
 from spark_de.columns.children import hashes, lineage, staged
 from spark_de.columns.children.lineage import Family
 from spark_de.columns.children.matching import Matching, Survey
@@ -204,6 +204,11 @@ def changed(child: str, function: str, version: str) -> InvalidInput:
 
 def _job(family: Family, code: Callable[..., Any], settings: Settings, runner: Runner) -> Job:
     own = family.lineage
+    if renamed := members.renamed(own.members, (*family.inputs, *family.keep)):
+        raise InvalidInput(
+            f"The rows of {family.child.log.label} are made of a struct, and {renamed}. Check their function, and "
+            "call define_child() again."
+        )
     if code is not _lacking:
         check_function(family, code)
     waiting = partial(stale_rows.waiting, own.inputs, runner)

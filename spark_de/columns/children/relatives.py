@@ -57,6 +57,11 @@ def _split(log: Log) -> tuple[str, str]:
 
 def parent_of(child: Log, lineage: Lineage) -> Log:
     parent = opened(Address(lineage.location, lineage.name, lineage.branch), child)
+    if lineage.branch and not parent.exists() and parent.on_branch(None).exists():
+        raise NotFound(
+            f"The parent of {child.label} was the branch {lineage.branch!r}, which is deleted. Drop the child, or "
+            "call define_child() on another branch."
+        )
     if not parent.exists() or not any(
         name.startswith(lineage.token) for name in parent.store.list(_folder(parent))
     ):
@@ -68,11 +73,12 @@ def parent_of(child: Log, lineage: Lineage) -> Log:
 
 
 def enrol(child: Log, parent: Log, token: str) -> None:
-    """So that a purge of the parent finds it, also after it has been moved or copied."""
+    """So that a purge of the parent finds it, also once it is moved or copied, or the parent's branch is deleted."""
     found = json.dumps(address(child.on_branch(None), parent))
-    path = f"{_folder(parent)}/{token}-{digest(found)}.json"
-    if not parent.store.exists(path):
-        parent.store.replace(path, found.encode())
+    for folder in {_folder(parent), _folder(parent.on_branch(None))}:
+        path = f"{folder}/{token}-{digest(found)}.json"
+        if not parent.store.exists(path):
+            parent.store.replace(path, found.encode())
 
 
 def enrol_again(child: Log) -> None:
@@ -89,7 +95,8 @@ def leaving(child: Log) -> Iterator[None]:
     with suppress(Error):
         if own := find(child.latest_schema()):
             parent = parent_of(child, own)
-            listings = [path for path, token, _ in children_of(parent) if token == own.token]
+            listed = (*children_of(parent), *children_of(parent.on_branch(None)))
+            listings = list({path for path, token, _ in listed if token == own.token})
     yield
     if listings:
         with suppress(Error):

@@ -9,6 +9,7 @@ from spark_de.interop.publish import record as records
 from spark_de.interop.publish.difference import Difference
 from spark_de.interop.publish.record import Record
 from spark_de.interop.publish.selection import Selection
+from spark_de.read.scan import query
 from spark_de.read.state import TableState
 from spark_de.storage import Store
 from spark_de.tasks import Runner
@@ -53,8 +54,16 @@ def _obstacle(state: TableState, own: Sequence[Record], runner: Runner, will_del
     columns = [names[column.id] for column in latest.columns if column.id in names]
     return (
         f"it may have erased rows or values. Publish again, as before with columns={columns}, "
-        f"where={latest.where!r}. Then {vacuum}."
+        f"where={latest.where!r}{_renames(state, latest)}. Then {vacuum}."
     )
+
+
+def _renames(state: TableState, record: Record) -> str:
+    try:
+        query.bind_filter(state.schema, record.where, record.time_zone)
+    except InvalidInput:
+        return ", but with the names that the filter's columns have now"
+    return ""
 
 
 def _is_data(path: str) -> bool:

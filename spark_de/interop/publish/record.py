@@ -61,6 +61,8 @@ class Record:
     mirror_ids: Sequence[str] = ()
     #: The field ids of the mirror's partition columns.
     keys: Sequence[int] = ()
+    #: Whether the columns were the default of an adopted table.
+    is_side_table: bool = False
     where: str | None = None
     time_zone: str = "UTC"
     units: Sequence[Unit] = ()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from spark_de.catalog.log import Log
 from spark_de.errors import CommitConflict, InvalidInput
+from spark_de.format.metadata import adopted
 from spark_de.format.types import quote
 from spark_de.interop.publish import files, publisher, upkeep
 from spark_de.interop.publish import record as records
@@ -105,6 +106,7 @@ class _Publication:
             snapshot_id=state.snapshot_id,
             columns=selection.columns,
             mirror_ids=files.mirror_ids(layout),
+            is_side_table=self._request.columns is None and adopted.SOURCE_OPTION in state.schema.options,
             where=selection.where,
             time_zone=selection.time_zone,
             units=units,
@@ -147,6 +149,15 @@ class _Publication:
                 "Choose a new target."
             )
         publisher.check_is_ours(self._log, stored)
+        if (
+            stored.is_side_table
+            and self._request.columns is None
+            and adopted.SOURCE_OPTION not in state.schema.options
+        ):
+            raise InvalidInput(
+                f"{target} is a side table, and since detach() the default would add the source's columns to it. "
+                f"Name the columns, as in columns={[column.name for column in stored.columns]}."
+            )
         for column in stored.columns:
             if column.id in stored.keys and column not in selection.columns:
                 raise InvalidInput(

@@ -9,6 +9,7 @@ from dataclasses import replace
 from spark_de.backfill.driver import BackfillResult
 from spark_de.backfill.run_options import Settings
 from spark_de.columns.children import relatives
+from spark_de.columns.children.define import follow_widening
 from spark_de.columns.children.refresh import RowRefresh
 from spark_de.columns.definitions import Declared
 from spark_de.commit.change import WriteResult
@@ -63,6 +64,7 @@ class Run:
             context.writable_state()
             family.parent.store.check_writable()
             relatives.enrol(context.log, family.parent.log, family.lineage.token)
+            family = follow_widening(family)
             settings = self._settings.after(self.total.calls)
             result = RowRefresh(
                 family, member.code, settings, context.runner(), retries=self._retry_failed
