@@ -77,6 +77,8 @@ class Fingerprints:
     snapshot_id: int
     fields: tuple[Field, ...]
     recipe: str
+    #: As for `hashable_batches`. Whatever removes history or sheets must be.
+    strict: bool = False
 
     def _folder(self, log: Log) -> str:
         return folder(log, self.fields[-1].id)
@@ -98,7 +100,7 @@ class Fingerprints:
         found = Hashed(np.empty(slots, np.int64), np.empty(slots, np.uint64), np.empty(slots, bool))
         count = 0
         for batch in hashable_batches(
-            self.log.store, self.schema, (ROW_ID, *self.fields), [Piece(group, only)]
+            self.log.store, self.schema, (ROW_ID, *self.fields), [Piece(group, only)], strict=self.strict
         ):
             row_ids, *columns = batch.columns
             own = slice(count, count + len(batch))
@@ -150,12 +152,14 @@ class Fingerprints:
         own = {(sheet.rows, sheet.seal) for sheet in self.sheets() if sheet.recipe == self.recipe}
         for sheet in other.sheets():
             rows = fork_ids.within(sheet.rows).inverse().span
-            if sheet.recipe == other.recipe and rows and (rows, sheet.seal) not in own:
+            # One from the middle of a refresh may have the seal of this line's files, and would be their last word.
+            seal = sheet.seal if sheet.complete else digest(sheet.seal)
+            if sheet.recipe == other.recipe and rows and (rows, seal) not in own:
                 marks = Marks.read(self.log.store, sheet.marks)
                 marks = marks._replace(row_ids=fork_ids.apply(marks.row_ids))
                 marks = Marks.joined([marks.where(marks.row_ids != ABSENT)])
                 for hashes in contents(self.log.store, [sheet]):
-                    self.write(rows, sheet.seal, hashes, marks, sheet.complete)
+                    self.write(rows, seal, hashes, marks, sheet.complete)
 
     def forget(self) -> None:
         """Delete what this branch has noted under the recipe, but for values that were written by hand."""

@@ -7,6 +7,7 @@ has shuffled its rows, the fingerprints of both sides meet in an exchange, so th
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -56,8 +57,9 @@ class Inquiry:
         groups: Sequence[RangeGroup] | None = None,
         *,
         retries: bool = False,
+        strict: bool = False,
     ) -> None:
-        self.prints = fingerprints_of(state, column, runner)
+        self.prints = replace(fingerprints_of(state, column, runner), strict=strict)
         self.sheets = self.prints.sheets()
         self._state = state
         self._runner = runner
@@ -220,7 +222,7 @@ def mark_edits(state: TableState, runner: Runner) -> None:
     """Before the history goes that tells which values were written by hand."""
     for column in declared(state.schema):
         if not column.dropped and (groups := Inquiry(state, column, runner).with_possible_edits()):
-            inquiry = Inquiry(state, column, runner, groups)
+            inquiry = Inquiry(state, column, runner, groups, strict=True)
             inquiry.judge(partial(_seal_if_worth_it, inquiry.prints))
 
 

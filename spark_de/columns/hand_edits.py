@@ -48,6 +48,7 @@ class History:
     def __init__(self, prints: Fingerprints) -> None:
         self._log = prints.log
         self._schema = prints.schema
+        self._strict = prints.strict
         self._empty = TableState(prints.log, None, prints.schema)
         *self._inputs, self._column = prints.fields
         self._snapshot = lru_cache(None)(prints.log.find_snapshot)
@@ -93,14 +94,21 @@ class History:
             earlier_values = self._values(groups, earlier_ids)
             is_written = earlier_values != rows.values
             if is_written.any() and _is_plain_write(self._snapshot(version)):
-                written = rows.row_ids[is_written]
+                is_edit = is_written & self._were_there(group, rows.row_ids, version, moves)
+                edited = rows.row_ids[is_edit]
                 found.append(
-                    self._with_same_inputs(
-                        group, written, version, moves, earlier_values[is_written], are_known
-                    )
+                    self._with_same_inputs(group, edited, version, moves, earlier_values[is_edit], are_known)
                 )
             ahead += self._further_back(version, groups, rows.where(~is_written), earlier_ids[~is_written])
         return ranges.distinct(found)
+
+    def _were_there(
+        self, group: RangeGroup, row_ids: np.ndarray, version: int, moves: Sequence[Move]
+    ) -> np.ndarray:
+        """A row that had left its source at the time has its value from a later sync."""
+        then = self._state(version)
+        earlier_ids = _ids_in(version, moves, row_ids)
+        return self._values(_near(then, group, moves) if then else [], earlier_ids) != NULL_HASH
 
     def _further_back(
         self, version: int, groups: Sequence[RangeGroup], rows: _Rows, earlier_ids: np.ndarray
@@ -121,12 +129,12 @@ class History:
     ) -> np.ndarray:
         """Those whose inputs are as in that snapshot."""
         inputs = partial(self._hashes, self._inputs, lambda batch: hash_rows(batch.columns, len(batch)))
-        present = inputs([group], row_ids)
+        present = inputs([group], row_ids, strict=self._strict)
         try:
             then = self._state(version)
             groups = _near(then, group, moves) if then else []
-            is_same = inputs(groups, _ids_in(version, moves, row_ids)) == present
-        except CorruptTable:  # the source has removed its old files
+            is_same = inputs(groups, _ids_in(version, moves, row_ids), strict=True) == present
+        except CorruptTable:  # the source has removed or replaced its old files
             is_same = (replaced_values == NULL_HASH) | are_known(extended(present, replaced_values))
         return np.asarray(row_ids[is_same])
 
@@ -139,12 +147,16 @@ class History:
         of_batch: Callable[[pa.RecordBatch], np.ndarray],
         groups: Sequence[RangeGroup],
         row_ids: np.ndarray,
+        *,
+        strict: bool = False,
     ) -> np.ndarray:
         """For ids in any order. A row that is not there counts as NULL."""
         ascending, places = np.unique(row_ids, return_inverse=True)
         hashes = np.full(len(ascending), NULL_HASH)
         pieces = planner.locate(self._empty, groups, ascending)
-        for batch in hashable_batches(self._log.store, self._schema, (*fields, ROW_ID), pieces):
+        for batch in hashable_batches(
+            self._log.store, self._schema, (*fields, ROW_ID), pieces, strict=strict
+        ):
             own = ascending.searchsorted(batch.column(len(fields)).to_numpy())
             hashes[own] = of_batch(batch.select(range(len(fields))))
         return np.asarray(hashes[places])

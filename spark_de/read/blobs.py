@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 _CACHED_BYTES = 2**20
 FIX_FOR_LINK = (
     "The table only points at this file. Put it back, or update the rows that name it. If the table has adopted it, "
-    "call sync(), on each branch that is read."
+    "call sync(), on each branch that is read. In an earlier version or the change feed, leave it out of `columns`."
 )
 
 

@@ -1,7 +1,8 @@
 """Notice that a linked file is not the one that an index was made of.
 
 At the same place in another shard lie the bytes of another sample. So each link to a shard carries its stamp, which is
-checked after every read. A link to a media file cannot go astray, and gets one only where a value is computed from it.
+checked after every read. A link to a media file cannot go astray, and gets one only where a value is computed or copied
+from it.
 """
 
 from __future__ import annotations

@@ -257,3 +257,50 @@ def test_a_trial_outlasts_a_night_but_yields_to_a_correction(table):
     branch.update({"label": "'since'"}, where="id = 2")
     table.promote(["label"], branch="try")
     assert (called(table), labels(table)) == (["new"], ["on the branch", "about new", "since", "before"])
+
+
+def test_a_promotion_that_changes_no_value_leaves_nothing_stale_beside_a_correction(table):
+    table.update({"label": "'mine'"}, where="id = 0")
+    called(table)
+    table.create_branch("v2")
+    branch = de.Table(table.path, branch="v2", local=True)
+    declare(branch, version="2")
+    assert called(branch) == ["a", "b", "c"]
+    table.promote(["label"], branch="v2")
+    assert called(table) == []
+    assert labels(table) == ["mine", "about b", "about c", "about a"]
+
+
+def adopted_delta(tmp_path):
+    """And a function that replaces its rows."""
+
+    def replace_rows(texts):
+        rows = pa.table({"id": list(texts), "text": list(texts.values())})
+        write_deltalake(tmp_path / "source", rows, mode="overwrite")
+
+    replace_rows({0: "a", 1: "b"})
+    table = de.Table.adopt(tmp_path / "table", tmp_path / "source", key="id", local=True)
+    declare(table)
+    called(table)
+    return table, replace_rows
+
+
+def test_a_row_that_was_away_during_a_correction_is_not_taken_for_corrected(tmp_path):
+    table, replace_rows = adopted_delta(tmp_path)
+    replace_rows({0: "a"})
+    called(table)
+    table.update({"label": "'mine'"}, where="id = 0")
+    replace_rows({0: "a", 1: "new"})
+    DeltaTable(tmp_path / "source").vacuum(0, dry_run=False, enforce_retention_duration=False)
+    assert called(table) == ["new"]
+    assert labels(table) == ["mine", "about new"]
+
+
+def test_a_correction_comes_back_with_its_row(tmp_path):
+    table, replace_rows = adopted_delta(tmp_path)
+    table.update({"label": "'mine'"}, where="id = 1")
+    replace_rows({0: "a"})
+    called(table)
+    replace_rows({0: "a", 1: "b"})
+    assert called(table) == []
+    assert labels(table) == ["about a", "mine"]

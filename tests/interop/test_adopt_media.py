@@ -6,6 +6,7 @@ from pathlib import Path
 
 import boto3
 import pytest
+from deltalake import DeltaTable
 
 import spark_de as de
 from spark_de.storage import Store
@@ -242,3 +243,36 @@ def test_what_would_lose_rows_or_bytes_is_refused(path, photos):
     with pytest.raises(de.NotFound, match="no files"):
         table.sync()
     assert table.count() == 4
+
+
+def test_a_purge_reads_no_file_and_keeps_every_value(path, photos):
+    table = with_length(path, photos)
+    table.update({"length": "-1"}, where="path = 'a.jpg'")
+    table.refresh([length])
+    write(photos / "cats/b.PNG", b"other")
+    table.refresh([length])
+    photos.rename(f"{photos}-away")
+    table.purge()
+    Path(f"{photos}-away").rename(photos)
+    assert table.refresh([length]).calls == 0
+    assert by_path(table, "length")["a.jpg"] == -1
+
+
+def test_neither_a_mirror_nor_a_child_copies_a_file_that_the_table_has_not_synced(path, photos, tmp_path):
+    table = adopt(path, photos)
+    child = table.define_child(
+        tmp_path / "child",
+        lambda row: [{"n": 1}],
+        inputs=["size"],
+        keep=["content"],
+        schema="n int",
+        version="1",
+    )
+    write(photos / "a.jpg", b"other")
+    with pytest.raises(de.CorruptTable, match=r"a\.jpg .*call sync"):
+        table.publish(tmp_path / "mirror", columns=["path", "content"])
+    with pytest.raises(de.CorruptTable, match=r"a\.jpg .*call sync"):
+        child.refresh([lambda row: [{"n": 1}]], dry_run=True)
+    table.sync()
+    table.publish(tmp_path / "mirror", columns=["content"], where="path = 'a.jpg'")
+    assert DeltaTable(tmp_path / "mirror").to_pyarrow_table().to_pylist() == [{"content": b"other"}]

@@ -159,3 +159,16 @@ def test_neighbours_take_one_request_and_a_filter_spares_the_others_bytes(path, 
 def test_gaps_of_one_size_are_read_all_or_not_at_all():
     assert affordable_gap([(n * 30_000, 10_000) for n in range(10)]) < 20_000
     assert affordable_gap([(n * 30_000, 25_000) for n in range(10)]) == 5_000
+
+
+def test_a_dry_run_counts_the_samples_of_a_shard_that_is_not_synced_yet(path, tmp_path):
+    write_shard(tmp_path / "shards/0.tar", {"a": {"jpg": b"one"}})
+    table = adopt(path, tmp_path / "shards")
+    table.define_column("size", "length(jpg)")
+    table.refresh()
+    write_shard(tmp_path / "shards/0.tar", {"a": {"jpg": b"one"}})
+    table.sync()
+    write_shard(tmp_path / "shards/0.tar", {"a": {"jpg": b"one"}})
+    step = table.refresh(dry_run=True).steps[-1]
+    assert (step.kind, step.is_estimate, step.rows > 0) == ("column", True, True)
+    assert table.refresh().steps[-1].rows == 0

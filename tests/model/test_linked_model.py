@@ -1,4 +1,4 @@
-"""Random nights of a media folder and of shards, beside a declared column, a child, labels, deletes and upkeep."""
+"""Random nights of media files and of shards, beside a declared column, corrections, a child, deletes and upkeep."""
 
 import random
 from contextlib import suppress
@@ -80,6 +80,10 @@ class Run:
         #: The source's bytes by key, and those of the items that it has taken out for a night.
         self.items, self.absent = {}, {}
         self.labels, self.deleted, self.calls = {}, set(), []
+        #: By key, the bytes for which `text` was corrected.
+        self.corrected = {}
+        #: Corrected before their bytes were read. If they left now, nothing would tell what was corrected.
+        self.unread = set()
         self.add(7)
         source.store(self.items)
         self.table = de.Table.adopt(folder / "table", source.folder, format=source.format, local=True)
@@ -121,13 +125,32 @@ class Run:
             table.delete(f"`{key}` = '{victim}'")
             self.deleted.add(victim)
 
+    def touch(self):
+        """Some files, in a way that changes no bytes."""
+        for file in sorted(self.source.folder.rglob("*.*")):
+            if self.draw.random() < 0.3:
+                write(file, file.read_bytes())
+
+    def correct(self):
+        name = self.draw.choice(self.live_keys())
+        if self.draw.random() < 0.5:
+            self.touch()
+            self.table.sync()
+            self.unread.add(name)
+        self.table.update({"text": "'by hand'"}, where=f"`{self.source.key}` = '{name}'")
+        self.corrected[name] = self.items[name]
+
+    def text_of(self, name, data):
+        return "by hand" if self.corrected.get(name) == data else data.decode()
+
     def night(self):
         before = dict(self.items)
         returning, self.absent = self.absent, {}
         for key in self.draw.sample(sorted(self.items), self.draw.randint(0, 2)):
             self.items[key] = self.new_bytes()
-        for key in self.draw.sample(sorted(self.items), self.draw.randint(0, 1)):
+        for key in self.draw.sample(sorted(self.items.keys() - self.unread), self.draw.randint(0, 1)):
             self.absent[key] = self.items.pop(key)
+        self.unread.clear()
         self.items |= returning
         self.add(self.draw.randint(0, 3))
         self.source.store(self.items)
@@ -155,7 +178,8 @@ class Run:
         if self.draw.random() < 0.4:
             self.table.compact()
         if not self.absent and self.draw.random() < 0.6:
-            with suppress(de.PurgeBlocked):  # the source still has the rows that we deleted
+            # The source still has the rows that we deleted, or has touched a file that was never read.
+            with suppress(de.PurgeBlocked, de.CorruptTable):
                 self.table.purge()
             self.table.expire_snapshots(retain_max=1)
             self.table.remove_orphan_files(older_than="0 s")
@@ -165,7 +189,7 @@ class Run:
         theirs = {row[key]: row for row in self.source.read() if row[key] not in self.deleted}
         expected = {
             name: row
-            | {"text": row[payload].decode()}
+            | {"text": self.text_of(name, row[payload])}
             | ({"label": self.labels[name]} if name in self.labels else {})
             for name, row in theirs.items()
         }
@@ -173,10 +197,13 @@ class Run:
         found = without_nulls(self.table.to_arrow(columns))
         assert sorted(found, key=lambda row: row[key]) == [expected[name] for name in sorted(expected)]
         words = sorted((row[key], row["word"]) for row in self.words.to_arrow().to_pylist())
-        assert words == sorted((name, word) for name, row in expected.items() for word in row["text"].split())
+        assert words == sorted(
+            (name, word) for name, row in expected.items() for word in row[payload].decode().split()
+        )
         assert_sound(self.table)
 
 
+@pytest.mark.filterwarnings("ignore:Some snapshots are kept")
 @pytest.mark.parametrize("kind", [Media, Shards])
 @pytest.mark.parametrize("seed", range(4 * SCALE))
 def test_after_each_night_the_rows_are_the_sources_and_only_changed_ones_were_computed(
@@ -190,3 +217,6 @@ def test_after_each_night_the_rows_are_the_sources_and_only_changed_ones_were_co
         run.night()
         run.upkeep()
         run.check()
+        run.correct()
+        run.touch()
+        run.upkeep()

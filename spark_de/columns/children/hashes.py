@@ -88,7 +88,7 @@ class Side:
         store, schema = self.state.store, self.state.schema
         fields = (*self.fields, ROW_ID)
         if any(field.type.has_blobs for field in self.key):  # the other table has its bytes
-            return Scan(store, schema, fields, batch_rows=4096).batches([Piece(group)])
+            return Scan(store, schema, fields, batch_rows=4096, checks_stamps=True).batches([Piece(group)])
         return hashable_batches(store, schema, fields, [Piece(group)])
 
     def _of_batch(self, batch: pa.RecordBatch) -> Hashes:

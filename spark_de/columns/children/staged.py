@@ -123,5 +123,6 @@ class Staged:
         parent = self.family.parent
         if not self.family.keep:
             return []
-        batches = Scan(parent.store, parent.schema, self.family.keep).batches([Piece(self.group, row_ids)])
+        scan = Scan(parent.store, parent.schema, self.family.keep, checks_stamps=True)
+        batches = scan.batches([Piece(self.group, row_ids)])
         return list(map(as_array, pa.Table.from_batches(batches).columns))

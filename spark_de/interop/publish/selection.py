@@ -62,7 +62,9 @@ class Selection:
         cls, state: TableState, fields: Sequence[Field], where: str | None, time_zone: str, format: Format
     ) -> Selection:
         condition = query.bind_filter(state.schema, where, time_zone)
-        scan = Scan(state.store, state.schema, tuple(fields), condition, batch_rows=BATCH_ROWS)
+        scan = Scan(
+            state.store, state.schema, tuple(fields), condition, batch_rows=BATCH_ROWS, checks_stamps=True
+        )
         if SEQUENCE_NUMBER in scan.needed:
             raise InvalidInput(f"Any write changes `{SEQUENCE_NUMBER.name}`, so a mirror cannot use it.")
         return cls(scan, format, where, time_zone)

@@ -37,7 +37,7 @@ def clean_fingerprints(state: TableState, runner: Runner) -> None:
 
 
 def _own_sheets(state: TableState, column: Declared, runner: Runner) -> set[str]:
-    inquiry = freshness.Inquiry(state, column, runner)
+    inquiry = freshness.Inquiry(state, column, runner, strict=True)
     prints = inquiry.prints
     inquiry.judge(partial(_seal, prints))
     near = by_row_ids(prints.sheets(), state.groups())

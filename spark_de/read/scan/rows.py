@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,8 +14,9 @@ import pyarrow as pa
 from spark_de.errors import CorruptTable
 from spark_de.expr import Expression
 from spark_de.format.arrow_types import arrow_schema
+from spark_de.format.metadata import adopted
 from spark_de.format.metadata.schema import Schema
-from spark_de.format.types import Field
+from spark_de.format.types import ROW_ID, Field
 from spark_de.layout import ranges
 from spark_de.layout.splits import Piece, sizer
 from spark_de.read.blobs import check_links, with_bytes
@@ -24,6 +25,7 @@ from spark_de.read.files import OpenFile, TooLargeToTake
 from spark_de.read.key_copies import can_stand_in, with_key_copy
 from spark_de.read.prefetch import read_ahead
 from spark_de.read.scan.skipping import matching_spans
+from spark_de.read.stamps import MediaStamps
 from spark_de.read.stitch import BATCH_ROWS, GroupReader
 from spark_de.storage import Store
 from spark_de.values.large import rows_that_repeat
@@ -37,7 +39,8 @@ _SMALL_GROUP_BYTES = 8 * 2**20
 class Scan:
     """What to read, picklable. Hidden rows are dropped before `where` or anything else sees them.
 
-    With `exact` off, `where` only skips row groups and someone else filters the rows.
+    With `exact` off, `where` only skips row groups and someone else filters the rows. With `checks_stamps`, a media
+    file that was replaced since the last sync is an error, as it must be for a copy that is never made again.
     """
 
     store: Store
@@ -48,6 +51,7 @@ class Scan:
     descriptors: bool = False
     batch_rows: int = BATCH_ROWS
     threads: bool = False
+    checks_stamps: bool = False
 
     @cached_property
     def arrow_schema(self) -> pa.Schema:
@@ -68,7 +72,9 @@ class Scan:
         where = self.where if self.exact else None
         tested = [field.name for field in self.needed if where and self._tests_bytes(where, field)]
         wanted = [] if self.descriptors else [field.name for field in self.fields if field.type.has_blobs]
-        for stream in read_ahead(self.store, pieces, partial(self._live, opened=opened), self.is_small):
+        is_stamped = self.checks_stamps and adopted.source_format(self.schema) == adopted.MEDIA
+        read = partial(self._stamped if is_stamped else self._live, opened=opened)
+        for stream in read_ahead(self.store, pieces, read, self.is_small):
             for batch in stream:
                 if where is not None:
                     parts = with_bytes(self.store, self.schema, batch, tested)
@@ -106,6 +112,12 @@ class Scan:
             group = with_key_copy(self.store, self.schema, reader.group, self.needed)
             return GroupReader(self.store, self.schema, group, self.needed, threads=self.threads)
         return reader
+
+    def _stamped(self, piece: Piece, opened: dict[str, OpenFile] | None) -> Iterator[pa.RecordBatch]:
+        stamped = MediaStamps(self.store, self.schema, piece.group, [field.name for field in self.needed])
+        with_ids = replace(self, fields=tuple(dict.fromkeys((*self.needed, ROW_ID))))
+        for batch in with_ids._live(piece, opened):
+            yield stamped(batch).select(range(len(self.needed)))
 
     def _live(self, piece: Piece, opened: dict[str, OpenFile] | None) -> Iterator[pa.RecordBatch]:
         group = piece.group

@@ -7,6 +7,7 @@ their stretches, and each stretch lists its files and compares.
 
 from __future__ import annotations
 
+import posixpath
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -19,6 +20,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyroaring import BitMap, FrozenBitMap
 
+from spark_de.columns.hashable import carry_digests
 from spark_de.errors import NotFound
 from spark_de.exchange import Mail, Stage, by_value
 from spark_de.format.metadata import adopted
@@ -88,7 +90,8 @@ def list_media(request: Request) -> Listing:
 def without_hidden_rows(request: Request) -> Listing:
     """The same files as the table has, with new indexes in the place of those that still name a file that is gone."""
     due = [seen.file for seen in request.known if seen.file.hidden]
-    steps = [partial(_repacked, request.store, request.index_folder, file) for file in due]
+    (content,) = (field for field in request.origin.fields if field.name == CONTENT)
+    steps = [partial(_repacked, request.store, request.index_folder, content.id, file) for file in due]
     files = [seen.file for seen in request.known if not seen.file.hidden]
     files += run_packed(request.runner, steps, [file.size for file in due])
     return Listing(files, has_indexes=True, as_read=indexes.as_read, only_rearranged=set)
@@ -204,5 +207,8 @@ def _write(place: _Place, files: Sequence[FileInfo]) -> SourceFile:
     return indexes.write_index(place.store, place.index_folder, rows)
 
 
-def _repacked(store: Store, index_folder: str, index: SourceFile) -> SourceFile:
-    return indexes.write_index(store, index_folder, _live_rows(store, index, None)[0])
+def _repacked(store: Store, index_folder: str, content_id: int, index: SourceFile) -> SourceFile:
+    rows, positions = _live_rows(store, index, None)
+    new = indexes.write_index(store, index_folder, rows)
+    carry_digests(store, content_id, posixpath.basename(index.url), positions, posixpath.basename(new.url))
+    return new
