@@ -301,6 +301,7 @@ def test_a_correction_comes_back_with_its_row(tmp_path):
     table.update({"label": "'mine'"}, where="id = 1")
     replace_rows({0: "a"})
     called(table)
+    table.update({"label": "'later'"}, where="id = 0")
     replace_rows({0: "a", 1: "b"})
     assert called(table) == []
-    assert labels(table) == ["about a", "mine"]
+    assert labels(table) == ["later", "mine"]
