@@ -59,7 +59,7 @@ class Definition:
     place: int | None = None
     #: Those of the inputs, as the values were computed. A refresh notes any that are missing.
     members: Members | None = attribute(default=None, compare=False)
-    #: How often it was declared anew after a member had been renamed.
+    #: How often it was declared anew after a member had been renamed, or the inputs had swapped names.
     renames: int | None = None
 
     @property
@@ -270,10 +270,12 @@ def _define(
     return schema
 
 
-def _renames(schema: Schema, output: Field, inputs: Iterable[Field]) -> int | None:
+def _renames(schema: Schema, output: Field, inputs: tuple[Field, ...]) -> int | None:
     with suppress(CorruptTable):  # the new definition replaces one that cannot be read
         if before := find(schema, output):
-            return (before.renames or 0) + 1 if members.renamed(before.members, inputs) else before.renames
+            is_swapped = members.are_swapped(before.names, before.inputs, inputs)
+            is_renamed = is_swapped or members.renamed(before.members, inputs)
+            return (before.renames or 0) + 1 if is_renamed else before.renames
     return None
 
 

@@ -7,6 +7,7 @@ has shuffled its rows, the fingerprints of both sides meet in an exchange, so th
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -19,7 +20,9 @@ from spark_de.columns.fingerprints import Fingerprints, Hashed, Sheet
 from spark_de.columns.hand_edits import History
 from spark_de.columns.marks import Marks
 from spark_de.columns.verdicts import Case, Judge, Verdict, by_near_sheets
+from spark_de.errors import CorruptTable, StorageError, Unsupported
 from spark_de.exchange import Mail, Stage, by_hash
+from spark_de.format.metadata import adopted
 from spark_de.layout import ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.layout.ranges import among
@@ -224,6 +227,13 @@ def mark_edits(state: TableState, runner: Runner) -> None:
         if not column.dropped and (groups := Inquiry(state, column, runner).with_possible_edits()):
             inquiry = Inquiry(state, column, runner, groups, strict=True)
             inquiry.judge(partial(_seal_if_worth_it, inquiry.prints))
+
+
+def mark_edits_if_able(state: TableState, runner: Runner) -> None:
+    """Of an adopted table, whose source may remove a row or its old inputs at any time, or may have already."""
+    if adopted.SOURCE_OPTION in state.schema.options:
+        with suppress(CorruptTable, StorageError, Unsupported):
+            mark_edits(state, runner)
 
 
 def oldest_unmarked(state: TableState) -> int:

@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from spark_de.columns.definitions import option_of
-from spark_de.columns.fingerprints import Fingerprints
+from spark_de.columns.definitions import declared, option_of
+from spark_de.columns.fingerprints import Fingerprints, Sheet, unknown
 from spark_de.columns.hashable import hashable_batches
+from spark_de.columns.marks import Marks
 from spark_de.commit.trail import Move
 from spark_de.errors import CorruptTable
 from spark_de.format.metadata.manifest import FROM_COMPACTION
@@ -25,6 +26,7 @@ from spark_de.layout import prune, ranges
 from spark_de.layout.groups import RangeGroup
 from spark_de.read.scan import planner
 from spark_de.read.state import TableState
+from spark_de.storage import Store
 from spark_de.values.hashing import NULL_HASH, extended, hash_rows, hash_values
 
 #: An overwrite is not among them: it most often copies the column beside inputs that it has changed.
@@ -40,6 +42,29 @@ class _Rows(NamedTuple):
 
     def where(self, mask: np.ndarray) -> _Rows:
         return _Rows(self.row_ids[mask], self.values[mask])
+
+
+class Notes(NamedTuple):
+    """The sheets that a group's rows may have come from."""
+
+    store: Store
+    sheets: Sequence[Sheet]
+
+    def were_given(self, recipe: str | None, hashes: np.ndarray) -> np.ndarray:
+        """Whether the function has given these fingerprints under one recipe."""
+        return self._are_in([sheet for sheet in self.sheets if sheet.recipe == recipe], hashes)
+
+    def are_known(self, hashes: np.ndarray) -> np.ndarray:
+        """Under any recipe, or as marks."""
+        is_known = self._are_in(self.sheets, hashes)
+        for sheet in self.sheets:
+            is_known |= np.isin(hashes, Marks.read(self.store, sheet.marks).hashes)
+        return is_known
+
+    def _are_in(self, sheets: Sequence[Sheet], hashes: np.ndarray) -> np.ndarray:
+        is_in = np.ones(len(hashes), bool)
+        is_in[unknown(self.store, sheets, hashes)] = False
+        return is_in
 
 
 class History:
@@ -75,9 +100,9 @@ class History:
         group: RangeGroup,
         row_ids: np.ndarray,
         moves: Sequence[Move],
-        are_known: Callable[[np.ndarray], np.ndarray],
+        notes: Notes,
     ) -> np.ndarray:
-        """Those of some live rows. `moves` lead to them, newest first. `are_known` looks up fingerprints."""
+        """Those of some live rows. `moves` lead to them, newest first."""
         version = self.last_edit(group) if len(row_ids) else 0
         if not version:
             return row_ids[:0]
@@ -95,9 +120,9 @@ class History:
             is_written = earlier_values != rows.values
             if is_written.any() and _is_plain_write(self._snapshot(version)):
                 is_edit = is_written & self._were_there(group, rows.row_ids, version, moves)
-                edited = rows.row_ids[is_edit]
+                edited = rows.where(is_edit)
                 found.append(
-                    self._with_same_inputs(group, edited, version, moves, earlier_values[is_edit], are_known)
+                    self._with_same_inputs(group, edited, version, moves, earlier_values[is_edit], notes)
                 )
             ahead += self._further_back(version, groups, rows.where(~is_written), earlier_ids[~is_written])
         return ranges.distinct(found)
@@ -121,13 +146,14 @@ class History:
     def _with_same_inputs(
         self,
         group: RangeGroup,
-        row_ids: np.ndarray,
+        rows: _Rows,
         version: int,
         moves: Sequence[Move],
         replaced_values: np.ndarray,
-        are_known: Callable[[np.ndarray], np.ndarray],
+        notes: Notes,
     ) -> np.ndarray:
-        """Those whose inputs are as in that snapshot."""
+        """Those whose inputs are as in that snapshot, unless the function of that time had given the same value."""
+        row_ids = rows.row_ids
         inputs = partial(self._hashes, self._inputs, lambda batch: hash_rows(batch.columns, len(batch)))
         present = inputs([group], row_ids, strict=self._strict)
         try:
@@ -135,8 +161,9 @@ class History:
             groups = _near(then, group, moves) if then else []
             is_same = inputs(groups, _ids_in(version, moves, row_ids), strict=True) == present
         except CorruptTable:  # the source has removed or replaced its old files
-            is_same = (replaced_values == NULL_HASH) | are_known(extended(present, replaced_values))
-        return np.asarray(row_ids[is_same])
+            is_same = notes.are_known(extended(present, replaced_values))
+        is_functions = notes.were_given(self._recipe_in(version), extended(present, rows.values))
+        return np.asarray(row_ids[is_same & ~is_functions])
 
     def _values(self, groups: Sequence[RangeGroup], row_ids: np.ndarray) -> np.ndarray:
         return self._hashes([self._column], lambda batch: hash_values(batch.column(0)), groups, row_ids)
@@ -160,6 +187,11 @@ class History:
             own = ascending.searchsorted(batch.column(len(fields)).to_numpy())
             hashes[own] = of_batch(batch.select(range(len(fields))))
         return np.asarray(hashes[places])
+
+    def _recipe_in(self, snapshot_id: int) -> str | None:
+        snapshot = self._snapshot(snapshot_id)
+        columns = declared(self._log.schema(snapshot.schema_id)) if snapshot else ()
+        return next((each.recipe for each in columns if each.field.id == self._column.id), None)
 
     def _is_declared_in(self, schema_id: int) -> bool:
         return option_of(self._column) in self._log.schema(schema_id).options

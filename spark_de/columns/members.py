@@ -1,4 +1,4 @@
-"""The names of the struct members that a function or some SQL reads. It finds them by name, so a rename misleads it."""
+"""A function or some SQL finds its inputs and their members by name, so a rename can mislead it."""
 
 from __future__ import annotations
 
@@ -27,3 +27,9 @@ def renamed(declared: Members | None, fields: Iterable[Field]) -> str | None:
         if now.get(key, name) != name:
             return f"the struct field `{name}` is now called `{now[key]}`"
     return None
+
+
+def are_swapped(names: Sequence[str], field_ids: Sequence[int], fields: Iterable[Field]) -> bool:
+    """Whether one of the names that some columns had is now that of another."""
+    earlier = dict(zip(names, field_ids, strict=True))
+    return any(earlier.get(field.name, field.id) != field.id for field in fields)

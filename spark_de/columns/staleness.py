@@ -16,10 +16,11 @@ from spark_de.backfill import failures
 from spark_de.columns import fingerprints
 from spark_de.columns.definitions import Declared, declared, upstream
 from spark_de.columns.fingerprints import Fingerprints, Sheet
-from spark_de.columns.freshness import Inquiry
+from spark_de.columns.freshness import Inquiry, fingerprints_of
 from spark_de.columns.marks import MANUAL, REFUSED, Marks
 from spark_de.columns.verdicts import Verdict, earlier_recipes
 from spark_de.errors import CorruptTable
+from spark_de.format.metadata.schema import Schema
 from spark_de.format.types import Field
 from spark_de.layout import ranges
 from spark_de.read.scan import planner, query
@@ -194,6 +195,24 @@ def manual_ranges(state: TableState, field: Field, runner: Runner) -> list[range
     (column,) = (each for each in declared(state.schema) if each.field.id == field.id)
     manual = _all_marks(state, column, runner).manual
     return ranges.union(range(row_id, row_id + 1) for row_id in manual.tolist())
+
+
+def carry_corrections(state: TableState, schema: Schema, runner: Runner) -> None:
+    """To the columns that `schema` declares with other inputs, for which their marks would not hold."""
+    earlier = {each.field.id: each for each in declared(state.schema) if not each.dropped}
+    after = TableState(state.log, state.snapshot, schema)
+    for column in declared(schema):
+        before = earlier.get(column.field.id)
+        if before is None or before.definition.inputs == column.definition.inputs:
+            continue
+        with suppress(CorruptTable):  # the source has removed their inputs
+            manual = _all_marks(state, before, runner).manual
+            for piece in planner.locate(after, after.groups(), manual):
+                prints = fingerprints_of(after, column, runner)
+                row_ids, hashes, _ = prints.take(piece.group, piece.only)
+                prints.write(
+                    piece.group.rows, "carried", hashes[:0], Marks.of(MANUAL, row_ids, hashes), False
+                )
 
 
 def refused_with_values(state: TableState, column: Declared, runner: Runner) -> int:

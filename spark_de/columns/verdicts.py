@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from spark_de.columns import fingerprints
 from spark_de.columns.fingerprints import Fingerprints, Hashed, Sheet
-from spark_de.columns.hand_edits import History
+from spark_de.columns.hand_edits import History, Notes
 from spark_de.columns.marks import ACCEPTED, MANUAL, Marks
 from spark_de.commit.trail import Move
 from spark_de.errors import CorruptTable
@@ -109,7 +108,9 @@ class Judge:
         adrift = []
         if not case.has_own_sheet:
             suspects = live if self.suspects_all else live[verdict.stale]
-            edited = history.written_by_hand(case.group, suspects, case.moves, partial(self._are_known, case))
+            edited = history.written_by_hand(
+                case.group, suspects, case.moves, Notes(self.prints.log.store, case.related)
+            )
             adrift = [self._read(sheet) for sheet in case.adrift] if len(verdict.stale) else []
         if not len(edited) and not any(each.size for each in (*noted, *adrift)):
             return verdict
@@ -135,14 +136,6 @@ class Judge:
     def _read(self, sheet: Sheet) -> Marks:
         marks = Marks.read(self.prints.log.store, sheet.marks)
         return marks if sheet.recipe == self.prints.recipe else marks.only(MANUAL)
-
-    def _are_known(self, case: Case, hashes: np.ndarray) -> np.ndarray:
-        store = self.prints.log.store
-        is_known = np.ones(len(hashes), bool)
-        is_known[fingerprints.unknown(store, case.related, hashes)] = False
-        for sheet in case.related:
-            is_known |= np.isin(hashes, Marks.read(store, sheet.marks).hashes)
-        return is_known
 
 
 def by_near_sheets(prints: Fingerprints, case: Case) -> Verdict:

@@ -18,6 +18,7 @@ from spark_de.columns.definitions import Analysed, Declared, Definition
 from spark_de.columns.freshness import mark_edits
 from spark_de.columns.promote import Promotion, whole_columns
 from spark_de.columns.refresh import Engines
+from spark_de.columns.staleness import carry_corrections
 from spark_de.columns.transfer import Side
 from spark_de.commit.change import Change, WriteResult
 from spark_de.commit.rerun import ATTEMPTS
@@ -95,7 +96,12 @@ def define(
             schema, column, of, sql_columns.analyse(spark, schema, column, how), inputs, own
         )
 
-    create.alter(context.log, defined)
+    def with_corrections(state: TableState) -> Schema:
+        schema = defined(state)
+        carry_corrections(state, schema, context.runner())
+        return schema
+
+    create.alter(context.log, with_corrections)
 
 
 def _stored_type(name: str, value: expr.Expression) -> DataType | None:

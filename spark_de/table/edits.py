@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from spark_de.columns.definitions import declared
+from spark_de.columns.freshness import mark_edits_if_able
 from spark_de.commit.change import Change, WriteResult
 from spark_de.commit.draft import Alteration, drafted
 from spark_de.errors import InvalidInput, Unsupported
 from spark_de.format import options
+from spark_de.format.metadata import adopted
 from spark_de.ops import alter
 from spark_de.ops.edit import edit_plan, planner
 from spark_de.ops.edit.clauses import Merge
@@ -15,7 +18,7 @@ from spark_de.ops.edit.edit_plan import EditPlan
 from spark_de.ops.edit.in_tasks import InTasks, joins_by_row_id
 from spark_de.ops.edit.planner import Evaluator
 from spark_de.ops.edit.source import LocalSource
-from spark_de.read.state import TableState, Version
+from spark_de.read.state import TableState, Version, load_state
 from spark_de.table.context import Context, is_spark_frame
 from spark_de.tasks import named_jobs
 from spark_de.values.tables import as_table
@@ -62,7 +65,10 @@ def run(
     attempts = max(options.RETRY_ATTEMPTS(start.schema.options), 1) if merge.on is None else 1
     wait = max(options.RETRY_WAIT(start.schema.options), 0) / 1000
     with named_jobs(f"{merge.operation} of {context.log.label}"):
-        return context.execute(stage, attempts=attempts, wait=wait, key=key, state=start)
+        result = context.execute(stage, attempts=attempts, wait=wait, key=key, state=start)
+    if result.rows_updated and adopted.SOURCE_OPTION in start.schema.options and declared(start.schema):
+        context.after_commit(lambda: mark_edits_if_able(load_state(context.log), context.runner()))
+    return result
 
 
 def _source(data: Any, state: TableState) -> LocalSource | FrameSource:

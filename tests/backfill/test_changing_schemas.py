@@ -121,3 +121,31 @@ def test_a_child_follows_a_widened_key(docs, tmp_path, is_defined_again):
     assert sorted(tuples(child, "id", "t", "note")) == [(1, "old", "by hand"), (2**40, "large", None)]
     with pytest.raises(de.InvalidInput, match="Alter or drop that column"):
         docs.define_child(child.path, titles, inputs=["m"], schema="t int", keep=["id"])
+
+
+def route(row):
+    return f"{row['src']} to {row['dst']}"
+
+
+def legs(row):
+    return [{"leg": route(row)}]
+
+
+def test_columns_that_swap_names_go_by_their_new_ones_once_they_are_declared_again(tmp_path):
+    table = create(tmp_path / "trips", "src STRING, dst STRING")
+    table.append({"src": ["A"], "dst": ["B"]})
+
+    def night():
+        names = table.schema.names[:2]
+        table.define_column("route", route, inputs=names, dtype="string", batch_format="row", version="1")
+        table.refresh([route])
+        child = table.define_child(
+            tmp_path / "legs", legs, inputs=names, keep=names, schema="leg string", version="1"
+        )
+        child.refresh([route, legs])
+        return tuples(table, "route") + tuples(child, "src", "dst", "leg")
+
+    assert night() == [("A to B",), ("A", "B", "A to B")]
+    for old, new in (("src", "other"), ("dst", "src"), ("other", "dst")):
+        table.rename_column(old, new)
+    assert night() == [("B to A",), ("B", "A", "B to A")]

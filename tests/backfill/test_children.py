@@ -374,7 +374,7 @@ def test_a_purge_names_the_child_of_a_deleted_branch(docs, tmp_path):
     chunks = chunks_of(de.Table(docs.path, branch="trial", local=True), tmp_path / "chunks")
     night(chunks)
     docs.delete_branch("trial")
-    with pytest.raises(de.PurgeBlocked, match="was the branch 'trial', which is deleted"):
+    with pytest.raises(de.PurgeBlocked, match="was the branch 'trial', which has been deleted"):
         docs.purge("id = 3")
     chunks_of(docs, tmp_path / "chunks")
     assert docs.purge().blockers == ()

@@ -227,9 +227,9 @@ def test_expiry_keeps_the_history_of_a_correction_that_it_cannot_mark(tmp_path):
     table = de.Table.adopt(tmp_path / "table", tmp_path / "source", key="id", local=True)
     declare(table)
     called(table)
-    table.update({"label": "'fixed'"}, where="id = 0")
     DeltaTable(tmp_path / "source").update(new_values={"text": "c"}, predicate="id = 1")
     DeltaTable(tmp_path / "source").vacuum(0, dry_run=False, enforce_retention_duration=False)
+    table.update({"label": "'fixed'"}, where="id = 0")
     with pytest.warns(UserWarning, match="corrections"):
         table.expire_snapshots(retain_max=1)
     assert (called(table), labels(table)) == (["c"], ["fixed", "about c"])
@@ -305,3 +305,11 @@ def test_a_correction_comes_back_with_its_row(tmp_path):
     replace_rows({0: "a", 1: "b"})
     assert called(table) == []
     assert labels(table) == ["later", "mine"]
+
+
+@pytest.mark.parametrize("mistake", ["'mistake'", None])
+def test_a_correction_that_is_undone_is_none_under_the_next_version(table, mistake):
+    table.update({"label": mistake}, where="id = 1")
+    table.update({"label": "'about b'"}, where="id = 1")
+    declare(table, version="2")
+    assert called(table) == ["a", "a", "b", "c"]

@@ -56,7 +56,7 @@ def define(parent: TableState, child: Log, request: Request, runner: Runner) -> 
     function = Function.of(request.code, request.batch_format)
     function_digest = "" if request.version is not None else whole_digest(function)
 
-    def with_lineage(schema: Schema, token: str, names: Mapping[str, str]) -> Schema:
+    def with_lineage(schema: Schema, token: str, names: Mapping[str, str], swaps: int) -> Schema:
         def ids(fields: Sequence[Field]) -> tuple[int, ...]:
             return tuple(schema.column(names.get(field.name, field.name)).id for field in fields)
 
@@ -75,6 +75,7 @@ def define(parent: TableState, child: Log, request: Request, runner: Runner) -> 
             batch_format=request.batch_format,
             blobs=request.blobs,
             members=members.of((*inputs, *keep)),
+            swaps=swaps,
         )
         return replace(schema, options={**schema.options, lineage.OPTION: own.encode()})
 
@@ -87,11 +88,12 @@ def define(parent: TableState, child: Log, request: Request, runner: Runner) -> 
         schema = _widened(state, {names[field.name]: field.type for field in kept})
         schema = _with_columns(state.log, schema, {names[field.name]: field.type for field in wanted.fields})
         schema = replace(schema, options={**schema.options, **options.as_text(request.table_options)})
-        schema = with_lineage(schema, before.token, names)
+        swaps = before.swaps + members.are_swapped(before.input_names, before.inputs, inputs)
+        schema = with_lineage(schema, before.token, names, swaps)
         _check_same_function(before, Family(lineage.find(schema) or before, parent, state), runner)
         return schema
 
-    if child.exists() or not create.create(child, with_lineage(wanted, uuid.uuid4().hex, {})):
+    if child.exists() or not create.create(child, with_lineage(wanted, uuid.uuid4().hex, {}, 0)):
         create.alter(child, redefined)
     own = lineage.find(child.latest_schema())
     assert own
@@ -125,7 +127,9 @@ def _lineage_of_own_child(child: TableState, parent: TableState) -> tuple[Lineag
     with suppress(NotFound):
         other = relatives.parent_of(child.log, found)
         if (other.store.real_root, other.branch) != (parent.store.real_root, parent.log.branch):
-            raise InvalidInput(f"{child.log.label} is a child of {other.label}. Choose another path.")
+            raise InvalidInput(
+                f"{child.log.label} is a child of {relatives.described(other)}. Choose another path."
+            )
         return found, True
     return found, False
 
@@ -133,11 +137,12 @@ def _lineage_of_own_child(child: TableState, parent: TableState) -> tuple[Lineag
 def _present_names(
     child: TableState, before: Lineage, keep: Sequence[Field], outputs: Sequence[Field], wanted: Schema
 ) -> dict[str, str]:
-    """Of the wanted columns in the child. Each stays the same column, whichever table has renamed it."""
+    """Of the wanted columns in the child. One that it lacks by name may be there under another, after a rename."""
     kept_as = dict(zip(before.keep, before.kept, strict=True))
     given_as = dict(zip(before.output_names, before.outputs, strict=True))
     ids = {field.name: kept_as.get(field.id, -1) for field in keep}
     ids |= {field.name: given_as.get(field.name, -1) for field in outputs}
+    ids = {name: key for name, key in ids.items() if not alter.has_column(child.schema, quote(name))}
     present = {field.id: field.name for field in child.schema.fields}
     names = {field.name: present.get(ids.get(field.name, -1), field.name) for field in wanted.fields}
     for name, count in Counter(name.lower() for name in names.values()).items():

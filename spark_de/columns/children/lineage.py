@@ -46,6 +46,8 @@ class Lineage:
     blobs: str
     #: Those of the inputs and the kept columns.
     members: Members = ()
+    #: How often it was defined anew after its inputs had swapped names.
+    swaps: int = 0
 
     def encode(self) -> str:
         return json.dumps(asdict(self))
@@ -98,7 +100,9 @@ class Family:
     @cached_property
     def recipe(self) -> str:
         """Changes whenever the same parent row could give other rows."""
-        return digest(self.layout, self.lineage.function, self.lineage.version, *members.of(self.inputs))
+        own = self.lineage
+        swaps = (own.swaps,) if own.swaps else ()
+        return digest(self.layout, own.function, own.version, *members.of(self.inputs), *swaps)
 
     def folder(self, name: str) -> str:
         """In the child's store."""

@@ -57,19 +57,21 @@ def _split(log: Log) -> tuple[str, str]:
 
 def parent_of(child: Log, lineage: Lineage) -> Log:
     parent = opened(Address(lineage.location, lineage.name, lineage.branch), child)
-    if lineage.branch and not parent.exists() and parent.on_branch(None).exists():
+    if parent.exists() and any(name.startswith(lineage.token) for name in parent.store.list(_folder(parent))):
+        return parent
+    if lineage.branch and parent.on_branch(None).exists():
         raise NotFound(
-            f"The parent of {child.label} was the branch {lineage.branch!r}, which is deleted. Drop the child, or "
-            "call define_child() on another branch."
+            f"The parent of {child.label} was the branch {lineage.branch!r}, which has been deleted. Drop the child, "
+            "or call define_child() again."
         )
-    if not parent.exists() or not any(
-        name.startswith(lineage.token) for name in parent.store.list(_folder(parent))
-    ):
-        raise NotFound(
-            f"The parent of {child.label} is no longer at {parent.label}. Open it where it is now, and call "
-            "define_child() again."
-        )
-    return parent
+    raise NotFound(
+        f"The parent of {child.label} is no longer at {parent.label}. Open it where it is now, and call "
+        "define_child() again."
+    )
+
+
+def described(log: Log) -> str:
+    return f"the branch {log.branch!r} of {log.label}" if log.branch else log.label
 
 
 def enrol(child: Log, parent: Log, token: str) -> None:

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from numbers import Integral
 
-from spark_de.columns.freshness import mark_edits
+from spark_de.columns.freshness import mark_edits_if_able
 from spark_de.commit import history
 from spark_de.commit.change import Adoption, Change, RowChange, WriteResult
 from spark_de.commit.rerun import ATTEMPTS, run_statement
-from spark_de.errors import CorruptTable, InvalidInput, StorageError, Unsupported
+from spark_de.errors import InvalidInput
 from spark_de.format.metadata import adopted
 from spark_de.interop.adopt.kinds import choice, indexes, media
 from spark_de.interop.adopt.kinds.request import Request
@@ -62,8 +61,7 @@ def sync(state: TableState, version: int | str | None, runner: Runner) -> SyncRe
     if isinstance(version, bool) or not isinstance(version, Integral | str | None):
         raise InvalidInput(f"`source_version` is the number or the name of a version, not {version!r}.")
     version = int(version) if isinstance(version, Integral) else version
-    with suppress(CorruptTable, StorageError, Unsupported):  # the source may have removed their inputs
-        mark_edits(state, runner)  # the history tells nothing of a row that leaves and comes back
+    mark_edits_if_able(state, runner)
     return _run(state, lambda request: choice.list_source(request._replace(version=version)), runner)
 
 
