@@ -33,15 +33,16 @@ MODEL_SECONDS = 0.25
 class TimedRunner(LocalRunner):
     def __init__(self) -> None:
         super().__init__(TASKS)
-        self.seconds: list[float] = []
+        #: When each task began and ended.
+        self.moments: list[float] = []
 
     def run(self, tasks: Sequence[Task[Any]]) -> list[Any]:
         return super().run([partial(self._timed, task) for task in tasks])
 
     def _timed(self, task: Task[Any]) -> Any:
-        began = time.perf_counter()
+        self.moments.append(time.perf_counter())
         result = task()
-        self.seconds.append(time.perf_counter() - began)
+        self.moments.append(time.perf_counter())
         return result
 
 
@@ -104,8 +105,8 @@ def model(record: Recorder, checkpoint: bool, s3: S3Server) -> None:
     call = {"dtype": "array<float>", "batch_size": MODEL_BATCH_ROWS, "checkpoint": checkpoint, "version": "1"}
     table.backfill("embedding", embed, inputs=["v"], **call)
     work = "model on S3 with checkpoint" if checkpoint else "model on S3"
-    record.note(f"{work}, seconds in the function", value=sum(inside) / len(runner.seconds))
-    record.note(f"{work}, seconds of the longest task", value=max(runner.seconds))
+    record.note(f"{work}, seconds in the function", value=sum(inside) / TASKS)
+    record.note(f"{work}, seconds of the tasks", value=max(runner.moments) - min(runner.moments))
 
 
 def commits(record: Recorder, scratch: str, count: int) -> None:

@@ -167,8 +167,8 @@ def _slow_functions() -> Iterator[Target]:
     yield Target("API with 10% 429s: speed against what concurrency allows", allowed, taken, True, 0.8)
     for work in ("model on S3", "model on S3 with checkpoint"):
         inside = noted(f"{work}, seconds in the function")
-        whole = noted(f"{work}, seconds of the longest task")
-        yield Target(f"{work}: time in the function against the task's", inside, whole, True, 0.95)
+        whole = noted(f"{work}, seconds of the tasks")
+        yield Target(f"{work}: time in the function against the tasks'", inside, whole, True, 0.95)
     yield own("commit_every, 10 times the commits: time", "slow functions", "400 commits", "40 commits", 15)
 
 
