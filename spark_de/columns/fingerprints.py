@@ -285,6 +285,13 @@ def unknown(store: Store, sheets: Sequence[Sheet], hashes: np.ndarray) -> np.nda
     return np.flatnonzero(~is_known)
 
 
+def are_in(store: Store, sheets: Sequence[Sheet], hashes: np.ndarray) -> np.ndarray:
+    """For each hash, whether some sheet has it."""
+    is_in = np.ones(len(hashes), bool)
+    is_in[unknown(store, sheets, hashes)] = False
+    return is_in
+
+
 def contents(store: Store, sheets: Sequence[Sheet]) -> Iterator[np.ndarray]:
     for sheet in sheets:
         if (table := sidecar.read_table(store, sheet.path)) is not None:

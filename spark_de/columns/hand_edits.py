@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from spark_de.columns.definitions import declared, option_of
-from spark_de.columns.fingerprints import Fingerprints, Sheet, unknown
+from spark_de.columns.fingerprints import Fingerprints, Sheet, are_in
 from spark_de.columns.hashable import hashable_batches
 from spark_de.columns.marks import Marks
 from spark_de.commit.trail import Move
@@ -52,19 +52,14 @@ class Notes(NamedTuple):
 
     def were_given(self, recipe: str | None, hashes: np.ndarray) -> np.ndarray:
         """Whether the function has given these fingerprints under one recipe."""
-        return self._are_in([sheet for sheet in self.sheets if sheet.recipe == recipe], hashes)
+        return are_in(self.store, [sheet for sheet in self.sheets if sheet.recipe == recipe], hashes)
 
     def are_known(self, hashes: np.ndarray) -> np.ndarray:
         """Under any recipe, or as marks."""
-        is_known = self._are_in(self.sheets, hashes)
+        is_known = are_in(self.store, self.sheets, hashes)
         for sheet in self.sheets:
             is_known |= np.isin(hashes, Marks.read(self.store, sheet.marks).hashes)
         return is_known
-
-    def _are_in(self, sheets: Sequence[Sheet], hashes: np.ndarray) -> np.ndarray:
-        is_in = np.ones(len(hashes), bool)
-        is_in[unknown(self.store, sheets, hashes)] = False
-        return is_in
 
 
 class History:

@@ -206,13 +206,18 @@ def carry_corrections(state: TableState, schema: Schema, runner: Runner) -> None
         if before is None or before.definition.inputs == column.definition.inputs:
             continue
         with suppress(CorruptTable):  # the source has removed their inputs
-            manual = _all_marks(state, before, runner).manual
-            for piece in planner.locate(after, after.groups(), manual):
-                prints = fingerprints_of(after, column, runner)
-                row_ids, hashes, _ = prints.take(piece.group, piece.only)
-                prints.write(
-                    piece.group.rows, "carried", hashes[:0], Marks.of(MANUAL, row_ids, hashes), False
-                )
+            _mark_as_manual(after, column, _all_marks(state, before, runner).manual, runner)
+
+
+def _mark_as_manual(state: TableState, column: Declared, row_ids: np.ndarray, runner: Runner) -> None:
+    pieces = planner.locate(state, state.groups(), row_ids)
+    if not pieces:
+        return
+    prints = fingerprints_of(state, column, runner)
+    for piece in pieces:
+        hashed = prints.take(piece.group, piece.only)
+        marks = Marks.of(MANUAL, hashed.row_ids, hashed.hashes)
+        prints.write(piece.group.rows, "carried", hashed.hashes[:0], marks, complete=False)
 
 
 def refused_with_values(state: TableState, column: Declared, runner: Runner) -> int:

@@ -156,8 +156,7 @@ def earlier_recipes(prints: Fingerprints, case: Case, hashes: np.ndarray) -> Ite
     left = np.arange(len(hashes))
     for sheet in case.related:
         if len(left) and sheet.recipe != prints.recipe and not sheet.is_of_whole_table:
-            is_known = np.ones(len(left), bool)
-            is_known[fingerprints.unknown(store, [sheet], hashes[left])] = False
+            is_known = fingerprints.are_in(store, [sheet], hashes[left])
             is_known |= np.isin(hashes[left], Marks.read(store, sheet.marks).only(ACCEPTED).hashes)
             yield sheet.recipe, left[is_known]
             left = left[~is_known]

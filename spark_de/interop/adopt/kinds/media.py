@@ -32,6 +32,7 @@ from spark_de.interop.media_files import CLUTTER, CONTENT, PATH
 from spark_de.layout.splits import pack
 from spark_de.maintenance.scope import run_packed
 from spark_de.storage import FileInfo, Store
+from spark_de.storage.backend import Level
 from spark_de.storage.damage import reading
 from spark_de.tasks import task_count
 
@@ -51,11 +52,6 @@ class _Place(NamedTuple):
     store: Store
     source: str
     index_folder: str
-
-
-class _Stretch(NamedTuple):
-    files: list[FileInfo]
-    prefixes: list[str]
 
 
 class _Compared(NamedTuple):
@@ -107,7 +103,7 @@ def _compare_all(place: _Place, request: Request) -> list[_Compared]:
     firsts = [share[0] for share in shares[1:]]
     starts = [path if file else f"{path}\0" for path, file in firsts]  # a prefix holds only longer paths
     stretches = [
-        _Stretch([file for _, file in share if file], [path for path, file in share if file is None])
+        Level([file for _, file in share if file], [path for path, file in share if file is None])
         for share in shares
     ]
     senders = [partial(_send, place.store, starts, n, seen.file) for n, seen in enumerate(request.known)]
@@ -130,10 +126,10 @@ def _top(place: _Place) -> list[tuple[str, FileInfo | None]]:
     return sorted(entries, key=lambda entry: entry[0])
 
 
-def _level(place: _Place, prefix: str) -> _Stretch:
+def _level(place: _Place, prefix: str) -> Level:
     files, prefixes = place.store.level(place.source, prefix)
     media_files.check_no_linked_folders(f"{place.source}/{prefix}", is_deep=False)
-    return _Stretch(
+    return Level(
         [file for file in files if not CLUTTER.search(file.path)],
         [each for each in prefixes if not (each.endswith("/") and CLUTTER.search(each))],
     )
@@ -160,7 +156,7 @@ def _send(store: Store, starts: Sequence[str], number: int, index: SourceFile) -
         yield stretch, rows.take(places)
 
 
-def _compare(place: _Place, stretch: _Stretch, messages: Sequence[pa.Table]) -> _Compared:
+def _compare(place: _Place, stretch: Level, messages: Sequence[pa.Table]) -> _Compared:
     below = place.store.together(
         [partial(_below, place, prefix) for prefix in stretch.prefixes], place.source
     )
