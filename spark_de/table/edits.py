@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from spark_de.columns.definitions import declared
-from spark_de.columns.freshness import mark_edits_if_able
 from spark_de.commit.change import Change, WriteResult
 from spark_de.commit.draft import Alteration, drafted
 from spark_de.errors import InvalidInput, Unsupported
@@ -66,9 +64,17 @@ def run(
     wait = max(options.RETRY_WAIT(start.schema.options), 0) / 1000
     with named_jobs(f"{merge.operation} of {context.log.label}"):
         result = context.execute(stage, attempts=attempts, wait=wait, key=key, state=start)
-    if result.rows_updated and adopted.SOURCE_OPTION in start.schema.options and declared(start.schema):
-        context.after_commit(lambda: mark_edits_if_able(load_state(context.log), context.runner()))
+    if result.rows_updated and adopted.SOURCE_OPTION in start.schema.options:
+        _mark_corrections(context, start)
     return result
+
+
+def _mark_corrections(context: Context, start: TableState) -> None:
+    from spark_de.columns.definitions import declared
+    from spark_de.columns.freshness import mark_edits_if_able
+
+    if declared(start.schema):
+        context.after_commit(lambda: mark_edits_if_able(load_state(context.log), context.runner()))
 
 
 def _source(data: Any, state: TableState) -> LocalSource | FrameSource:
