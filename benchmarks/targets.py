@@ -253,7 +253,7 @@ def targets() -> Iterator[Target]:
             yield Target(label, ("wide", OURS, work, measure), (small, OURS, work, measure), False, limit)
     peak = "backfill, driver's peak bytes"
     large, tenth = ((data, OURS, peak, "value") for data in ("wide", "wide-tenth"))
-    yield Target("10 times the rows, backfill: driver memory", large, tenth, False, None)
+    yield Target("10 times the rows, backfill: driver memory", large, tenth, False, 1.5)
     yield from _main("lineitem")
     yield from _local(without_spark("wide"))
     yield from _local(without_spark("lineitem"))

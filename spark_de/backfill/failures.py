@@ -14,6 +14,7 @@ from spark_de.backfill.checkpoint.folder import Finished
 from spark_de.backfill.checkpoint.saved import computed_rows
 from spark_de.commit import trail
 from spark_de.format.types import ROW_ID, Field, quote
+from spark_de.layout import ranges
 from spark_de.read.scan import planner, query
 from spark_de.read.scan.rows import Scan
 from spark_de.read.state import TableState
@@ -106,14 +107,14 @@ def failed_rows(state: TableState, fields: Sequence[Field]) -> np.ndarray:
 def update(state: TableState, fields: Sequence[Field], results: Sequence[Finished], on_error: str) -> None:
     """Add the new failures, and forget the rows that were tried again. `state` is the one that was read."""
     failures = [failure for each in results for failure in each.failures]
-    add(state, fields, failures, list(map(computed_rows, results)), are_null=on_error == "null")
+    add(state, fields, failures, results, are_null=on_error == "null")
 
 
 def add(
     state: TableState,
     fields: Sequence[Field],
     failures: Sequence[Failure],
-    computed: Sequence[np.ndarray] = (),
+    results: Sequence[Finished] = (),
     *,
     are_null: bool = False,
 ) -> None:
@@ -125,7 +126,18 @@ def add(
         kept = _hashes_of_null(len(row_ids)) if are_null else _present_hashes(state, field, row_ids)
         table = pa.table([row_ids, messages, kept], schema=_STORED)
         if old:
-            tried = np.concatenate([row_ids, *computed])
-            table = pa.concat_tables([table, old.filter(~np.isin(old.column(0).to_numpy(), tried))])
+            reported = old.column(0).to_numpy()
+            was_tried = ranges.among(reported, row_ids) | _were_computed(reported, results)
+            table = pa.concat_tables([table, old.filter(~was_tried)])
         if table or old:
             store(state, field, table)
+
+
+def _were_computed(row_ids: np.ndarray, results: Sequence[Finished]) -> np.ndarray:
+    """For ascending ids. Group by group, since the ids of all computed rows may not fit on the driver."""
+    was_computed = np.zeros(len(row_ids), bool)
+    for finished in results:
+        own = ranges.inside(row_ids, finished.edit.rows)
+        if len(row_ids[own]):
+            was_computed[own] |= ranges.among(row_ids[own], computed_rows(finished))
+    return was_computed

@@ -209,6 +209,15 @@ def test_bad_rows_are_reported_and_retried_alone(path):
     assert table.backfill_errors("w").num_rows == 0
 
 
+def test_a_report_loses_only_the_rows_that_were_computed_again(path):
+    table = filled(path, 5, 5, 5)
+    with pytest.warns(UserWarning, match="failed on 5 of 15 rows"):
+        table.backfill("w", fails_on(0, 4, 5, 9, 14), inputs=["v"], on_error="null")
+    with pytest.warns(UserWarning, match="failed on 2 of 6 rows"):
+        table.backfill("w", fails_on(5, 6), inputs=["v"], where="v BETWEEN 4 AND 9", on_error="null")
+    assert table.backfill_errors("w")["_ROW_ID"].to_pylist() == [0, 5, 6, 14]
+
+
 def test_a_transaction_commits_a_backfill_with_its_other_statements(path):
     table = filled(path, 3)
     with table.transaction() as tx:
